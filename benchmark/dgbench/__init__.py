@@ -1,0 +1,61 @@
+"""A benchmark suite for domain generalization. These are the names that plugins are written with.
+
+Each is imported on first use, so that commands which only read results never load torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dgbench.api.algorithm import Algorithm as Algorithm
+    from dgbench.api.algorithm import Setup as Setup
+    from dgbench.api.backbone import Backbone as Backbone
+    from dgbench.api.batch import Batch as Batch
+    from dgbench.api.dataset import Dataset as Dataset
+    from dgbench.api.dataset import Examples as Examples
+    from dgbench.api.hooks import hookimpl as hookimpl
+    from dgbench.api.metric import Metric as Metric
+    from dgbench.api.metric import Scores as Scores
+    from dgbench.api.metric import Sums as Sums
+    from dgbench.api.options import Options as Options
+    from dgbench.api.selection import Candidate as Candidate
+    from dgbench.api.selection import Evaluations as Evaluations
+    from dgbench.api.selection import ExtraRun as ExtraRun
+    from dgbench.api.selection import SelectionRule as SelectionRule
+    from dgbench.api.space import Choice as Choice
+    from dgbench.api.space import Fixed as Fixed
+    from dgbench.api.space import Hyperparameter as Hyperparameter
+    from dgbench.api.space import LogUniform as LogUniform
+    from dgbench.api.space import Space as Space
+    from dgbench.api.space import Uniform as Uniform
+    from dgbench.api.task import Task as Task
+    from dgbench.errors import InputError as InputError
+    from dgbench.seeds import derive_seed as derive_seed
+else:
+    _EXPORTS = {
+        "api.algorithm": ["Algorithm", "Setup"],
+        "api.backbone": ["Backbone"],
+        "api.batch": ["Batch"],
+        "api.dataset": ["Dataset", "Examples"],
+        "api.hooks": ["hookimpl"],
+        "api.metric": ["Metric", "Scores", "Sums"],
+        "api.options": ["Options"],
+        "api.selection": ["Candidate", "Evaluations", "ExtraRun", "SelectionRule"],
+        "api.space": ["Choice", "Fixed", "Hyperparameter", "LogUniform", "Space", "Uniform"],
+        "api.task": ["Task"],
+        "errors": ["InputError"],
+        "seeds": ["derive_seed"],
+    }
+    _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("dgbench")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'dgbench' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"dgbench.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

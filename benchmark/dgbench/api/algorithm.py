@@ -1,0 +1,124 @@
+"""The base class of training methods."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+
+from dgbench.api.backbone import Backbone
+from dgbench.api.batch import Batch
+from dgbench.api.curves import RunningMeans
+from dgbench.api.dataset import Dataset, OptimizerName
+from dgbench.api.space import Space
+from dgbench.api.task import Task
+
+_OPTIMIZERS: Mapping[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "rmsprop": torch.optim.RMSprop,
+    "sgd": torch.optim.SGD,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """Everything that the engine hands to an algorithm's constructor."""
+
+    task: Task
+    hparams: Mapping[str, Any]
+    #: Builds the sweep's backbone. The nth call gives every algorithm the same initial weights.
+    make_backbone: Callable[[], Backbone]
+    #: Draws the next batch of a named stream.
+    draw: Callable[[str], Batch]
+    optimizer: OptimizerName = "adam"
+
+
+class Algorithm(nn.Module):
+    """A training method. Most define `space` and `loss`; the rest override `update`.
+
+    Build modules on the CPU and name no device: the engine moves them. It also checkpoints
+    modules, buffers, optimizers and plain attributes, so an algorithm needs no resume code.
+    """
+
+    plugin_kind: ClassVar[str] = "algorithm"
+    #: Raise it when a change alters results, so that earlier runs are not reused.
+    version: ClassVar[int] = 1
+    #: Hyperparameters of its own, and any shared ones that it redefines.
+    space: ClassVar[Space] = {}
+    #: Planning refuses runs with fewer source domains.
+    min_domains: ClassVar[int] = 1
+    #: Hyperparameters that count warm-up steps. Planning flags runs that end inside one.
+    warmup: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self._setup = setup
+        self.task = setup.task
+        self.hparams = dict(setup.hparams)
+        self.backbone = setup.make_backbone()
+        self.optimizers: dict[str, torch.optim.Optimizer] = {}
+        self.logged = RunningMeans()
+        #: How many updates have been made: 0 during the first.
+        self.step = 0
+
+    @classmethod
+    def create(cls, setup: Setup, device: torch.device | str = "cpu") -> Self:
+        """An instance that is ready to train: on its device, with its optimizers."""
+        algorithm = cls(setup).to(device)
+        algorithm.optimizers = dict(algorithm.configure_optimizers())
+        return algorithm
+
+    @classmethod
+    def search_space(cls, dataset: Dataset) -> Space:
+        """Override this if the space depends on the dataset."""
+        return cls.space
+
+    @classmethod
+    def check(cls, dataset: Dataset) -> None:
+        """Raises InputError, at planning, for a dataset that this method cannot run on."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """The logits that are evaluated."""
+        logits: torch.Tensor = self.backbone(x)
+        return logits
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        """The scalar that the default `update` minimises."""
+        raise NotImplementedError(f"{type(self).__name__} defines neither loss nor update")
+
+    def update(self, batch: Batch) -> None:
+        """One training step."""
+        self.minimize(self.loss(batch))
+
+    def configure_optimizers(self) -> Mapping[str, torch.optim.Optimizer]:
+        """The optimizers, by name. Called once the parameters are on their device."""
+        return {"main": self.make_optimizer(self.parameters())}
+
+    def make_optimizer(
+        self, parameters: Iterable[torch.Tensor], **settings: Any
+    ) -> torch.optim.Optimizer:
+        """The sweep's optimizer at `lr` and `weight_decay`, unless `settings` replace them."""
+        shared = {name: self.hparams[name] for name in ("lr", "weight_decay")}
+        return _OPTIMIZERS[self._setup.optimizer](parameters, **(shared | settings))
+
+    def minimize(self, loss: torch.Tensor, optimizer: str = "main") -> None:
+        """One step of a named optimizer. Logs the loss as `loss`, or as `<optimizer>_loss`."""
+        self.logged.add("loss" if optimizer == "main" else f"{optimizer}_loss", loss)
+        self.optimizers[optimizer].zero_grad()
+        loss.backward()
+        self.optimizers[optimizer].step()
+
+    def draw(self, stream: str = "second") -> Batch:
+        """Another batch. Each stream has its own seed, so the main batches are not disturbed."""
+        return self._setup.draw(stream)
+
+    def log(self, **values: torch.Tensor | float) -> None:
+        """Records training curves: each name's mean from one evaluation to the next.
+
+        If `loss` or a name that ends in `_loss` is not finite, the run ends as diverged.
+        """
+        if self.training:
+            for name, value in values.items():
+                self.logged.add(name, value)

@@ -1,0 +1,74 @@
+"""The network that algorithms train."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+
+from dgbench.api import options as options_api
+from dgbench.api.space import Space
+from dgbench.errors import InputError
+from dgbench.seeds import digest
+
+
+class Backbone(nn.Module, ABC):
+    """Stages that turn an input into features, and a head that turns features into logits.
+
+    Algorithms rely on the three attributes that `build` sets: `stages`, `head`, `feature_dim`.
+    """
+
+    plugin_kind: ClassVar[str] = "backbone"
+    #: Raise it when a change alters results, so that earlier runs are not reused.
+    version: ClassVar[int] = 1
+    space: ClassVar[Space] = {}
+    Options: ClassVar[type[options_api.Options]] = options_api.Options
+
+    stages: nn.Sequential
+    head: nn.Module
+    feature_dim: int
+
+    def __init__(
+        self,
+        input_shape: tuple[int, ...],
+        n_classes: int,
+        options: options_api.Options | None = None,
+        hparams: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.input_shape = input_shape
+        self.n_classes = n_classes
+        self.options = self.Options() if options is None else options
+        self.hparams = dict(hparams or {})
+        self.build()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Sets `stages`, `head` and `feature_dim`, on the CPU."""
+
+    @classmethod
+    def check(cls, input_shape: tuple[int, ...]) -> None:
+        """Raises InputError, at planning, for inputs that this network cannot take."""
+
+    @classmethod
+    def fingerprint(cls, options: options_api.Options) -> str:
+        """Stands in a run's id for the files that the options name, such as weights."""
+        contents = {}
+        for name, path in options:
+            if isinstance(path, Path):
+                if not path.is_file():
+                    raise InputError(f"no such file: {path}", name)
+                with path.open("rb") as file:
+                    contents[name] = hashlib.file_digest(file, "sha256").hexdigest()
+        return digest(contents) if contents else ""
+
+    def features(self, x: torch.Tensor) -> torch.Tensor:
+        features: torch.Tensor = self.stages(x)
+        return features
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self.features(x))
+        return logits

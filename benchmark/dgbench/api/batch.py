@@ -1,0 +1,38 @@
+"""A training batch."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Rows from the source domains, grouped by domain in the order of `Task.domains`.
+
+    The pooled sampler gives domains unequal numbers of rows, and sometimes none.
+    """
+
+    x: torch.Tensor
+    y: torch.Tensor
+    domain: torch.Tensor
+    #: Which training example each row is.
+    index: torch.Tensor
+    #: Rows per source domain, zeros included. Plain ints, so reading them never waits for a GPU.
+    sizes: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def present(self) -> list[int]:
+        """The domains that have rows here: the ones that the methods below return."""
+        return [domain for domain, size in enumerate(self.sizes) if size]
+
+    def by_domain(self, values: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Cuts per-row values into one piece for each domain that is present."""
+        pieces: tuple[torch.Tensor, ...] = values.split([size for size in self.sizes if size])
+        return pieces
+
+    def mean_by_domain(self, values: torch.Tensor) -> torch.Tensor:
+        """Averages per-row values within each domain that is present."""
+        return torch.stack([piece.mean(dim=0) for piece in self.by_domain(values)])

@@ -1,0 +1,28 @@
+"""What `Algorithm.log` collects between two evaluations."""
+
+import math
+
+import torch
+
+
+class RunningMeans:
+    """Sums stay on their device until they are read, so that logging never waits for a GPU."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, torch.Tensor | float] = {}
+        self.counts: dict[str, int] = {}
+
+    def add(self, name: str, value: torch.Tensor | float) -> None:
+        value = value.detach().float().mean() if isinstance(value, torch.Tensor) else float(value)
+        self.sums[name] = self.sums.get(name, 0.0) + value
+        self.counts[name] = self.counts.get(name, 0) + 1
+
+    def losses_are_finite(self) -> bool:
+        losses = (s for name, s in self.sums.items() if name == "loss" or name.endswith("_loss"))
+        return all(math.isfinite(total) for total in losses)
+
+    def take(self) -> dict[str, float]:
+        """The means since the last call."""
+        means = {name: float(total) / self.counts[name] for name, total in self.sums.items()}
+        self.sums, self.counts = {}, {}
+        return means

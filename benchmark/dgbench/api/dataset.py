@@ -1,0 +1,114 @@
+"""The base class of datasets."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench.api import options as options_api
+from dgbench.api.space import Space
+from dgbench.errors import InputError
+
+SamplerName: TypeAlias = Literal["per-domain", "pooled", "class-balanced"]
+OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """One domain's data."""
+
+    #: [examples, *input_shape]. Networks receive it as float32.
+    x: NDArray[Any]
+    #: Each example's position in `Dataset.classes`.
+    y: NDArray[Any]
+    #: A boolean mask of the "out" split, for a dataset that fixes its own. Default: a random 20%.
+    out: NDArray[np.bool_] | None = None
+
+
+class Dataset(ABC):
+    """Named domains that share their classes. A subclass's docstring is its card.
+
+    Set the attributes on the class, or in `prepare` if they depend on files or options.
+    """
+
+    plugin_kind: ClassVar[str] = "dataset"
+    #: Raise it when a change alters results in a way that `fingerprint` does not show.
+    version: ClassVar[int] = 1
+    Options: ClassVar[type[options_api.Options]] = options_api.Options
+
+    domains: Sequence[str]
+    classes: Sequence[str]
+    input_shape: tuple[int, ...]
+    #: The domains that may be targets. Default: all.
+    allowed_targets: Sequence[str] | None = None
+
+    # Defaults, which a sweep file may replace.
+    backbone: str
+    steps: int = 5000
+    eval_every: int = 100
+    sampler: SamplerName = "per-domain"
+    optimizer: OptimizerName = "adam"
+    stratify: bool = False
+    space: Space = {}
+
+    def __init__(self, options: options_api.Options, data_dir: Path) -> None:
+        self.options = options
+        self.data_dir = data_dir
+
+    def prepare(self) -> None:  # noqa: B027
+        """Finds or downloads the files, or raises InputError. Runs before any other method."""
+
+    @abstractmethod
+    def examples(self, domain: str, trial: int) -> Examples:
+        """A domain's data. Seed anything random with `derive_seed(..., domain, trial)`."""
+
+    def targets(self, trial: int) -> Mapping[str, Sequence[str]]:
+        """What is held out when a sweep names no targets: column labels, each with its domains.
+
+        The domains may be drawn per trial, but the labels must stay the same.
+        """
+        return {domain: [domain] for domain in self.allowed_targets or self.domains}
+
+    def fingerprint(self, trial: int) -> str:
+        """A hash of the data, which enters every run's id so that edited data are trained anew.
+
+        Override it to hash the source files where generating the examples is slow, or rounds
+        differently from one machine to the next.
+        """
+        content = hashlib.sha256(repr([list(self.domains), list(self.classes)]).encode())
+        for domain in self.domains:
+            examples = checked_examples(self, domain, trial)
+            content.update(repr(examples.x.shape).encode())
+            for array in (examples.x, examples.y, examples.out):
+                if array is not None:
+                    content.update(array.data)
+        return content.hexdigest()
+
+
+def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
+    """A domain's examples as contiguous float32 and int64, or an error that says what is wrong."""
+    given = dataset.examples(domain, trial)
+    x, y = np.ascontiguousarray(given.x, dtype=np.float32), np.asarray(given.y)
+    out = None if given.out is None else np.ascontiguousarray(given.out)
+    n_classes = len(dataset.classes)
+    if y.ndim != 1 or x.shape != (len(y), *dataset.input_shape):
+        problem = (
+            f"x has shape {x.shape} and y {y.shape}, but each label needs one input "
+            f"of shape {tuple(dataset.input_shape)}"
+        )
+    elif len(y) < 2:
+        problem = "it needs at least two examples, one for each split"
+    elif not np.isin(y, np.arange(n_classes)).all():
+        problem = f"labels must be whole numbers from 0 to {n_classes - 1}"
+    elif not np.isfinite(x).all():
+        problem = "x holds NaN or infinite values"
+    elif out is not None and (out.dtype != bool or out.shape != y.shape or len(set(out)) < 2):
+        problem = "out must be a boolean mask that leaves neither split empty"
+    else:
+        return Examples(x, y.astype(np.int64), out)
+    raise InputError(f"domain {domain!r}: {problem}")

@@ -1,0 +1,54 @@
+"""The base class of metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench.errors import InputError
+
+#: Named sums over a split's examples. Each array is [checkpoints, classes].
+Sums: TypeAlias = Mapping[str, NDArray[np.float64]]
+#: One score for each checkpoint.
+Scores: TypeAlias = NDArray[np.float64]
+
+#: The sums that this release stores.
+SUMS = ("examples", "correct", "predicted", "loss")
+
+
+class Metric(ABC):
+    """A pure function of the sums that runs store, so a new one applies to finished sweeps.
+
+    The sums, per class: `examples`, `correct`, `predicted` (how often the class was the answer)
+    and `loss` (cross-entropy). Sums of several domains are added to score them together.
+    """
+
+    plugin_kind: ClassVar[str] = "metric"
+    #: The sums that `compute` reads.
+    needs: ClassVar[tuple[str, ...]] = ("examples", "correct")
+    higher_is_better: ClassVar[bool] = True
+    #: Whether scores are fractions of 1, which tables show in percent.
+    percent: ClassVar[bool] = True
+
+    @abstractmethod
+    def compute(self, sums: Sums) -> Scores:
+        """Reduces the last axis, which is the classes."""
+
+    def __call__(self, sums: Sums) -> Scores:
+        scores = np.asarray(self.compute(sums), dtype=np.float64)
+        expected = sums[self.needs[0]].shape[:1]
+        if scores.shape != expected:
+            raise InputError(
+                f"the metric {type(self).__name__} returned shape {scores.shape} for "
+                f"{expected[0]} checkpoints; it should reduce the class axis alone (axis=-1)"
+            )
+        return scores
+
+
+def require_sums(reader: str, needs: Iterable[str], stored: Collection[str]) -> None:
+    if missing := [name for name in needs if name not in stored]:
+        raise InputError(
+            f"{reader} needs the sums {', '.join(missing)}, but runs have only {', '.join(stored)}"
+        )

@@ -1,0 +1,78 @@
+"""Typed options: a table of the sweep file, checked against a model."""
+
+import json
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+
+from dgbench import names
+from dgbench.errors import InputError, under_key
+
+
+class Options(pydantic.BaseModel):
+    """The options of a dataset, backbone or rule: subclass it, and declare fields with defaults.
+
+    A `Path` field is read relative to the sweep file, and never enters a run's id.
+    """
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, table: Mapping[str, Any], folder: Path = Path()) -> Self:
+        """Checks a table as a user typed it. Keys and fixed words match in any letter case."""
+        values: dict[str, Any] = {}
+        for typed, value in table.items():
+            key = names.match(typed, cls.model_fields, "key")
+            if key in values:
+                raise InputError("is given twice", key)
+            with under_key(key):
+                values[key] = _as_meant(value, cls.model_fields[key].annotation, folder)
+        try:
+            # JSON's strict mode is TOML's: "3" is no number, but a string is a path.
+            return cls.model_validate_json(json.dumps(values, default=str), strict=True)
+        except pydantic.ValidationError as error:
+            raise _explain(error, values) from None
+
+    def without_paths(self) -> dict[str, Any]:
+        """The values that enter a run's id."""
+        fields = type(self).model_fields
+        paths = {name for name, field in fields.items() if Path in _parts(field.annotation)}
+        return self.model_dump(mode="json", exclude=paths)
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _parts(argument)
+
+
+def _as_meant(value: Any, annotation: Any, folder: Path) -> Any:
+    parts = list(_parts(annotation))
+    if isinstance(value, list):
+        return [_as_meant(item, annotation, folder) for item in value]
+    if isinstance(value, float) and value.is_integer() and int in parts and float not in parts:
+        return int(value)  # steps = 1e4
+    if isinstance(value, str) and str not in parts:
+        if Path in parts:
+            return str((folder / Path(value).expanduser()).absolute())
+        literals = [part for part in parts if typing.get_origin(part) is Literal]
+        if words := [w for part in literals for w in typing.get_args(part) if isinstance(w, str)]:
+            return names.match(value, words, "value")
+    return value
+
+
+def _explain(error: pydantic.ValidationError, values: Mapping[str, Any]) -> InputError:
+    first = error.errors()[0]
+    key = [str(part) for part in first["loc"][:1]]
+    if first["type"] == "missing" and key[0] not in values:
+        return InputError("is required", *key)
+    problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    problem = problem.replace("a valid array", "a list, in [brackets]")
+    problem = problem.replace("a valid string", "text, in quotes")
+    problem = problem.replace("an object", "a table")
+    if first["type"] == "too_short" and not first["input"]:
+        return InputError("cannot be empty", *key)
+    return InputError(f"{problem} (got {json.dumps(first['input'], default=str)})", *key)

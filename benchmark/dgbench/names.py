@@ -1,0 +1,46 @@
+"""Matching names as users type them, and wording lists and counts in messages."""
+
+import difflib
+from collections.abc import Iterable
+
+from dgbench.errors import InputError
+
+
+def find(typed: str, known: Iterable[str]) -> str | None:
+    """The known name that `typed` means, whatever its letter case. An exact spelling wins."""
+    alike = [name for name in known if name.casefold() == typed.casefold()]
+    if typed in alike:
+        return typed
+    if len(alike) > 1:
+        raise InputError(f"{typed!r} could mean {' or '.join(map(repr, alike))}")
+    return alike[0] if alike else None
+
+
+def match(typed: str, known: Iterable[str], what: str) -> str:
+    """As `find`, but an unknown name is an error that offers the nearest spelling."""
+    known = list(known)
+    name = find(typed, known)
+    if name is None:
+        raise InputError(unknown(typed, known, what))
+    return name
+
+
+def unknown(typed: str, known: Iterable[str], what: str) -> str:
+    folded = {name.casefold(): name for name in known}
+    if not folded:
+        return f"unknown {what} {typed!r}; there are none to choose from."
+    typed_folded = typed.casefold()
+    likeness = {name: difflib.SequenceMatcher(a=typed_folded, b=name).ratio() for name in folded}
+    nearest = max(likeness, key=likeness.__getitem__)
+    guess = f" Did you mean {folded[nearest]!r}?" if likeness[nearest] >= 0.5 else ""
+    return f"unknown {what} {typed!r}.{guess} Choose from: {listing(folded.values())}."
+
+
+def listing(items: Iterable[str], most: int = 24) -> str:
+    items = list(items)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,185 @@
+"""Finds plugins through pluggy, and imports what they offer on first use.
+
+Entry points are loaded one by one, because pluggy's own loader stops at the first broken one and
+silently skips a second of the same name.
+"""
+
+import importlib.metadata
+import importlib.util
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+
+import pluggy
+
+from dgbench import names
+from dgbench.api import hooks
+from dgbench.errors import InputError, one_line
+from dgbench.seeds import digest
+
+if TYPE_CHECKING:
+    from dgbench import Algorithm, Backbone, Dataset, Metric, SelectionRule
+
+Kind: TypeAlias = Literal["algorithm", "dataset", "rule", "backbone", "metric"]
+
+#: Each kind's hook and base class.
+KINDS: Mapping[Kind, tuple[str, str]] = {
+    "algorithm": ("dgbench_algorithms", "Algorithm"),
+    "dataset": ("dgbench_datasets", "Dataset"),
+    "rule": ("dgbench_selection_rules", "SelectionRule"),
+    "backbone": ("dgbench_backbones", "Backbone"),
+    "metric": ("dgbench_metrics", "Metric"),
+}
+
+
+@dataclass
+class Plugin:
+    #: "distribution:entry point", or the path of a plugin file.
+    name: str
+    distribution: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    kind: Kind
+    name: str
+    target: type | str
+    plugin: Plugin
+
+
+class _Manager(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        """As in pytest, a function with a hook's prefix is a hook even without the decorator."""
+        marked = super().parse_hookimpl_opts(plugin, name)
+        is_hook = name.startswith("dgbench_") and inspect.isroutine(getattr(plugin, name))
+        return {} if marked is None and is_hook else marked
+
+
+class Registry:
+    """The installed plugins and the given plugin files; or, with `only`, just those named."""
+
+    def __init__(self, files: Iterable[Path] = (), only: Collection[str] | None = None) -> None:
+        self.plugins: list[Plugin] = []
+        self.offers: list[Offer] = []
+        loaders: list[tuple[Plugin, Callable[[], object]]] = []
+        for entry in importlib.metadata.entry_points(group=hooks.PROJECT):
+            package, version = (entry.dist.name, entry.dist.version) if entry.dist else ("?", "?")
+            loaders.append((Plugin(f"{package}:{entry.name}", f"{package} {version}"), entry.load))
+        loaders.sort(key=lambda loader: loader[0].name)
+        loaders += [(Plugin(str(file)), partial(_import, file)) for file in dict.fromkeys(files)]
+        for plugin, load in loaders:
+            if only is not None and plugin.name not in only:
+                continue
+            self.plugins.append(plugin)
+            try:
+                self.offers += _offers_of(plugin, load())
+            except InputError as error:
+                plugin.error = str(error)
+            except (Exception, SystemExit) as error:
+                plugin.error = one_line(error)
+
+    def require_files(self) -> None:
+        """A plugin file was asked for by name, so unlike an installed plugin it has to work."""
+        for plugin in self.plugins:
+            if plugin.error and not plugin.distribution:
+                raise InputError(f"{plugin.name}: {plugin.error}")
+
+    def names(self, kind: Kind) -> list[str]:
+        return list(dict.fromkeys(offer.name for offer in self.offers if offer.kind == kind))
+
+    def has(self, kind: Kind, typed: str) -> bool:
+        return any(name.casefold() == typed.casefold() for name in self.names(kind))
+
+    def find(self, kind: Kind, typed: str, also_known: Iterable[str] = ()) -> Offer:
+        """The one offer of this name, in any letter case. `also_known` feeds the suggestion."""
+        rivals = [o for o in self.offers if (o.kind, o.name.casefold()) == (kind, typed.casefold())]
+        if len(rivals) > 1:
+            claimants = " and ".join(offer.plugin.name for offer in rivals)
+            raise InputError(f"the {kind} {typed!r} is claimed by {claimants}; rename one")
+        if not rivals:
+            broken = [f" The plugin {p.name} is broken: {p.error}" for p in self.plugins if p.error]
+            known = [*self.names(kind), *also_known]
+            raise InputError(names.unknown(typed, known, kind) + "".join(broken))
+        return rivals[0]
+
+    @overload
+    def load(self, kind: Literal["algorithm"], typed: str) -> "type[Algorithm]": ...
+    @overload
+    def load(self, kind: Literal["dataset"], typed: str) -> "type[Dataset]": ...
+    @overload
+    def load(self, kind: Literal["rule"], typed: str) -> "type[SelectionRule]": ...
+    @overload
+    def load(self, kind: Literal["backbone"], typed: str) -> "type[Backbone]": ...
+    @overload
+    def load(self, kind: Literal["metric"], typed: str) -> "type[Metric]": ...
+    @overload
+    def load(self, kind: Kind, typed: str) -> type: ...
+    def load(self, kind: Kind, typed: str) -> type:
+        offer = self.find(kind, typed)
+        subject = f"the {kind} {offer.name!r} of {offer.plugin.name}"
+        target = offer.target
+        try:
+            loaded = pkgutil.resolve_name(target) if isinstance(target, str) else target
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{subject} cannot be imported: {one_line(error)}") from error
+        if not isinstance(loaded, type) or getattr(loaded, "plugin_kind", None) != kind:
+            raise InputError(f"{subject} is not a subclass of dgbench.{KINDS[kind][1]}")
+        if missing := sorted(getattr(loaded, "__abstractmethods__", ())):
+            raise InputError(f"{subject} does not define {names.listing(missing)}")
+        return loaded
+
+
+def _offers_of(plugin: Plugin, namespace: object) -> list[Offer]:
+    # A manager for each plugin: a failure then leaves nothing half registered beside the others.
+    manager = _Manager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
+    manager.register(namespace)
+    for caller in manager.get_hookcallers(namespace) or []:
+        names.match(caller.name, [hook for hook, _ in KINDS.values()], "hook")
+    offers: list[Offer] = []
+    for kind, (hook, _) in KINDS.items():
+        answers = getattr(manager.hook, hook)()
+        if not answers and not plugin.distribution and isinstance(namespace, ModuleType):
+            answers = [_classes_defined_in(namespace, kind)]
+        for answer in answers:
+            if not isinstance(answer, Mapping) or not all(isinstance(key, str) for key in answer):
+                raise InputError(f"{hook} should return a dict of names to classes, not {answer!r}")
+            offers += [Offer(kind, name, target, plugin) for name, target in answer.items()]
+    if not offers:
+        raise InputError("it offers no algorithm, dataset, rule, backbone or metric")
+    return offers
+
+
+def _classes_defined_in(module: ModuleType, kind: Kind) -> dict[str, type]:
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if isinstance(value, type)
+        and value.__module__ == module.__name__
+        and getattr(value, "plugin_kind", None) == kind
+        and not name.startswith("_")
+    }
+
+
+def _import(file: Path) -> ModuleType:
+    if not file.is_file():
+        siblings = [path.name for path in file.parent.glob("*.py")]
+        hint = f"; {names.unknown(file.name, siblings, 'file')}" if siblings else ""
+        raise InputError(f"no such plugin file{hint}")
+    name = f"dgbench_plugin_{digest(str(file))[:12]}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    if spec is None:
+        raise InputError("a plugin file should be a .py file")
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # so that it can import the files beside it
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Not through the loader, whose bytecode cache misses an edit made within the same second.
+    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    return module
