@@ -1,0 +1,12 @@
+"""The built-in algorithms."""
+
+import dgbench as dg
+
+
+@dg.hookimpl
+def dgbench_algorithms() -> dict[str, str]:
+    return {
+        "ERM": f"{__name__}.erm:ERM",
+        "CORAL": f"{__name__}.coral:CORAL",
+        "AFLAC": f"{__name__}.aflac:AFLAC",
+    }

@@ -1,0 +1,11 @@
+"""The built-in backbones."""
+
+import dgbench as dg
+
+
+@dg.hookimpl
+def dgbench_backbones() -> dict[str, str]:
+    return {
+        "mnistr-cnn": f"{__name__}.mnistr_cnn:MNISTRCNN",
+        "mlp": f"{__name__}.mlp:MLP",
+    }

@@ -1,0 +1,13 @@
+"""The built-in metrics."""
+
+import dgbench as dg
+
+
+@dg.hookimpl
+def dgbench_metrics() -> dict[str, str]:
+    return {
+        "accuracy": f"{__name__}.classification:Accuracy",
+        "balanced-accuracy": f"{__name__}.classification:BalancedAccuracy",
+        "f1": f"{__name__}.classification:F1",
+        "worst-class": f"{__name__}.classification:WorstClass",
+    }
