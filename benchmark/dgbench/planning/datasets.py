@@ -1,0 +1,106 @@
+"""Opening a dataset, and deciding which of its domains are held out."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from dgbench import names
+from dgbench.api.dataset import Dataset, checked_examples
+from dgbench.api.options import Options
+from dgbench.api.selection import ExtraRun, SelectionRule
+from dgbench.errors import InputError, blaming, under_key
+from dgbench.planning.plan import Target
+
+
+def open_dataset(cls: type[Dataset], options: Options, data_dir: str | Path | None) -> Dataset:
+    """A prepared dataset whose declarations make sense. The default data folder is the cache."""
+    dataset = cls(options, Path(data_dir or platformdirs.user_cache_path("dgbench")))
+    dataset.prepare()
+    for attribute in ("domains", "classes", "input_shape", "backbone"):
+        if not hasattr(dataset, attribute):
+            raise InputError(f"it does not set `{attribute}`")
+    for attribute in ("domains", "classes"):
+        declared = list(getattr(dataset, attribute))
+        if len({name for name in declared if isinstance(name, str)}) < max(len(declared), 2):
+            raise InputError(f"its `{attribute}` should be two or more different strings")
+    return dataset
+
+
+def card(cls: type[Dataset]) -> str:
+    """A dataset's docstring, followed by those of the datasets that it is a variant of."""
+    family = [base for base in cls.__mro__ if issubclass(base, Dataset) and base is not Dataset]
+    return "\n\n".join(inspect.cleandoc(base.__doc__) for base in family if base.__doc__)
+
+
+def class_counts(dataset: Dataset, trial: int) -> dict[str, dict[str, int]]:
+    counts = {}
+    for domain in dataset.domains:
+        labels = checked_examples(dataset, domain, trial).y
+        numbers = np.bincount(labels, minlength=len(dataset.classes)).tolist()
+        counts[domain] = dict(zip(dataset.classes, numbers, strict=True))
+    return counts
+
+
+def chosen_targets(
+    typed: Sequence[str | list[str]], datasets: Mapping[str, Dataset]
+) -> dict[str, dict[str, list[str]]]:
+    """Deals a sweep's `targets` to the datasets that have those domains."""
+    chosen: dict[str, dict[str, list[str]]] = {label: {} for label in datasets}
+    every_domain = dict.fromkeys(d for dataset in datasets.values() for d in dataset.domains)
+    for entry in typed:
+        group = [entry] if isinstance(entry, str) else entry
+        for name in group:
+            if not any(names.find(name, dataset.domains) for dataset in datasets.values()):
+                raise InputError(names.unknown(name, every_domain, "domain"))
+        owners = {
+            label: dataset
+            for label, dataset in datasets.items()
+            if all(names.find(name, dataset.domains) for name in group)
+        }
+        if not owners:
+            raise InputError(f"no one dataset has all of {names.listing(group)}")
+        for label, dataset in owners.items():
+            meant = {names.match(name, dataset.domains, "domain") for name in group}
+            domains = [domain for domain in dataset.domains if domain in meant]
+            if len(domains) < len(group) or "+".join(domains) in chosen[label]:
+                raise InputError(f"{'+'.join(domains)} is listed twice")
+            allowed = dataset.allowed_targets or dataset.domains
+            if not meant <= set(allowed):
+                raise InputError(f"the targets of {label} can only be {names.listing(allowed)}")
+            chosen[label]["+".join(domains)] = domains
+    for label, targets in chosen.items():
+        if not targets:
+            domains_text = names.listing(datasets[label].domains)
+            raise InputError(f"none is a domain of {label}; add one of {domains_text}")
+    return chosen
+
+
+def plan_target(
+    label: str, domains: Sequence[str], dataset: Dataset, rules: Mapping[str, SelectionRule]
+) -> Target:
+    with under_key("targets"):
+        if not domains:
+            raise InputError(f"{label} holds out no domain")
+        domains = [names.match(domain, dataset.domains, "domain") for domain in domains]
+        sources = tuple(domain for domain in dataset.domains if domain not in domains)
+        if not sources:
+            raise InputError(f"holding out {label} leaves no source domain to train on")
+    with under_key("rules"):
+        extra = {name: extra_runs(name, rule, sources, label) for name, rule in rules.items()}
+    return Target(label=label, domains=tuple(domains), extra_runs=extra)
+
+
+def extra_runs(
+    name: str, rule: SelectionRule, sources: tuple[str, ...], target: str
+) -> tuple[ExtraRun, ...]:
+    with blaming(f"{name}, with the target {target}"):
+        requests = tuple(rule.extra_runs(sources))
+        for request in requests:
+            if not set(request.hold_out) < set(sources):
+                raise InputError("an extra run can hold out only sources, and not all of them")
+            if request.fold and not (0 <= request.fold[0] < request.fold[1] > 1):
+                raise InputError(f"{request.fold} is not a fold k of K, with 0 <= k < K and K > 1")
+    return requests

@@ -1,0 +1,183 @@
+"""A sweep with every name resolved and every draw made.
+
+It is small, since it lists settings and targets and not their product, and it needs no plugin to
+expand into runs. A launch stores it; workers, `status` and `table` read it back.
+"""
+
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from dgbench.api.dataset import OptimizerName, SamplerName
+from dgbench.api.selection import ExtraRun
+from dgbench.api.space import Value
+from dgbench.planning.spec import Component, Record, RunSpec
+
+Select: TypeAlias = Literal["per-trial", "across-trials"]
+ScoreTarget: TypeAlias = Literal["split", "whole"]
+Holdout: TypeAlias = tuple[tuple[str, ...], tuple[int, int] | None]
+
+MAIN_RUN = ExtraRun()
+
+
+class Origin(Record):
+    """Where a sweep came from, so that it can be launched again."""
+
+    name: str
+    #: An absolute path, or None for a sweep that is bundled or given on the command line.
+    file: str | None = None
+    text: str
+    overrides: tuple[str, ...] = ()
+
+
+class Target(Record):
+    """A column of the table."""
+
+    label: str
+    domains: tuple[str, ...]
+    #: By rule.
+    extra_runs: dict[str, tuple[ExtraRun, ...]] = {}
+
+    def holdout(self, extra: ExtraRun = MAIN_RUN) -> Holdout:
+        return tuple(sorted({*self.domains, *extra.hold_out})), extra.fold
+
+
+class AlgorithmPlan(Record):
+    """A row of the table."""
+
+    label: str
+    component: Component
+    source_hash: str
+    #: By trial: each candidate in turn, at every point of the grid.
+    settings: tuple[tuple[dict[str, Value], ...], ...]
+    grid_size: int
+
+
+class DatasetPlan(Record):
+    label: str
+    domains: tuple[str, ...]
+    classes: tuple[str, ...]
+    #: By trial, since the fingerprint and the targets may depend on it.
+    components: tuple[Component, ...]
+    targets: tuple[tuple[Target, ...], ...]
+    backbone: Component
+    #: Unlike a component's options, these include paths.
+    options: dict[str, Any]
+    backbone_options: dict[str, Any]
+    sampler: SamplerName
+    optimizer: OptimizerName
+    stratify: bool
+    steps: int
+    eval_every: int
+    algorithms: tuple[AlgorithmPlan, ...]
+
+    def sources(self, held_out: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(domain for domain in self.domains if domain not in held_out)
+
+    def run(
+        self,
+        algorithm: AlgorithmPlan,
+        trial: int,
+        setting: int,
+        holdout: Holdout,
+        extra_for: tuple[str, ...] = (),
+    ) -> "Run":
+        spec = RunSpec(
+            algorithm=algorithm.component,
+            dataset=self.components[trial],
+            backbone=self.backbone,
+            hparams=algorithm.settings[trial][setting],
+            held_out=holdout[0],
+            fold=holdout[1],
+            sampler=self.sampler,
+            optimizer=self.optimizer,
+            stratify=self.stratify,
+            trial=trial,
+            steps=self.steps,
+            eval_every=self.eval_every,
+        )
+        return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """A run's identity, and its place in one sweep."""
+
+    spec: RunSpec
+    dataset: DatasetPlan
+    algorithm: AlgorithmPlan
+    candidate: int
+    #: The rules that asked for it. Empty for a main run, which serves them all.
+    extra_for: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    def __str__(self) -> str:
+        spec = self.spec
+        fold = f", fold {spec.fold[0]}" if spec.fold else ""
+        return (
+            f"{self.algorithm.label} on {self.dataset.label} without {'+'.join(spec.held_out)}, "
+            f"trial {spec.trial}, candidate {self.candidate}{fold} [{self.id}]"
+        )
+
+
+class Plan(Record):
+    origin: Origin
+    datasets: tuple[DatasetPlan, ...]
+    #: Each rule's options.
+    rules: dict[str, dict[str, Any]]
+    select: Select
+    select_metric: str
+    score_target: ScoreTarget
+    trials: int
+    candidates: int
+    threads: int
+    checkpoint_seconds: float
+    plugin_files: tuple[str, ...]
+    #: Which plugin offered each rule and metric. A table imports no others, and so not torch.
+    rule_plugins: dict[str, str]
+    metric_plugins: dict[str, str]
+    #: As given to the launch; None for the default.
+    data_dir: str | None = None
+
+    def only(self, algorithms: Collection[str]) -> "Plan":
+        """The part of this plan that trains the algorithms with these labels."""
+        datasets = [
+            dataset.model_copy(
+                update={"algorithms": tuple(a for a in dataset.algorithms if a.label in algorithms)}
+            )
+            for dataset in self.datasets
+        ]
+        return self.model_copy(update={"datasets": tuple(datasets)})
+
+    def runs(self) -> Iterator[Run]:
+        """Each distinct run, by trial and then candidate: any prefix holds a smaller sweep."""
+        seen: set[str] = set()
+        for trial in range(self.trials):
+            needed = [holdouts(dataset.targets[trial]) for dataset in self.datasets]
+            for candidate, (dataset, purposes) in itertools.product(
+                range(self.candidates), zip(self.datasets, needed, strict=True)
+            ):
+                for algorithm in dataset.algorithms:
+                    first = candidate * algorithm.grid_size
+                    for setting in range(first, first + algorithm.grid_size):
+                        for holdout, rules in purposes.items():
+                            run = dataset.run(algorithm, trial, setting, holdout, rules)
+                            if run.id not in seen:
+                                seen.add(run.id)
+                                yield run
+
+
+def holdouts(targets: tuple[Target, ...]) -> dict[Holdout, tuple[str, ...]]:
+    """What each setting is trained without, main runs first, with the rules behind the others."""
+    main: dict[Holdout, tuple[str, ...]] = {target.holdout(): () for target in targets}
+    extra: dict[Holdout, tuple[str, ...]] = {}
+    for target in targets:
+        for rule, requests in target.extra_runs.items():
+            for holdout in map(target.holdout, requests):
+                if holdout not in main and rule not in extra.get(holdout, ()):
+                    extra[holdout] = (*extra.get(holdout, ()), rule)
+    return main | extra

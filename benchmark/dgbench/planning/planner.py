@@ -1,0 +1,300 @@
+"""Turns a sweep file into a plan, refusing anything that could not run or would mislead."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dgbench import names
+from dgbench.api.dataset import Dataset
+from dgbench.api.metric import SUMS, require_sums
+from dgbench.api.options import Options
+from dgbench.api.selection import refuse_oracle_on_whole_target
+from dgbench.errors import InputError, blaming, under_key
+from dgbench.planning import sweep_file
+from dgbench.planning.datasets import chosen_targets, open_dataset, plan_target
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts
+from dgbench.planning.resolve import AlgorithmEntry, DatasetEntry, Resolver, Warn
+from dgbench.planning.search import Search, merge_spaces
+from dgbench.planning.source_hash import source_hash
+from dgbench.planning.spec import Component
+from dgbench.planning.sweep_file import Training
+from dgbench.registry import Registry
+
+if TYPE_CHECKING:
+    from dgbench import Backbone
+
+MAX_RUNS = 1_000_000
+MAX_EVALUATIONS = 100_000
+
+
+def make_plan(origin: Origin, data_dir: Path | None = None, warn: Warn = lambda _: None) -> Plan:
+    """Raises InputError, naming the file and the key, for a sweep that cannot be run."""
+    try:
+        return _Planner(origin, data_dir, warn).plan()
+    except InputError as error:
+        error.file = origin.file or origin.name
+        if _comes_from_override(error, origin.overrides):
+            error.file += ", with --set"
+        raise
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A dataset's share of the sweep, before anything that grows with its size is worked out."""
+
+    label: str
+    entry: DatasetEntry
+    dataset: Dataset
+    settings: Training
+    backbone: "type[Backbone]"
+    backbone_options: Options
+    backbone_component: Component
+    chosen_targets: Mapping[str, Sequence[str]] | None
+
+
+class _Planner:
+    def __init__(self, origin: Origin, data_dir: Path | None, warn: Warn) -> None:
+        self.origin, self.warn = origin, warn
+        self.data_dir = str(data_dir.absolute()) if data_dir else None
+        self.sweep = sweep_file.parse(origin)
+        self.folder = sweep_file.folder_of(origin)
+        self.plugin_files = list(dict.fromkeys(file.resolve() for file in self.sweep.plugins))
+        with under_key("plugins"):
+            self.registry = Registry(self.plugin_files)
+            self.registry.require_files()
+        self.resolver = Resolver(self.sweep, self.folder, self.registry, warn)
+        self.rules = self.resolver.rules()
+
+    def plan(self) -> Plan:
+        sweep, registry = self.sweep, self.registry
+        select_metric = self._check_selection()
+        entries = self.resolver.datasets()
+        algorithms = self.resolver.algorithms()
+        drafts = self._drafts(entries)
+        searches = {
+            label: [self._search(label, entry, draft) for draft in drafts]
+            for label, entry in algorithms.items()
+        }
+        self.resolver.apply_hparams(searches, self._hparams_of_dropped_algorithms(drafts))
+        by_dataset = [
+            {label: searches[label][i] for label in algorithms} for i in range(len(drafts))
+        ]
+        self._check_size(drafts, by_dataset)
+        return Plan(
+            origin=self.origin,
+            datasets=tuple(
+                self._dataset_plan(draft, algorithms, its_searches)
+                for draft, its_searches in zip(drafts, by_dataset, strict=True)
+            ),
+            rules={name: rule.options.model_dump(mode="json") for name, rule in self.rules.items()},
+            select=sweep.select,
+            select_metric=select_metric,
+            score_target=sweep.score_target,
+            trials=sweep.trials,
+            candidates=sweep.candidates,
+            threads=sweep.threads,
+            checkpoint_seconds=sweep.checkpoint_seconds,
+            plugin_files=tuple(map(str, self.plugin_files)),
+            rule_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "rule"},
+            metric_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "metric"},
+            data_dir=self.data_dir,
+        )
+
+    def _check_selection(self) -> str:
+        with under_key("select_metric"):
+            metric = self.registry.find("metric", self.sweep.select_metric).name
+            require_sums(metric, self.registry.load("metric", metric).needs, SUMS)
+        for name, rule in self.rules.items():
+            with under_key("rules"):
+                require_sums(name, rule.needs, SUMS)
+            with under_key("score_target"):
+                refuse_oracle_on_whole_target(name, rule, self.sweep.score_target)
+        return metric
+
+    def _drafts(self, entries: Mapping[str, DatasetEntry]) -> list[_Draft]:
+        datasets = {}
+        for label, entry in entries.items():
+            with under_key("datasets"), blaming(label):
+                datasets[label] = open_dataset(entry.cls, entry.options, self.data_dir)
+        with under_key("targets"):
+            chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
+        return [
+            self._draft(label, entries[label], dataset, chosen.get(label))
+            for label, dataset in datasets.items()
+        ]
+
+    def _draft(
+        self,
+        label: str,
+        entry: DatasetEntry,
+        dataset: Dataset,
+        targets: Mapping[str, Sequence[str]] | None,
+    ) -> _Draft:
+        given = self.sweep.model_dump(include=set(Training.model_fields), exclude_none=True)
+        with under_key("datasets", label):
+            defaults = {key: getattr(dataset, key) for key in Training.model_fields}
+            settings = Training.parse(defaults | given)
+        with under_key("backbone"):
+            name = self.registry.find("backbone", settings.backbone).name
+            backbone = self.registry.load("backbone", name)
+            with blaming(f"{name} cannot run on {label}"):
+                backbone.check(tuple(dataset.input_shape))
+        with under_key("backbone_options"):
+            options = backbone.Options.parse(self.sweep.backbone_options, self.folder)
+            component = Component(
+                name=name,
+                version=backbone.version,
+                options=options.without_paths(),
+                fingerprint=backbone.fingerprint(options),
+            )
+        return _Draft(label, entry, dataset, settings, backbone, options, component, targets)
+
+    def _search(self, label: str, entry: AlgorithmEntry, draft: _Draft) -> Search:
+        with under_key("algorithms"), blaming(f"{label} cannot run on {draft.label}"):
+            entry.cls.check(draft.dataset)
+            own = entry.cls.search_space(draft.dataset)
+            space = merge_spaces([draft.dataset.space, draft.backbone.space, own])
+            for name in entry.cls.warmup:
+                if name not in space:
+                    raise InputError(names.unknown(name, space, "warm-up hyperparameter"))
+        return Search(space)
+
+    def _hparams_of_dropped_algorithms(self, drafts: Sequence[_Draft]) -> list[str]:
+        """Narrowing `algorithms` with --set should not turn the file's [hparams] into mistakes."""
+        if not self.origin.overrides:
+            return []
+        table = sweep_file.load_toml(self.origin.text)
+        listed = table.get(names.find("algorithms", table) or "algorithms")
+        found: list[str] = []
+        for label in listed if isinstance(listed, list) else []:
+            with suppress(InputError):
+                entry = self.resolver.algorithm(str(label))
+                found += [n for draft in drafts for n in self._search(label, entry, draft).declared]
+        return found
+
+    def _targets(self, draft: _Draft, trial: int) -> tuple[Target, ...]:
+        with under_key("datasets"), blaming(draft.label):
+            targets = draft.chosen_targets or draft.dataset.targets(trial)
+        return tuple(plan_target(*target, draft.dataset, self.rules) for target in targets.items())
+
+    def _check_size(self, drafts: Sequence[_Draft], searches: list[dict[str, Search]]) -> None:
+        sweep = self.sweep
+        per_candidate = sum(
+            len(holdouts(self._targets(draft, 0))) * search.grid_size
+            for draft, its_searches in zip(drafts, searches, strict=True)
+            for search in its_searches.values()
+        )
+        total = sweep.trials * sweep.candidates * per_candidate
+        if total > MAX_RUNS:
+            raise InputError(
+                f"this sweep asks for {total:,} runs, and the limit is {MAX_RUNS:,}: trials "
+                f"({sweep.trials:,}) × candidates ({sweep.candidates:,}) × {per_candidate:,} for "
+                "the algorithms, the grids in hparams, the targets and the rules' extra runs"
+            )
+
+    def _dataset_plan(
+        self,
+        draft: _Draft,
+        algorithms: Mapping[str, AlgorithmEntry],
+        searches: Mapping[str, Search],
+    ) -> DatasetPlan:
+        dataset, settings, trials = draft.dataset, draft.settings, range(self.sweep.trials)
+        if math.ceil(settings.steps / settings.eval_every) > MAX_EVALUATIONS:
+            problem = f"a run can be evaluated at most {MAX_EVALUATIONS:,} times; raise it"
+            raise InputError(problem, "eval_every")
+        targets = tuple(self._targets(draft, trial) for trial in trials)
+        self._check_targets_agree(draft.label, targets)
+        most_held_out = max(len(domains) for each in targets for domains, _ in holdouts(each))
+        rows = []
+        for label, entry in algorithms.items():
+            _check_enough_sources(label, entry, draft, len(dataset.domains) - most_held_out)
+            rows.append(self._algorithm_plan(label, entry, draft, searches[label]))
+            self._flag_warmup(rows[-1], entry, draft.label, settings.steps)
+        with under_key("datasets"), blaming(draft.label):
+            components = tuple(
+                Component(
+                    name=draft.entry.name,
+                    version=dataset.version,
+                    options=draft.entry.options.without_paths(),
+                    fingerprint=dataset.fingerprint(trial),
+                )
+                for trial in trials
+            )
+        return DatasetPlan(
+            label=draft.label,
+            domains=tuple(dataset.domains),
+            classes=tuple(dataset.classes),
+            components=components,
+            targets=targets,
+            backbone=draft.backbone_component,
+            options=draft.entry.options.model_dump(mode="json"),
+            backbone_options=draft.backbone_options.model_dump(mode="json"),
+            sampler=settings.sampler,
+            optimizer=settings.optimizer,
+            stratify=settings.stratify,
+            steps=settings.steps,
+            eval_every=min(settings.eval_every, settings.steps),
+            algorithms=tuple(rows),
+        )
+
+    def _check_targets_agree(self, label: str, by_trial: Sequence[Sequence[Target]]) -> None:
+        if not by_trial[0] or len({tuple(t.label for t in each) for each in by_trial}) > 1:
+            raise InputError(f"{label}: its targets need the same labels in each trial", "datasets")
+        vary = len({tuple(frozenset(t.domains) for t in each) for each in by_trial}) > 1
+        if vary and self.sweep.select == "across-trials":
+            raise InputError(
+                f"{label} draws its targets per trial, so one trial's sources are another's "
+                "targets, and selecting across trials would select on them",
+                "select",
+            )
+
+    def _algorithm_plan(
+        self, label: str, entry: AlgorithmEntry, draft: _Draft, search: Search
+    ) -> AlgorithmPlan:
+        shared_draws = self.sweep.select == "across-trials"
+        return AlgorithmPlan(
+            label=label,
+            component=Component(name=entry.name, version=entry.cls.version),
+            source_hash=source_hash(entry.cls, draft.backbone),
+            settings=tuple(
+                search.settings(0 if shared_draws else trial, self.sweep.candidates)
+                for trial in range(self.sweep.trials)
+            ),
+            grid_size=search.grid_size,
+        )
+
+    def _flag_warmup(
+        self, row: AlgorithmPlan, entry: AlgorithmEntry, dataset: str, steps: int
+    ) -> None:
+        settings = [setting for trial in row.settings for setting in trial]
+        for name in entry.cls.warmup:
+            if inside := sum(float(setting[name]) >= steps for setting in settings):
+                self.warn(
+                    f"{row.label} on {dataset}: {inside:,} of {len(settings):,} settings"
+                    f" would end inside the warm-up ({name} >= {steps:,} steps), so those runs "
+                    "never use the method"
+                )
+
+
+def _check_enough_sources(label: str, entry: AlgorithmEntry, draft: _Draft, fewest: int) -> None:
+    if fewest < entry.cls.min_domains:
+        raise InputError(
+            f"{label} needs {entry.cls.min_domains} source domains, but the targets and rules "
+            f"leave {fewest} in some runs on {draft.label}",
+            "algorithms",
+        )
+
+
+def _comes_from_override(error: InputError, overrides: Sequence[str]) -> bool:
+    at = [part.casefold() for part in error.key]
+    for override in overrides:
+        with suppress(InputError):
+            key = [part.casefold() for part in sweep_file.parse_override(override)[0]]
+            if at[: len(key)] == key or (
+                key[:-1] == at and repr(key[-1]) in error.problem.casefold()
+            ):
+                return True
+    return False

@@ -1,0 +1,170 @@
+"""Looking up the names in a sweep file, and dealing its tables to what they are about."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dgbench import names
+from dgbench.api.dataset import Dataset
+from dgbench.api.options import Options
+from dgbench.api.selection import SelectionRule
+from dgbench.errors import InputError, blaming, dotted, under_key
+from dgbench.planning.search import Search
+from dgbench.planning.sweep_file import SweepFile, Table, Variant
+from dgbench.registry import Kind, Registry
+
+if TYPE_CHECKING:
+    from dgbench import Algorithm
+
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class AlgorithmEntry:
+    name: str
+    cls: "type[Algorithm]"
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    name: str
+    cls: type[Dataset]
+    options: Options
+
+
+class Resolver:
+    """Each method answers by label: a registered name, or one that the sweep file defines."""
+
+    def __init__(self, sweep: SweepFile, folder: Path, registry: Registry, warn: Warn) -> None:
+        self.sweep, self.folder, self.registry, self.warn = sweep, folder, registry, warn
+
+    def rules(self) -> dict[str, SelectionRule]:
+        tables = self._tables("rule", self.sweep.rule, lambda label, table: None)
+        rules = {}
+        for label in self._listed("rule", self.sweep.rules, tables):
+            with under_key("rules"):
+                cls = self.registry.load("rule", label)
+            with under_key("rule", label):
+                options = cls.Options.parse(tables.get(label, {}), self.folder)
+                with blaming(label):
+                    rules[label] = cls(options)
+        return rules
+
+    def datasets(self) -> dict[str, DatasetEntry]:
+        def kind_of(label: str, table: Table) -> Any:
+            return table.get(names.find("kind", table) or "kind")
+
+        tables = self._tables("dataset", self.sweep.dataset, kind_of)
+        entries = {}
+        for label in self._listed("dataset", self.sweep.datasets, tables):
+            table = tables.get(label, {})
+            with under_key("datasets"):
+                name = self.registry.find("dataset", kind_of(label, table) or label).name
+                cls = self.registry.load("dataset", name)
+            with under_key("dataset", label):
+                options = {key: value for key, value in table.items() if key.casefold() != "kind"}
+                entries[label] = DatasetEntry(name, cls, cls.Options.parse(options, self.folder))
+        return entries
+
+    def algorithms(self) -> dict[str, AlgorithmEntry]:
+        tables = self._tables("algorithm", self.sweep.algorithm, _base_of)
+        labels = self._listed("algorithm", self.sweep.algorithms, tables)
+        with under_key("algorithms"):
+            return {label: self.algorithm(label) for label in labels}
+
+    def algorithm(self, label: str) -> AlgorithmEntry:
+        variant = names.find(label, self.sweep.algorithm)
+        base = _base_of(label, self.sweep.algorithm[variant]) if variant else label
+        name = self.registry.find("algorithm", base).name
+        return AlgorithmEntry(name, self.registry.load("algorithm", name))
+
+    def apply_hparams(
+        self, searches: Mapping[str, Sequence[Search]], also_known: Iterable[str]
+    ) -> None:
+        """Applies `[hparams]` to each algorithm's searches (one a dataset), most specific last.
+
+        A name in `also_known` is no mistake, even if no listed algorithm has it.
+        """
+        every_search = [search for group in searches.values() for search in group]
+        known = dict.fromkeys([*(n for s in every_search for n in s.declared), *also_known])
+        labels = [*self.registry.names("algorithm"), *self.sweep.algorithm]
+        shared: Table = {}
+        sections: dict[str, Table] = {}
+        with under_key("hparams"):
+            for key, entry in self.sweep.hparams.items():
+                is_label = key.casefold() in map(str.casefold, labels)
+                if is_label and (isinstance(entry, dict) or not names.find(key, known)):
+                    if not isinstance(entry, dict):
+                        raise InputError("should be a table of hyperparameters", key)
+                    if names.find(key, sections):
+                        raise InputError("is given twice", key)
+                    sections[key] = entry
+                elif isinstance(entry, dict) and not names.find(key, known):
+                    choices = [*labels, *known]
+                    raise InputError(names.unknown(key, choices, "algorithm or hyperparameter"))
+                else:
+                    shared[key] = entry
+            _apply(shared, every_search, known)
+            unused = dict(sections)
+            for label, group in searches.items():
+                for owner in dict.fromkeys([self.algorithm(label).name, label]):
+                    if key := names.find(owner, sections) or "":
+                        unused.pop(key, None)
+                        with under_key(key):
+                            _apply(sections[key], group, [n for s in group for n in s.declared])
+        for key in unused:
+            self.warn(f"[{dotted('hparams', key)}] has no effect: {key} is not in `algorithms`")
+
+    def _tables(
+        self, kind: Kind, typed: Mapping[str, Table], base_of: Callable[[str, Table], object]
+    ) -> dict[str, Table]:
+        """Checks the `[kind.LABEL]` tables, and gives registered names their own spelling."""
+        tables: dict[str, Table] = {}
+        for label, table in typed.items():
+            with under_key(kind, label):
+                if not label.strip() or not label.isprintable():
+                    raise InputError("a label should be one line of visible text")
+                base = base_of(label, table) or label
+                if not isinstance(base, str):
+                    raise InputError(f"should name a registered {kind} (got {base!r})")
+                name = self.registry.find(kind, base).name
+                if self.registry.has(kind, label):
+                    if name != self.registry.find(kind, label).name:
+                        raise InputError(f"this label is the name of another {kind}; change it")
+                    label = name
+                if names.find(label, tables):
+                    raise InputError("is given twice")
+                tables[label] = table
+        return tables
+
+    def _listed(self, kind: Kind, typed: Sequence[str], tables: Mapping[str, Table]) -> list[str]:
+        labels: list[str] = []
+        with under_key(f"{kind}s"):
+            for name in typed:
+                label = names.find(name, tables) or self.registry.find(kind, name, tables).name
+                if label in labels:
+                    raise InputError(f"{label} is listed twice")
+                labels.append(label)
+        for label in tables:
+            if label not in labels:
+                self.warn(f"[{dotted(kind, label)}] has no effect: {label} is not in `{kind}s`")
+        return labels
+
+
+def _base_of(label: str, table: Table) -> str:
+    return Variant.parse(table).base
+
+
+def _apply(entries: Table, searches: Sequence[Search], known: Iterable[str]) -> None:
+    known = dict.fromkeys(known)
+    applied = set()
+    for typed, entry in entries.items():
+        name = names.match(typed, known, "hyperparameter")
+        with under_key(name):
+            if name in applied:
+                raise InputError("is given twice")
+            applied.add(name)
+            for search in searches:
+                if name in search.declared:
+                    search.change(name, entry)

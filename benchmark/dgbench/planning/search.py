@@ -1,0 +1,110 @@
+"""The hyperparameter search: declared spaces, the sweep file's changes to them, and the draws."""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dgbench import names
+from dgbench.api.space import (
+    SHARED_SPACE,
+    Choice,
+    Fixed,
+    Hyperparameter,
+    LogUniform,
+    Space,
+    Uniform,
+    Value,
+)
+from dgbench.errors import InputError, under_key
+from dgbench.seeds import derive_quantile
+
+_RANGES = {"uniform": Uniform, "log_uniform": LogUniform}
+_DISTRIBUTIONS = [*_RANGES, "choice"]
+
+
+def merge_spaces(spaces: Iterable[Space]) -> dict[str, Hyperparameter]:
+    """Later spaces redefine earlier ones' hyperparameters, but cannot lift their limits."""
+    merged = dict(SHARED_SPACE)
+    for space in spaces:
+        for name, declared in space.items():
+            earlier = merged.get(name)
+            if not isinstance(declared, Hyperparameter):
+                # A plain 0 for weight_decay should not turn it into a whole number.
+                widen = type(declared) is int and earlier and isinstance(earlier.default, float)
+                declared = Fixed(float(declared) if widen else declared)
+            merged[name] = declared = copy.copy(declared)
+            if earlier:
+                declared.minimum = max(declared.minimum, earlier.minimum)
+                declared.maximum = min(declared.maximum, earlier.maximum)
+    return merged
+
+
+@dataclass
+class Search:
+    """One algorithm's search on one dataset."""
+
+    declared: Mapping[str, Hyperparameter]
+    _changes: dict[str, Hyperparameter | list[Value]] = field(default_factory=dict)
+
+    def change(self, name: str, entry: object) -> None:
+        """Applies a sweep file's entry: a value fixes, a list is a grid, a table is drawn from."""
+        declared = self.declared[name]
+        if isinstance(entry, dict):
+            self._changes[name] = _distribution(entry, declared)
+        elif isinstance(entry, list):
+            if not entry:
+                raise InputError("a grid needs at least one value")
+            self._changes[name] = list(dict.fromkeys(map(declared.accept, entry)))
+        else:
+            self._changes[name] = Fixed(declared.accept(entry))
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(len(entry) for entry in self._changes.values() if isinstance(entry, list))
+
+    def settings(self, trial: int, candidates: int) -> tuple[dict[str, Value], ...]:
+        """Each candidate in turn, at every point of the grid. Candidate 0 is the defaults.
+
+        A draw depends on the name, the trial and the candidate alone. So algorithms that share a
+        hyperparameter get the same values, and adding anything to a sweep changes no other draw.
+        """
+        entries = sorted({**self.declared, **self._changes}.items())
+        settings = []
+        for candidate in range(candidates):
+            values = {name: _values(name, entry, trial, candidate) for name, entry in entries}
+            points = itertools.product(*values.values())
+            settings += [dict(zip(values, point, strict=True)) for point in points]
+        return tuple(settings)
+
+
+def _values(
+    name: str, entry: Hyperparameter | list[Value], trial: int, candidate: int
+) -> list[Value]:
+    if isinstance(entry, list):
+        return entry
+    if candidate == 0:
+        return [entry.default]
+    return [entry.at(derive_quantile("hparam", name, trial, candidate))]
+
+
+def _distribution(typed: dict[str, Any], declared: Hyperparameter) -> Hyperparameter:
+    table = {names.match(key, [*_DISTRIBUTIONS, "default"], "key"): v for key, v in typed.items()}
+    with under_key("default"):
+        default = declared.accept(table.pop("default")) if "default" in table else declared.default
+    if len(table) != 1:
+        raise InputError(f"needs exactly one of {names.listing(_DISTRIBUTIONS)}")
+    [(kind, values)] = table.items()
+    with under_key(kind):
+        if not isinstance(values, list):
+            raise InputError(f"should be a list, in [brackets] (got {values!r})")
+        if kind == "choice":
+            return Choice([declared.accept(value) for value in values], default=default)
+        if isinstance(default, bool | str):
+            raise InputError("only a number can be drawn from a range; use choice")
+        if len(values) != 2:
+            raise InputError(f"should be [low, high] (got {values!r})")
+        low, high = (float(declared.accept(value)) for value in values)
+        return _RANGES[kind](low, high, default=default, integer=isinstance(default, int))

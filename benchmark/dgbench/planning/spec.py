@@ -1,0 +1,50 @@
+"""A run's identity."""
+
+from functools import cached_property
+from typing import Any
+
+import pydantic
+
+from dgbench.api.dataset import OptimizerName, SamplerName
+from dgbench.api.space import Value
+from dgbench.seeds import digest
+
+
+class Record(pydantic.BaseModel):
+    """Plain data that is stored as JSON."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+
+class Component(Record):
+    """A registered algorithm, dataset or backbone, as far as it bears on results."""
+
+    name: str
+    version: int = 1
+    options: dict[str, Any] = {}
+    fingerprint: str = ""
+
+
+class RunSpec(Record):
+    """Everything that changes a run's evaluations beyond rounding, and nothing else.
+
+    Fields that have their default are left out of the id. So a field can be added, with a default
+    that means what runs did before, and every stored run keeps its id. Never change a default.
+    """
+
+    algorithm: Component
+    dataset: Component
+    backbone: Component
+    hparams: dict[str, Value]
+    held_out: tuple[str, ...]
+    fold: tuple[int, int] | None = None
+    sampler: SamplerName
+    optimizer: OptimizerName
+    stratify: bool = False
+    trial: int
+    steps: int
+    eval_every: int
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.model_dump(mode="json", exclude_defaults=True))[:20]

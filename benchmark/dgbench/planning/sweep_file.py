@@ -1,0 +1,187 @@
+"""Reading a sweep file and `--set` overrides, up to where names have to be looked up."""
+
+import importlib.resources
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from dgbench import names
+from dgbench.api.dataset import OptimizerName, SamplerName
+from dgbench.api.options import Options
+from dgbench.errors import InputError, under_key
+from dgbench.planning.plan import Origin, ScoreTarget, Select
+
+MAX_BYTES = 1_000_000
+MAX_NESTING = 20
+MAX_TRIALS = 10_000
+
+Table = dict[str, Any]
+Names = Annotated[list[str], Field(min_length=1)]
+Steps = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class SweepFile(Options):
+    algorithms: Names
+    datasets: Names
+    targets: Annotated[list[str | Names], Field(min_length=1)] | None = None
+    rules: Names = ["training-domain"]
+    trials: int = Field(default=3, ge=1, le=MAX_TRIALS)
+    candidates: int = Field(default=20, ge=1)
+    select: Select = "per-trial"
+    select_metric: str = "accuracy"
+    score_target: ScoreTarget = "split"
+    # None stands for the dataset's default.
+    steps: Steps | None = None
+    eval_every: int | None = Field(default=None, ge=1)
+    backbone: str | None = None
+    sampler: SamplerName | None = None
+    optimizer: OptimizerName | None = None
+    stratify: bool | None = None
+    threads: int = Field(default=1, ge=1, le=1024)
+    checkpoint_seconds: float = Field(default=120, ge=0)
+    plugins: list[Path] = []
+    hparams: Table = {}
+    algorithm: dict[str, Table] = {}
+    dataset: dict[str, Table] = {}
+    rule: dict[str, Table] = {}
+    backbone_options: Table = {}
+    slurm: Table = {}
+
+
+class Training(Options):
+    """The settings for which a dataset has defaults."""
+
+    steps: Steps
+    eval_every: int = Field(ge=1)
+    backbone: str
+    sampler: SamplerName
+    optimizer: OptimizerName
+    stratify: bool
+
+
+class Variant(Options):
+    """An `[algorithm.LABEL]` table."""
+
+    base: str
+
+
+class Slurm(Options):
+    """Checked and otherwise ignored by a local launch, so that one file can serve a cluster too."""
+
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    gpus: int | None = Field(default=None, ge=0)
+    cpus: int | None = Field(default=None, ge=1)
+    mem: str | int | None = None
+    time: str | int | None = None
+    max_jobs: int | None = Field(default=None, ge=1)
+    setup: list[str] = []
+
+
+def bundled_sweeps() -> dict[str, Origin]:
+    files = sorted(importlib.resources.files("dgbench.sweeps").iterdir(), key=lambda f: f.name)
+    return {
+        (name := Path(file.name).stem): Origin(name=name, text=file.read_text("utf-8"))
+        for file in files
+        if file.name.endswith(".toml")
+    }
+
+
+def read_origin(path: Path) -> Origin:
+    if not path.is_file():
+        siblings = [file.name for file in path.parent.glob("*.toml")]
+        hint = f"; {names.unknown(path.name, siblings, 'file')}" if siblings else ""
+        raise InputError(f"{path}: no such sweep file{hint}")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: a sweep file can have at most {MAX_BYTES:,} bytes")
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: TOML files are UTF-8; save this one as UTF-8") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    return Origin(name=path.stem, file=str(path.parent.resolve() / path.name), text=text)
+
+
+def folder_of(origin: Origin) -> Path:
+    """What the sweep's paths are relative to."""
+    return Path(origin.file).parent if origin.file else Path.cwd()
+
+
+def parse(origin: Origin) -> SweepFile:
+    sweep = SweepFile.parse(
+        with_overrides(load_toml(origin.text), origin.overrides), folder_of(origin)
+    )
+    with under_key("slurm"):
+        Slurm.parse(sweep.slurm)
+    return sweep
+
+
+def load_toml(text: str) -> Table:
+    too_deep = InputError(f"lists and tables can be nested at most {MAX_NESTING} deep")
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InputError(f"not valid TOML: {error}{_quote_line(text, str(error))}") from None
+    level: list[Any] = [table]
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    if level:
+        raise too_deep
+    return table
+
+
+def _quote_line(text: str, message: str) -> str:
+    found = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(found[1]) - 1].strip() if found else ""
+    return f": {line[:100]}" if line else ""
+
+
+def with_overrides(table: Table, overrides: Iterable[str]) -> Table:
+    """Applies KEY=VALUE overrides to `table`, in place."""
+    for override in overrides:
+        (*parents, leaf), value = parse_override(override)
+        inner = table
+        for part in parents:
+            inner = inner.setdefault(names.find(part, inner) or part, {})
+            if not isinstance(inner, dict):
+                raise InputError(f"--set {override}: {part} is a value, and has no keys below it")
+        inner[names.find(leaf, inner) or leaf] = value
+    return table
+
+
+def parse_override(override: str) -> tuple[list[str], Any]:
+    typed_key, equals, typed_value = (part.strip() for part in override.partition("="))
+    # Quotes around a part are optional, since a shell removes them.
+    part = r""""[^"]+"|'[^']+'|[^."']+"""
+    if (
+        not equals
+        or not typed_value
+        or not re.fullmatch(rf"(?:{part})(?:\.(?:{part}))*", typed_key)
+    ):
+        raise InputError(f"--set {override}: expected KEY=VALUE, such as trials=5")
+    key = [word.strip("\"'") for word in re.findall(part, typed_key)]
+    if len(key) > MAX_NESTING:
+        raise InputError(f"--set: a key can have at most {MAX_NESTING} parts")
+    try:
+        return key, load_toml(f"value = {typed_value}")["value"]
+    except InputError:
+        if typed_value[0] not in "[{\"'":
+            return key, typed_value  # a bare word: sampler=pooled
+        raise InputError(
+            f"--set {override}: the value is not valid TOML. Names in a list need quotes, which "
+            'the shell must not remove: --set \'algorithms=["ERM", "CORAL"]\''
+        ) from None
