@@ -1,0 +1,45 @@
+"""The only code that knows the files on disk. docs/store.md describes them."""
+
+import json
+from pathlib import Path
+
+from dgbench.errors import InputError
+from dgbench.store.claims import Claims
+from dgbench.store.files import write_atomically
+from dgbench.store.runs import Runs
+from dgbench.store.sweeps import Sweeps
+
+FORMAT = 1
+DEFAULT_ROOT = Path("results/store")
+
+
+class Store:
+    """Opening a store writes nothing. Call `create` before the first write."""
+
+    def __init__(self, root: Path | str = DEFAULT_ROOT) -> None:
+        self.root = Path(root).expanduser().absolute()
+        self._format_file = self.root / "format.json"
+        self._check_format()
+        self.runs = Runs(self.root)
+        self.claims = Claims(self.root, self.runs)
+        self.sweeps = Sweeps(self.root)
+
+    def create(self) -> None:
+        if not self._format_file.exists():
+            write_atomically(self._format_file, json.dumps({"format": FORMAT}).encode())
+
+    def _check_format(self) -> None:
+        try:
+            version = json.loads(self._format_file.read_bytes())["format"]
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise InputError(f"{self.root} cannot be a store: {error.strerror}") from error
+        except (ValueError, KeyError, TypeError) as error:
+            problem = f'is damaged; it should hold {{"format": {FORMAT}}}'
+            raise InputError(f"{self._format_file} {problem}") from error
+        if version != FORMAT:
+            raise InputError(
+                f"{self.root} has store format {version}, and this dgbench reads format "
+                f"{FORMAT}; upgrade dgbench"
+            )

@@ -1,0 +1,167 @@
+"""Claims: one worker at a time may train a run, and only that worker can write for it.
+
+Attempt N at a run is the folder `work/ID/N`. It is made under a hidden name and renamed, which
+succeeds for one of any number of rivals. Its holder writes every file in a staging folder inside
+it and renames it into place. A successor begins by taking the earlier staging folders away, so a
+stalled worker that wakes up finds its renames fail: there is no gap between a check and a write.
+"""
+
+import dataclasses
+import errno
+import json
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from dgbench.store.files import names_in, replacing
+from dgbench.store.lease import Holder, Lease, live_holder
+from dgbench.store.results import Failure, Result
+from dgbench.store.runs import FINISHED, Runs
+
+_LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
+
+
+class ClaimLostError(Exception):
+    """The claim expired and another worker has taken the run."""
+
+
+class StoreWriteError(Exception):
+    """The store cannot be written to, as on a full disk. It is not the run's fault."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Activity:
+    holder: Holder
+    step: int
+
+
+class Claim:
+    def __init__(self, run_id: str, staging: Path, lease: Lease, runs: Runs) -> None:
+        self.run_id = run_id
+        self._staging, self._lease, self._runs = staging, lease, runs
+        self._work = staging.parent.parent
+        self.checkpoint = self._work / "checkpoint.pt"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        self._lease.release()
+        if self._runs.state(self.run_id) in FINISHED:
+            shutil.rmtree(self._work, ignore_errors=True)
+
+    def report_step(self, step: int) -> None:
+        """Tells `status` how far the run is. Like every write, it notices a lost claim."""
+        with self._writing(self._staging.parent / "step", sync=False) as file:
+            file.write(b"%d" % step)
+
+    @contextmanager
+    def writing_checkpoint(self) -> Iterator[BinaryIO]:
+        with self._writing(self.checkpoint) as file:
+            yield file
+
+    def drop_checkpoint(self) -> None:
+        with suppress(FileNotFoundError):
+            self.checkpoint.rename(self._staging / "dropped")
+            (self._staging / "dropped").unlink()
+
+    def finish(self, result: Result) -> None:
+        with self._writing(self._runs.path(self.run_id, result.state)) as file:
+            file.write(result.encode())
+
+    def fail(self, failure: Failure) -> None:
+        with self._writing(self._runs.path(self.run_id, "failed")) as file:
+            file.write(json.dumps(dataclasses.asdict(failure), indent=1).encode())
+
+    def start_over(self) -> None:
+        """Sets the run's result aside and drops its checkpoint."""
+        self.drop_checkpoint()
+        for state in FINISHED:
+            self._runs.set_aside(self._runs.path(self.run_id, state))
+
+    @contextmanager
+    def _writing(self, path: Path, sync: bool = True) -> Iterator[BinaryIO]:
+        try:
+            if not path.is_relative_to(self._work):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path, self._staging, sync) as file:
+                yield file
+        except OSError as error:
+            if not self._staging.exists():
+                raise ClaimLostError(self.run_id) from error
+            raise StoreWriteError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+class Claims:
+    def __init__(self, root: Path, runs: Runs) -> None:
+        self._folder = root / "work"
+        self._runs = runs
+
+    def acquire(self, run_id: str) -> Claim | None:
+        """None if a live worker has the run. The caller then checks whether it has ended."""
+        work = self._folder / run_id
+        earlier = _attempts(work)
+        if earlier and live_holder(work / str(earlier[-1]) / "lease"):
+            return None
+        token = secrets.token_hex(8)
+        draft, attempt = work / f".{token}", work / str(earlier[-1] + 1 if earlier else 1)
+        lease = None
+        try:
+            (draft / f"staging-{token}").mkdir(parents=True)
+            lease = Lease(draft / "lease")
+            draft.rename(attempt)
+        except OSError as error:
+            if lease:
+                lease.release()
+            shutil.rmtree(draft, ignore_errors=True)
+            if error.errno in _LOST_RACE:
+                return None
+            raise StoreWriteError(f"cannot write in {work}: {error.strerror}") from error
+        for number in earlier:
+            _fence(work / str(number))
+        return Claim(run_id, attempt / f"staging-{token}", lease, self._runs)
+
+    def clear_away(self, run_id: str) -> None:
+        """Removes what is left of the work on a run that has its result."""
+        if claim := self.acquire(run_id):
+            claim.release()
+
+    def active(self) -> dict[str, Activity]:
+        """The runs that a live worker is training now."""
+        found = {}
+        for run_id in self.begun():
+            for latest in _attempts(self._folder / run_id)[-1:]:
+                attempt = self._folder / run_id / str(latest)
+                if holder := live_holder(attempt / "lease"):
+                    found[run_id] = Activity(holder, _read_step(attempt))
+        return found
+
+    def begun(self) -> list[str]:
+        """The runs that have been claimed and not yet cleared away."""
+        return names_in(self._folder)
+
+
+def _attempts(work: Path) -> list[int]:
+    return sorted(int(name) for name in names_in(work) if name.isdecimal())
+
+
+def _fence(attempt: Path) -> None:
+    for staging in names_in(attempt):
+        if staging.startswith("staging-"):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(
+                    (attempt / staging).rename(attempt / f".{staging}"), ignore_errors=True
+                )
+
+
+def _read_step(attempt: Path) -> int:
+    try:
+        return int((attempt / "step").read_bytes())
+    except (OSError, ValueError):
+        return 0

@@ -1,0 +1,39 @@
+"""File operations that leave either the old state or the new one, whenever they are killed."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path, staging: Path | None = None, sync: bool = True) -> Iterator[BinaryIO]:
+    """Yields a temporary file, in `staging` or beside `path`, that then becomes `path`."""
+    if staging is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = (staging or path.parent) / f".{secrets.token_hex(8)}.tmp"
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def names_in(folder: Path) -> list[str]:
+    """Sorted, without temporary and hidden files. A folder that does not exist is empty."""
+    try:
+        names = os.listdir(folder)  # noqa: PTH208 (no Path object for each of a million runs)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted(name for name in names if not name.startswith("."))

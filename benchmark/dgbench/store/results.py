@@ -1,0 +1,98 @@
+"""What a run leaves behind, and its encoding.
+
+A result is JSON Lines: a header, then one line for each named sum. A table decodes only the sums
+that its metric needs.
+"""
+
+import json
+import math
+import zlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench.api.metric import Sums
+from dgbench.api.selection import Split
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    state: Literal["done", "diverged"]
+    #: The RunSpec, as JSON.
+    spec: Mapping[str, Any]
+    provenance: Mapping[str, Any]
+    #: The evaluated steps, each counted as the number of updates made.
+    steps: Sequence[int]
+    splits: Sequence[Split]
+    #: Each is [splits, steps, classes].
+    sums: Mapping[str, NDArray[np.float64]]
+    #: For each evaluated step, the means of what the algorithm logged since the one before.
+    log: Sequence[Mapping[str, float]] = ()
+
+    def by_split(self, wanted: Callable[[Split], bool] = lambda _: True) -> dict[Split, Sums]:
+        """Copies, so that nothing leads from them to the splits that were not wanted."""
+        return {
+            split: {name: values[position].copy() for name, values in self.sums.items()}
+            for position, split in enumerate(self.splits)
+            if wanted(split)
+        }
+
+    def encode(self) -> bytes:
+        header = {
+            "state": self.state,
+            "spec": self.spec,
+            "provenance": self.provenance,
+            "steps": self.steps,
+            "splits": self.splits,
+            "sums": {name: values.shape for name, values in self.sums.items()},
+            "log": [{k: v if math.isfinite(v) else None for k, v in e.items()} for e in self.log],
+        }
+        lines = [header, *map(_plain, self.sums.values())]
+        body = b"".join(_line(line) for line in lines)
+        return body + _line({"crc32": zlib.crc32(body)})
+
+    @classmethod
+    def decode(cls, content: bytes, sums: Collection[str] | None = None) -> "Result":
+        """Raises ValueError if the file is damaged. `sums` limits which of them are decoded."""
+        *lines, checksum = content.splitlines() or [b""]
+        body = b"".join(line + b"\n" for line in lines)
+        if not lines or json.loads(checksum) != {"crc32": zlib.crc32(body)}:
+            raise ValueError("its checksum does not match")
+        header = json.loads(lines[0])
+        return cls(
+            state=header["state"],
+            spec=header["spec"],
+            provenance=header["provenance"],
+            steps=header["steps"],
+            splits=[(domain, split) for domain, split in header["splits"]],
+            sums={
+                name: np.array(json.loads(line), dtype=np.float64).reshape(shape)
+                for (name, shape), line in zip(header["sums"].items(), lines[1:], strict=True)
+                if sums is None or name in sums
+            },
+            log=[{k: math.nan if v is None else v for k, v in e.items()} for e in header["log"]],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    #: One line.
+    error: str
+    traceback: str
+    provenance: Mapping[str, Any]
+
+
+def _plain(values: NDArray[np.float64]) -> object:
+    """Counts as integers, and null for what is not finite, which JSON cannot spell."""
+    if ((values == values.round()) & (abs(values) < 2**53)).all():
+        return values.astype(np.int64).tolist()
+    cells = values.astype(object)
+    cells[~np.isfinite(values)] = None
+    return cells.tolist()
+
+
+def _line(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode() + b"\n"

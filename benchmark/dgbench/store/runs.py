@@ -1,0 +1,80 @@
+"""The runs that have ended. A file's name gives its run's state, so a listing gives them all."""
+
+import json
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from dgbench.store.files import names_in
+from dgbench.store.results import Failure, Result
+
+State: TypeAlias = Literal["done", "diverged", "failed"]
+
+#: The states that are results, and are never retried.
+FINISHED: tuple[State, ...] = ("done", "diverged")
+# In order of precedence, since merged stores may hold two files for one run.
+_SUFFIXES: dict[State, str] = {
+    "done": ".done.jsonl",
+    "diverged": ".diverged.jsonl",
+    "failed": ".failed.json",
+}
+
+
+class DamagedFileError(Exception):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged")
+        self.path = path
+
+
+class Runs:
+    def __init__(self, root: Path) -> None:
+        self._folder = root / "runs"
+        self._replaced = root / "replaced"
+
+    def path(self, run_id: str, state: State) -> Path:
+        return self._folder.joinpath(run_id[:2], run_id + _SUFFIXES[state])
+
+    def state(self, run_id: str) -> State | None:
+        return next((state for state in _SUFFIXES if self.path(run_id, state).exists()), None)
+
+    def states(self) -> dict[str, State]:
+        """Every run that has ended, in any sweep."""
+        files = [
+            name for shard in names_in(self._folder) for name in names_in(self._folder / shard)
+        ]
+        return {
+            name.removesuffix(suffix): state
+            for state, suffix in reversed(_SUFFIXES.items())
+            for name in files
+            if name.endswith(suffix)
+        }
+
+    def result(self, run_id: str, sums: Collection[str] | None = None) -> Result | None:
+        """None if the run has no result. Raises DamagedFileError."""
+        for state in FINISHED:
+            path = self.path(run_id, state)
+            try:
+                return Result.decode(path.read_bytes(), sums)
+            except FileNotFoundError:
+                continue
+            except ValueError as error:
+                raise DamagedFileError(path) from error
+        return None
+
+    def failure(self, run_id: str) -> Failure | None:
+        path = self.path(run_id, "failed")
+        try:
+            saved = json.loads(path.read_bytes())
+            return Failure(**{key: saved[key] for key in ("error", "traceback", "provenance")})
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            return Failure(error=f"{path} is damaged", traceback="", provenance={})
+
+    def set_aside(self, path: Path) -> None:
+        """Moves a run's file to `replaced/`, so that it is trained again and nothing is lost."""
+        self._replaced.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):
+            path.rename(self._replaced / f"{time.time_ns()}-{path.name}")
