@@ -1,0 +1,1 @@
+"""One run: splits, batches, the loop, evaluation and checkpoints."""

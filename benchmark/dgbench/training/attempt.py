@@ -1,0 +1,111 @@
+"""One worker's attempt at a claimed run: resume, train, checkpoint on a timer, record the end."""
+
+import time
+import traceback
+from collections.abc import Callable
+
+from dgbench.planning.plan import Run
+from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError
+from dgbench.store.results import Failure
+from dgbench.store.sweeps import Event
+from dgbench.training import snapshot
+from dgbench.training.trainer import Trainer
+from dgbench.training.workbench import Workbench
+
+REPORT_SECONDS = 1.0
+
+
+class Attempt:
+    def __init__(
+        self,
+        run: Run,
+        claim: Claim,
+        workbench: Workbench,
+        emit: Callable[[Event], None],
+        should_stop: Callable[[], bool],
+    ) -> None:
+        self._run, self._claim, self._workbench = run, claim, workbench
+        self._emit, self._should_stop = emit, should_stop
+        self._resumed_at: list[int] = []
+        self._saved = False
+
+    def make(self) -> Event:
+        """Returns how it ended. Raises StoreWriteError, which is not the run's failure."""
+        try:
+            try:
+                return self._train()
+            except (ClaimLostError, StoreWriteError):
+                raise
+            except (Exception, SystemExit) as error:
+                return self._fail(error)
+        except ClaimLostError:
+            return Event("left", self._run.id, text="another worker has taken it over")
+
+    def _train(self) -> Event:
+        run, claim = self._run, self._claim
+        trainer = self._resume() or self._workbench.trainer(run)
+        claim.report_step(trainer.step)
+        self._emit(Event("training", run.id, trainer.step))
+        saved = reported = time.monotonic()
+        while True:
+            trainer.advance()
+            if trainer.ended:
+                break
+            now, stop = time.monotonic(), self._should_stop()
+            if stop or now - saved >= self._workbench.plan.checkpoint_seconds:
+                self._save(trainer)
+                saved = time.monotonic()
+            if stop:
+                return Event("left", run.id, trainer.step, f"saved at step {trainer.step}")
+            if now - reported >= REPORT_SECONDS:
+                claim.report_step(trainer.step)
+                reported = now
+        result = trainer.result(self._workbench.provenance(run) | {"resumed_at": self._resumed_at})
+        claim.finish(result)
+        return Event(result.state, run.id, trainer.step)
+
+    def _save(self, trainer: Trainer) -> None:
+        checkpoint = {
+            "source_hash": self._workbench.source_hash(self._run),
+            "resumed_at": self._resumed_at,
+            "trainer": trainer.state(),
+        }
+        with self._claim.writing_checkpoint() as file:
+            snapshot.save(checkpoint, file)
+        self._saved = True
+
+    def _resume(self) -> Trainer | None:
+        if not self._claim.checkpoint.exists():
+            return None
+        trainer = self._workbench.trainer(self._run)
+        try:
+            with self._claim.checkpoint.open("rb") as file:
+                checkpoint = snapshot.load(file)
+            if checkpoint["source_hash"] == self._workbench.source_hash(self._run):
+                trainer.restore(checkpoint["trainer"])
+                self._resumed_at = [*checkpoint["resumed_at"], trainer.step]
+                return trainer
+            reason = "its source has changed since its checkpoint"
+        except Exception as error:
+            traceback.print_exc()
+            reason = f"its checkpoint cannot be used ({_summary(error)})"
+        self._emit(Event("notice", self._run.id, text=f"starts again from step 0: {reason}"))
+        self._claim.drop_checkpoint()
+        return None
+
+    def _fail(self, error: BaseException) -> Event:
+        traceback.print_exception(error)
+        # The retry resumes from the checkpoint, unless resuming from it is what just failed.
+        if self._resumed_at and not self._saved:
+            self._claim.drop_checkpoint()
+        failure = Failure(
+            error=_summary(error),
+            traceback="".join(traceback.format_exception(error)),
+            provenance=self._workbench.provenance(self._run),
+        )
+        self._claim.fail(failure)
+        return Event("failed", self._run.id, text=failure.error)
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]

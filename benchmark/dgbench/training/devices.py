@@ -1,0 +1,42 @@
+"""Choosing a device, and setting torch up to give comparable results on it."""
+
+import os
+
+import torch
+
+from dgbench.errors import InputError
+
+
+def choose_device(requested: str = "auto") -> torch.device:
+    available = {
+        "cuda": torch.cuda.device_count() > 0 and torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    if requested == "auto":
+        return torch.device(next(name for name, found in available.items() if found))
+    if not available[requested]:
+        raise InputError(f"--device {requested}: torch finds no such device on this machine")
+    return torch.device(requested)
+
+
+def visible_gpus() -> list[str]:
+    """This process's CUDA devices, as CUDA_VISIBLE_DEVICES would name each to another."""
+    count = torch.cuda.device_count()
+    if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return [name.strip() for name in listed.split(",")][:count]
+    return [str(number) for number in range(count)]
+
+
+def configure(device: torch.device, threads: int) -> None:
+    """Called before each run, since the one before may have changed any of this."""
+    torch.set_num_threads(threads)
+    torch.set_default_dtype(torch.float32)
+    torch.set_grad_enabled(True)
+    if device.type == "cuda":
+        # cuDNN would convolve with 10-bit mantissas on recent GPUs, and in full on older ones.
+        torch.backends.cudnn.allow_tf32 = False
+
+
+def describe(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name()})" if device.type == "cuda" else device.type

@@ -1,0 +1,106 @@
+"""Which training examples make up each batch.
+
+A batch is a function of a seed and its number. A sampler's whole state is therefore a count, and
+a resumed run draws exactly what an uninterrupted one would.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench.api.dataset import SamplerName
+from dgbench.training.splits import Rows
+
+
+class Sampler(ABC):
+    """Draws positions in the training set, which is the source domains laid end to end."""
+
+    def __init__(self, labels: Sequence[Rows], n_classes: int, batch_size: int) -> None:
+        self.labels = labels
+        self.batch_size = batch_size
+        self.counts = np.array([np.bincount(y, minlength=n_classes) for y in labels])
+        self.sizes = self.counts.sum(axis=1)
+        self.starts = self.sizes.cumsum() - self.sizes
+
+    @abstractmethod
+    def draw(self, seed: int, number: int) -> Rows:
+        """A stream's batch, grouped by domain."""
+
+    @abstractmethod
+    def joint(self) -> NDArray[np.float64]:
+        """p(domain, class) of a drawn row."""
+
+    def domain_of(self, positions: Rows) -> Rows:
+        return np.searchsorted(self.starts, positions, side="right") - 1
+
+
+class PerDomain(Sampler):
+    """`batch_size` examples from each domain, with replacement, as in DomainBed."""
+
+    def draw(self, seed: int, number: int) -> Rows:
+        shape = (len(self.sizes), self.batch_size)
+        offsets = np.random.default_rng([seed, number]).integers(self.sizes[:, None], size=shape)
+        return np.ravel(self.starts[:, None] + offsets)
+
+    def joint(self) -> NDArray[np.float64]:
+        return np.asarray(self.counts / self.sizes[:, None] / len(self.sizes))
+
+
+class ClassBalanced(Sampler):
+    """As per-domain, but within a domain every class that it has is equally likely."""
+
+    def __init__(self, labels: Sequence[Rows], n_classes: int, batch_size: int) -> None:
+        super().__init__(labels, n_classes, batch_size)
+        self._by_class = np.concatenate(
+            [
+                start + np.argsort(y, kind="stable")
+                for start, y in zip(self.starts, labels, strict=True)
+            ]
+        )
+        self._cell_sizes = self.counts[self.counts > 0]
+        self._cell_starts = self._cell_sizes.cumsum() - self._cell_sizes
+        self._cells = (self.counts > 0).sum(axis=1, keepdims=True)
+
+    def draw(self, seed: int, number: int) -> Rows:
+        random = np.random.default_rng([seed, number])
+        first_cell = self._cells.cumsum(axis=0) - self._cells
+        cells = first_cell + random.integers(self._cells, size=(len(self.sizes), self.batch_size))
+        within = random.integers(self._cell_sizes[cells])
+        return np.ravel(self._by_class[self._cell_starts[cells] + within])
+
+    def joint(self) -> NDArray[np.float64]:
+        return np.asarray((self.counts > 0) / self._cells / len(self.sizes))
+
+
+class Pooled(Sampler):
+    """`batch_size` examples in all, walking through one shuffled epoch after another."""
+
+    def __init__(self, labels: Sequence[Rows], n_classes: int, batch_size: int) -> None:
+        super().__init__(labels, n_classes, batch_size)
+        self._total = total = int(self.sizes.sum())
+        self._epoch = functools.lru_cache(maxsize=8)(
+            lambda seed, epoch: np.random.default_rng([seed, epoch]).permutation(total)
+        )
+
+    def draw(self, seed: int, number: int) -> Rows:
+        start, stop, total = number * self.batch_size, (number + 1) * self.batch_size, self._total
+        positions = np.concatenate(
+            [
+                self._epoch(seed, epoch)[max(start - epoch * total, 0) : stop - epoch * total]
+                for epoch in range(start // total, (stop - 1) // total + 1)
+            ]
+        )
+        return positions[np.argsort(self.domain_of(positions), kind="stable")]
+
+    def joint(self) -> NDArray[np.float64]:
+        return np.asarray(self.counts / self._total)
+
+
+SAMPLERS: Mapping[SamplerName, type[Sampler]] = {
+    "per-domain": PerDomain,
+    "pooled": Pooled,
+    "class-balanced": ClassBalanced,
+}

@@ -1,0 +1,138 @@
+"""The one training loop."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dgbench.api.algorithm import Algorithm, Setup
+from dgbench.api.backbone import Backbone
+from dgbench.api.metric import SUMS
+from dgbench.planning.spec import RunSpec
+from dgbench.seeds import derive_seed
+from dgbench.store.results import Result
+from dgbench.training import randomness, snapshot
+from dgbench.training.data import RunData, TrialData
+from dgbench.training.evaluation import evaluate
+
+
+class Trainer:
+    """A run in progress. Call `advance` until it has `ended`; between calls it can be saved.
+
+    It owns the global random generators, so a process trains one run at a time.
+    """
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        algorithm: type[Algorithm],
+        make_backbone: Callable[[], Backbone],
+        data: TrialData,
+    ) -> None:
+        self.spec = spec
+        self._data = data
+        self._run_data = RunData(spec, data)
+        self._backbones_made = 0
+
+        def make_seeded_backbone() -> Backbone:
+            self._backbones_made += 1
+            with randomness.isolated(self._seed("backbone", self._backbones_made)):
+                return make_backbone()
+
+        randomness.seed_all(self._seed("algorithm"), data.device)
+        setup = Setup(
+            task=self._run_data.task,
+            hparams=spec.hparams,
+            make_backbone=make_seeded_backbone,
+            draw=lambda stream: self._run_data.draw(f"extra:{stream}"),
+            optimizer=spec.optimizer,
+        )
+        self.algorithm = algorithm.create(setup, data.device)
+        self.step = 0
+        self.diverged = False
+        self.seconds = 0.0
+        self.evaluated_steps: list[int] = []
+        self.log: list[dict[str, float]] = []
+        self._sums: list[NDArray[np.float64]] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.diverged or self.step >= self.spec.steps
+
+    def advance(self) -> None:
+        """One update, and an evaluation if one is due."""
+        started = time.perf_counter()
+        try:
+            self.algorithm.update(self._run_data.draw("main"))
+        except Exception:
+            # NaN weights make many operations raise. That is divergence, and not a bug to retry.
+            if self._is_finite():
+                raise
+            self.diverged = True
+            return
+        self.step += 1
+        self.algorithm.step = self.step
+        if self.step % self.spec.eval_every == 0 or self.step == self.spec.steps:
+            self.diverged = not self._is_finite()
+            if not self.diverged:
+                self._evaluate()
+        elif self._data.device.type == "cpu":  # on a GPU, looking would stall every step
+            self.diverged = not self.algorithm.logged.losses_are_finite()
+        self.seconds += time.perf_counter() - started
+
+    def result(self, provenance: Mapping[str, Any]) -> Result:
+        splits = list(self._run_data.evaluated)
+        shape = (len(self.evaluated_steps), len(splits), len(SUMS), len(self._data.classes))
+        by_sum = np.array(self._sums).reshape(shape).transpose(2, 1, 0, 3)
+        return Result(
+            state="diverged" if self.diverged else "done",
+            spec=self.spec.model_dump(mode="json"),
+            provenance={**provenance, "seconds": round(self.seconds, 3), "last_step": self.step},
+            steps=self.evaluated_steps,
+            splits=splits,
+            sums=dict(zip(SUMS, by_sum, strict=True)),
+            log=self.log,
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "algorithm": snapshot.snapshot(self.algorithm),
+            "generators": randomness.get_state(self._data.device),
+            "drawn": dict(self._run_data.drawn),
+            "backbones_made": self._backbones_made,
+            "step": self.step,
+            "seconds": self.seconds,
+            "evaluated_steps": self.evaluated_steps,
+            "log": self.log,
+            "sums": np.array(self._sums),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        snapshot.restore(self.algorithm, state["algorithm"], self._data.device)
+        randomness.set_state(state["generators"], self._data.device)
+        self._run_data.drawn.clear()
+        self._run_data.drawn.update(state["drawn"])
+        self._backbones_made = state["backbones_made"]
+        self.step, self.seconds = state["step"], state["seconds"]
+        self.evaluated_steps, self.log = state["evaluated_steps"], state["log"]
+        self._sums = list(state["sums"])
+
+    def _seed(self, purpose: str, *more: object) -> int:
+        """The same for every algorithm and candidate, which is what pairs their differences."""
+        return derive_seed(purpose, self.spec.trial, self.spec.held_out, *more)
+
+    def _is_finite(self) -> bool:
+        checks = [parameter.isfinite().all() for parameter in self.algorithm.parameters()]
+        return self.algorithm.logged.losses_are_finite() and bool(torch.stack(checks).all())
+
+    def _evaluate(self) -> None:
+        sums = [
+            evaluate(self.algorithm, self._data, rows, self._seed("evaluation", split, self.step))
+            for split, rows in self._run_data.evaluated.items()
+        ]
+        self._sums.append(np.array(sums))
+        self.evaluated_steps.append(self.step)
+        self.log.append(self.algorithm.logged.take())

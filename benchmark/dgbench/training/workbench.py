@@ -1,0 +1,101 @@
+"""What a process loads once and uses for many runs: plugins, datasets and their tensors."""
+
+import importlib.metadata
+import platform
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dgbench.api.dataset import Dataset
+from dgbench.errors import InputError
+from dgbench.planning.datasets import open_dataset
+from dgbench.planning.plan import Plan, Run
+from dgbench.planning.source_hash import source_hash
+from dgbench.registry import Registry
+from dgbench.training import devices
+from dgbench.training.data import TrialData
+from dgbench.training.trainer import Trainer
+
+
+class Workbench:
+    def __init__(self, plan: Plan, device: torch.device) -> None:
+        self.plan, self.device = plan, device
+        self._registry = Registry(map(Path, plan.plugin_files))
+        self._registry.require_files()
+        self._datasets: dict[str, Dataset] = {}
+        self._data: dict[str, tuple[int, TrialData]] = {}
+        # Hashed now, as the code is imported. The files may be edited while a worker runs.
+        self._source_hashes = {
+            (dataset.label, algorithm.label): source_hash(
+                self._registry.load("algorithm", algorithm.component.name),
+                self._registry.load("backbone", dataset.backbone.name),
+            )
+            for dataset in plan.datasets
+            for algorithm in dataset.algorithms
+        }
+        self._versions = {"python": platform.python_version()}
+        for package in ("dgbench", "torch", "torchvision", "numpy"):
+            with suppress(importlib.metadata.PackageNotFoundError):
+                self._versions[package] = importlib.metadata.version(package)
+
+    def source_hash(self, run: Run) -> str:
+        return self._source_hashes[run.dataset.label, run.algorithm.label]
+
+    def trainer(self, run: Run) -> Trainer:
+        spec = run.spec
+        devices.configure(self.device, self.plan.threads)
+        algorithm = self._registry.load("algorithm", spec.algorithm.name)
+        backbone = self._registry.load("backbone", spec.backbone.name)
+        options = backbone.Options.model_validate(run.dataset.backbone_options)
+        _require_unchanged(spec.algorithm.name, algorithm.version == spec.algorithm.version)
+        _require_unchanged(
+            spec.backbone.name,
+            (backbone.version, backbone.fingerprint(options))
+            == (spec.backbone.version, spec.backbone.fingerprint),
+        )
+        data = self._trial_data(run)
+        shape, n_classes = tuple(data.x.shape[1:]), len(data.classes)
+        return Trainer(
+            spec, algorithm, lambda: backbone(shape, n_classes, options, spec.hparams), data
+        )
+
+    def provenance(self, run: Run) -> dict[str, Any]:
+        return {
+            "versions": self._versions,
+            "plugin": self._registry.find("algorithm", run.spec.algorithm.name).plugin.distribution,
+            "source_hash": self.source_hash(run),
+            "device": devices.describe(self.device),
+            "threads": self.plan.threads,
+            "platform": f"{platform.system()} {platform.machine()}",
+            "ended": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+
+    def _trial_data(self, run: Run) -> TrialData:
+        """Runs come in order of trial, so each dataset keeps its latest trial alone."""
+        label, trial, planned = run.dataset.label, run.spec.trial, run.spec.dataset
+        if label not in self._datasets:
+            cls = self._registry.load("dataset", planned.name)
+            options = cls.Options.model_validate(run.dataset.options)
+            self._datasets[label] = open_dataset(cls, options, self.plan.data_dir)
+        if label not in self._data or self._data[label][0] != trial:
+            self._data.pop(label, None)
+            dataset = self._datasets[label]
+            data = TrialData(dataset, trial, self.device)
+            if (dataset.version, dataset.fingerprint(trial)) != (
+                planned.version,
+                planned.fingerprint,
+            ):
+                raise InputError(
+                    f"the data of {label} differ from those that were planned. If they were "
+                    "edited, launch again; if not, its `examples` draws unseeded random numbers"
+                )
+            self._data[label] = trial, data
+        return self._data[label][1]
+
+
+def _require_unchanged(name: str, unchanged: bool) -> None:
+    if not unchanged:
+        raise InputError(f"{name} has changed since this sweep was planned; launch it again")
