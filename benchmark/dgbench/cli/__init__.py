@@ -1,0 +1,39 @@
+"""The `dgbench` command. Each subcommand parses, calls and prints.
+
+Subcommands import what they call when they run, so that `--help` is quick and the commands that
+only read results never load torch.
+"""
+
+from typing import Any
+
+import click
+
+from dgbench.cli import data, listing, run, sweep, table
+from dgbench.errors import InputError
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Main(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise _BadInput(str(error)) from error
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dgbench")
+def main() -> None:
+    """Train on some domains, and score on one never seen.
+
+    Start with: dgbench sweep launch quickstart
+    """
+
+
+for command in (sweep.sweep, table.table, run.run, listing.list_, data.data):
+    main.add_command(command)

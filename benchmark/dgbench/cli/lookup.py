@@ -1,0 +1,105 @@
+"""What the SWEEP argument refers to: a file, a bundled sweep, or one launched before."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from dgbench import names
+from dgbench.cli.options import tell, warn
+from dgbench.errors import InputError
+from dgbench.planning.plan import Origin, Plan, Run
+from dgbench.planning.sweep_file import bundled_sweeps, read_origin
+from dgbench.store import DEFAULT_ROOT, Store
+
+
+def origin_to_launch(sweep: str, overrides: Sequence[str], store: Store) -> Origin:
+    """A file or a bundled sweep starts from its text. Any other name keeps its last `--set`s."""
+    bundled = bundled_sweeps()
+    if _is_path(sweep):
+        origin = read_origin(Path(sweep))
+    elif name := names.find(sweep, bundled):
+        origin = bundled[name]
+    elif last := store.sweeps.plan(sweep):
+        origin = last.origin
+        if origin.file and Path(origin.file).exists():
+            origin = read_origin(Path(origin.file))
+        else:
+            tell(f"{origin.file} is gone; using the copy made when it was last launched.")
+        if last.origin.overrides:
+            tell(f"Keeping the last launch's {shlex.join(_set_flags(last.origin.overrides))}")
+        overrides = [*last.origin.overrides, *overrides]
+    else:
+        raise _unknown(sweep, [*bundled, *store.sweeps.names()], store)
+    # Of identical overrides the last is kept, since a later one wins.
+    return origin.model_copy(update={"overrides": tuple(dict.fromkeys(overrides[::-1]))[::-1]})
+
+
+def launched_plan(sweep: str, store: Store) -> Plan:
+    """The sweep as it was last launched."""
+    name = Path(sweep).stem if _is_path(sweep) else sweep
+    plan = store.sweeps.plan(name)
+    if plan is None:
+        if Path(sweep).is_file() or names.find(name, bundled_sweeps()):
+            raise InputError(
+                f"{sweep} has not been launched in the store {store.root}. "
+                f"Launch it with: {command('sweep launch', sweep, store)}"
+            )
+        raise _unknown(name, store.sweeps.names(), store)
+    if _is_path(sweep) and Path(sweep).is_file():
+        given, last = read_origin(Path(sweep)), plan.origin
+        if given.text != last.text and given.file == last.file:
+            warn(f"{sweep} has changed since it was last launched; this is the launched version")
+        elif given.text != last.text:
+            raise InputError(
+                f"the sweep named {name} was last launched from {last.file or 'the bundled file'}, "
+                f"which differs from {sweep}. Give its name to read that one, or launch {sweep}"
+            )
+    return plan
+
+
+def find_run(plan: Plan, run_id: str) -> Run:
+    """By its id, or the start of it."""
+    found = [run for run in plan.runs() if run.id.startswith(run_id.casefold())]
+    if len(found) != 1:
+        raise InputError(
+            f"{names.count(len(found), 'run')} of {plan.origin.name} have an id that starts with "
+            f"{run_id!r}; `dgbench sweep plan --format json` lists the ids"
+        )
+    return found[0]
+
+
+def command(verb: str, sweep: str, store: Store, *arguments: str) -> str:
+    """A command line to offer the user, which works from the current directory."""
+    flags = [] if store.root == DEFAULT_ROOT.absolute() else ["--store", _short(store.root)]
+    return f"dgbench {verb} {shlex.join([sweep, *arguments, *flags])}"
+
+
+def relaunch_command(plan: Plan, store: Store, arguments: Sequence[str] = ()) -> str:
+    origin = plan.origin
+    sweep, flags = origin.name, _set_flags(origin.overrides)
+    if origin.file and Path(origin.file).exists():
+        sweep = _short(Path(origin.file))
+    if plan.data_dir:
+        flags += ["--data-dir", _short(Path(plan.data_dir))]
+    return command("sweep launch", sweep, store, *flags, *arguments)
+
+
+def _is_path(sweep: str) -> bool:
+    return sweep.casefold().endswith(".toml") or os.sep in sweep
+
+
+def _short(path: Path) -> str:
+    relative = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return str(path) if relative.startswith("-") else relative
+
+
+def _set_flags(overrides: Sequence[str]) -> list[str]:
+    return [word for override in overrides for word in ("--set", override)]
+
+
+def _unknown(name: str, known: Sequence[str], store: Store) -> InputError:
+    problem = f"{names.unknown(name, known, 'sweep')} (The store is {store.root}.)"
+    if Path(f"{name}.toml").is_file():
+        problem = f"no sweep named {name!r} has been launched. Did you mean the file {name}.toml?"
+    return InputError(problem)

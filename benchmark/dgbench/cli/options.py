@@ -1,0 +1,102 @@
+"""Options and output that several commands share."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from dgbench.store import Store
+
+
+def _open_store(context: click.Context, parameter: click.Parameter, root: Path) -> "Store":
+    from dgbench.store import Store
+
+    return Store(root)
+
+
+store = click.option(
+    "--store",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="results/store",
+    envvar="DGBENCH_STORE",
+    show_default=True,
+    show_envvar=True,
+    callback=_open_store,
+    help="Where runs are kept.",
+)
+data_dir = click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="DGBENCH_DATA",
+    show_envvar=True,
+    help="Where datasets are kept.  [default: the user's cache]",
+)
+overrides = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Set a key of the sweep file: a dotted key and a TOML value. Repeatable.",
+)
+plugin_files = click.option(
+    "--plugin",
+    "plugin_files",
+    type=click.Path(dir_okay=False, resolve_path=True, path_type=Path),
+    multiple=True,
+    help="A plugin file that is not installed. Repeatable.",
+)
+device = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda", "mps"], case_sensitive=False),
+    default="auto",
+    show_default=True,
+    help="What to train on.",
+)
+text_or_json = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    show_default=True,
+)
+
+
+def folders(command: Any) -> Any:
+    """Every command takes both, even one that needs neither, so a script can always pass them."""
+    return store(data_dir(command))
+
+
+def tell(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def warn(message: str) -> None:
+    tell(f"Warning: {message}")
+
+
+def settings_line(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in settings.items())
+
+
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def echo_json_array(items: Iterable[object]) -> None:
+    """One item to a line, written as they come, since there may be a million."""
+    sys.stdout.write("[")
+    for position, item in enumerate(items):
+        sys.stdout.write(f"{',' if position else ''}\n{json.dumps(item)}")
+    click.echo("\n]")
+
+
+def echo_grid(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from tabulate import tabulate
+
+    rows = list(rows)
+    align = ["right" if isinstance(cell, int) else "left" for cell in rows[0]] if rows else None
+    click.echo(tabulate(rows, header, colalign=align, disable_numparse=True))

@@ -1,0 +1,72 @@
+"""`dgbench sweep plan`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dgbench import names
+from dgbench.cli import options
+
+if TYPE_CHECKING:
+    from dgbench.launch.status import RunStatus
+    from dgbench.store import Store
+
+
+@click.command()
+@click.argument("name", metavar="SWEEP")
+@options.overrides
+@options.text_or_json
+@options.folders
+def plan(
+    name: str,
+    overrides: tuple[str, ...],
+    output_format: str,
+    store: "Store",
+    data_dir: Path | None,
+) -> None:
+    """Show the runs that a launch would train. It changes nothing in the store."""
+    from dgbench.cli import lookup
+    from dgbench.launch.status import statuses
+    from dgbench.planning.planner import make_plan
+
+    planned = make_plan(lookup.origin_to_launch(name, overrides, store), data_dir, options.warn)
+    if output_format == "json":
+        options.echo_json_array(map(_as_json, statuses(planned, store)))
+    else:
+        _echo_summary(planned.origin.name, statuses(planned, store))
+
+
+def _as_json(status: "RunStatus") -> dict[str, object]:
+    run = status.run
+    return {
+        "id": run.id,
+        "algorithm": run.algorithm.label,
+        "dataset": run.dataset.label,
+        "trial": run.spec.trial,
+        "candidate": run.candidate,
+        "hparams": run.spec.hparams,
+        "held_out": run.spec.held_out,
+        "fold": run.spec.fold,
+        "steps": run.spec.steps,
+        "extra_for": run.extra_for,
+        "state": status.state,
+    }
+
+
+def _echo_summary(name: str, runs: Iterable["RunStatus"]) -> None:
+    groups: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+    for status in runs:
+        run = status.run
+        serves = f"extra, for {', '.join(run.extra_for)}" if run.extra_for else "main"
+        column = "done" if status.state in ("done", "diverged") else "new"
+        groups[run.dataset.label, run.algorithm.label, serves][column] += 1
+    options.echo_grid(
+        ["dataset", "algorithm", "purpose", "runs", "done", "new"],
+        [[*group, each.total(), each["done"], each["new"]] for group, each in groups.items()],
+    )
+    total = sum(groups.values(), Counter[str]())
+    split = f"{total['done']:,} done, {total['new']:,} new"
+    click.echo(f"\n{name}: {names.count(total.total(), 'run')}, {split}.")

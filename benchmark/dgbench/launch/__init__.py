@@ -1,0 +1,1 @@
+"""Getting a plan's runs trained. The only code that knows submitit."""

@@ -1,0 +1,105 @@
+"""Workers on this machine, through submitit's LocalExecutor."""
+
+import os
+import re
+import signal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import submitit
+
+from dgbench.errors import InputError
+from dgbench.launch.worker import Worker
+from dgbench.store import Store
+from dgbench.store.sweeps import Launch
+from dgbench.training import devices
+
+# LocalExecutor always enforces a time limit, of two minutes unless told otherwise.
+_TEN_YEARS_IN_MINUTES = 10 * 365 * 24 * 60
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Room for one worker."""
+
+    device: str
+    gpu: str | None = None
+
+
+def local_slots(device: str, workers: int | None, threads: int) -> list[Slot]:
+    """By default one for each GPU, or as many as the cores allow. Extra ones share GPUs evenly."""
+    kind = devices.choose_device(device).type
+    if kind == "cuda":
+        gpus = devices.visible_gpus()
+        return [Slot(kind, gpus[number % len(gpus)]) for number in range(workers or len(gpus))]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    default = 1 if kind == "mps" else max(1, (cores or 1) // threads)
+    return [Slot(kind)] * (workers or default)
+
+
+def check_store_path(store: Store) -> None:
+    if found := re.search("%[jtAa]", str(store.root)):
+        raise InputError(
+            f"{store.root}: submitit reads {found[0]} in a path as a pattern; "
+            "choose a --store without it"
+        )
+
+
+class LocalJob:
+    """A submitted worker. submitit runs it as the child of a small controller process."""
+
+    def __init__(self, name: str, slot: Slot, store: Store, launch: Launch, threads: int) -> None:
+        self.name, self.slot, self._launch = name, slot, launch
+        executor = submitit.LocalExecutor(launch.job_folder(name))
+        executor.update_parameters(timeout_min=_TEN_YEARS_IN_MINUTES, stderr_to_stdout=True)
+        worker = Worker(name, str(store.root), str(launch.folder), slot.device, slot.gpu)
+        with _environment(_worker_variables(threads)), _sigint_blocked():
+            self._job: submitit.Job[Any] = executor.submit(worker)
+
+    def is_alive(self) -> bool:
+        # The worker outlives its controller if that alone is killed.
+        return not self._job.done() or self._launch.holder(self.name) is not None
+
+    def kill(self) -> None:
+        """One that has not enrolled yet is left to see the stop file, which it looks for next."""
+        if holder := self._launch.holder(self.name):
+            with suppress(ProcessLookupError):
+                os.kill(holder.pid, signal.SIGKILL)
+
+
+def _worker_variables(threads: int) -> dict[str, str]:
+    return {
+        "OMP_NUM_THREADS": str(threads),
+        "MKL_NUM_THREADS": str(threads),
+        "OPENBLAS_NUM_THREADS": str(threads),
+        # submitit runs `python -m`, which would let the working directory shadow any module.
+        "PYTHONSAFEPATH": "1",
+        # So that iterating over a set of strings cannot make two attempts at a run differ.
+        "PYTHONHASHSEED": "0",
+    }
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+@contextmanager
+def _sigint_blocked() -> Iterator[None]:
+    """Children inherit the block, so Ctrl-C reaches the launcher alone.
+
+    Otherwise submitit's controller would kill its worker a second later, in mid-checkpoint.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

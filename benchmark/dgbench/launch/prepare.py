@@ -1,0 +1,70 @@
+"""What a launch does to the store before any worker starts."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+
+from dgbench import names
+from dgbench.errors import under_key
+from dgbench.planning.plan import Plan, Run
+from dgbench.store import Store
+from dgbench.store.runs import FINISHED, DamagedFileError
+
+
+def algorithms_to_rerun(plan: Plan, typed: Iterable[str]) -> set[str]:
+    labels = [algorithm.label for algorithm in plan.datasets[0].algorithms]
+    with under_key("--rerun"):
+        return {names.match(name, labels, "algorithm") for name in typed}
+
+
+def prepare(
+    plan: Plan, store: Store, rerun: Collection[str], warn: Callable[[str], None]
+) -> tuple[list[Run], int]:
+    """Records the sweep, and makes failed, damaged and `rerun` runs pending again.
+
+    Returns the runs that are left to train, and how many there are in all.
+    """
+    store.create()
+    store.sweeps.save(plan)
+    states, begun = store.runs.states(), set(store.claims.begun())
+    # By id, because a run that two rows share is listed under the first alone.
+    rerun_ids = {run.id for run in plan.only(rerun).runs()}
+    left, total = [], 0
+    outdated: Counter[str] = Counter()
+    for run in plan.runs():
+        total += 1
+        state = states.get(run.id)
+        if run.id in rerun_ids and (state in FINISHED or run.id in begun):
+            if claim := store.claims.acquire(run.id):
+                with claim:
+                    claim.start_over()
+            else:
+                warn(f"{run} is being trained by another launch, and was not restarted")
+        if state == "failed":
+            store.runs.set_aside(store.runs.path(run.id, "failed"))
+        source_hash = _stored_source_hash(run, store, warn) if state in FINISHED else None
+        if source_hash is None:
+            left.append(run)
+            continue
+        if source_hash != run.algorithm.source_hash:
+            outdated[run.algorithm.label] += 1
+        if run.id in begun:
+            store.claims.clear_away(run.id)  # its worker was killed just after it finished
+    for label, number in outdated.items():
+        warn(
+            f"the source of {label}, or of its backbone, has changed since "
+            f"{names.count(number, 'finished run')} were trained. They are kept; to train them "
+            f"again, add --rerun {label}"
+        )
+    return left, total
+
+
+def _stored_source_hash(run: Run, store: Store, warn: Callable[[str], None]) -> str | None:
+    """None if the run has no sound result."""
+    while True:
+        try:
+            result = store.runs.result(run.id, sums=())
+        except DamagedFileError as error:
+            warn(f"{error}; it is set aside and the run is trained again")
+            store.runs.set_aside(error.path)
+        else:
+            return str(result.provenance.get("source_hash")) if result else None

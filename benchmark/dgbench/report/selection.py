@@ -1,0 +1,188 @@
+"""Applies the rules to a sweep's results: one chosen checkpoint for each cell and trial."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal, TypeAlias
+
+from dgbench.api.metric import require_sums
+from dgbench.api.selection import SelectionRule
+from dgbench.planning.datasets import extra_runs
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
+from dgbench.report import views
+from dgbench.report.criteria import Criteria
+from dgbench.store import Store
+from dgbench.store.results import Result
+from dgbench.store.runs import DamagedFileError
+
+Gap: TypeAlias = Literal["missing", "failed", "damaged"]
+Reader: TypeAlias = Callable[[Run], Result | Gap]
+
+
+@dataclass(frozen=True)
+class Selection:
+    run_id: str
+    candidate: int
+    step: int
+    #: The reported metric on the target.
+    value: float
+
+
+@dataclass
+class Row:
+    """One algorithm on one dataset under one rule."""
+
+    dataset: DatasetPlan
+    algorithm: AlgorithmPlan
+    rule: str
+    #: By target label, then trial. None where a run is lacking or no checkpoint competed.
+    selections: dict[str, list[Selection | None]] = field(default_factory=dict)
+    #: The runs that it needs and lacks, by id.
+    gaps: dict[str, tuple[Run, Gap]] = field(default_factory=dict)
+    #: Cells that have all their runs and still nothing to report.
+    barren: list[str] = field(default_factory=list)
+    diverged: set[str] = field(default_factory=set)
+    source_hashes: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    run_id: str
+    candidate: int
+    #: Both by step. The rule sees the first alone.
+    scores: Mapping[int, float]
+    target_scores: Mapping[int, float]
+
+    def at(self, step: int) -> Selection:
+        return Selection(self.run_id, self.candidate, step, self.target_scores[step])
+
+
+def reader(store: Store, criteria: Criteria) -> Reader:
+    needs = criteria.needs
+
+    def read(run: Run) -> Result | Gap:
+        try:
+            result = store.runs.result(run.id, needs)
+        except DamagedFileError:
+            return "damaged"
+        if result is None:
+            return "failed" if store.runs.state(run.id) == "failed" else "missing"
+        require_sums(f"this table of {criteria.metric_name}", needs, result.sums)
+        return result
+
+    return read
+
+
+def select(plan: Plan, criteria: Criteria, read: Reader) -> list[Row]:
+    return [
+        row
+        for dataset in plan.datasets
+        for algorithm in dataset.algorithms
+        for row in _Contest(plan, dataset, algorithm, criteria, read).rows()
+    ]
+
+
+class _Contest:
+    """One algorithm on one dataset. Each result is read once, and dropped after its setting."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        dataset: DatasetPlan,
+        algorithm: AlgorithmPlan,
+        criteria: Criteria,
+        read: Reader,
+    ) -> None:
+        self._plan, self._dataset, self._algorithm = plan, dataset, algorithm
+        self._criteria, self._read = criteria, read
+        self._rows = {name: Row(dataset, algorithm, name) for name in criteria.rules}
+
+    def rows(self) -> list[Row]:
+        # By rule and target label, then trial, then setting. None stands for a lacking run.
+        entrants: dict[tuple[str, str], list[list[_Entrant | None]]] = defaultdict(
+            lambda: [[] for _ in range(self._plan.trials)]
+        )
+        for trial, settings in enumerate(self._algorithm.settings):
+            for setting in range(len(settings)):
+                loaded: dict[object, tuple[Run, Result | Gap]] = {}
+                for target in self._dataset.targets[trial]:
+                    for row in self._rows.values():
+                        entrant = self._entrant(row, target, trial, setting, loaded)
+                        entrants[row.rule, target.label][trial].append(entrant)
+        for (rule, label), by_trial in entrants.items():
+            self._rows[rule].selections[label] = self._decide(self._rows[rule], label, by_trial)
+        return list(self._rows.values())
+
+    def _entrant(
+        self,
+        row: Row,
+        target: Target,
+        trial: int,
+        setting: int,
+        loaded: dict[object, tuple[Run, Result | Gap]],
+    ) -> _Entrant | None:
+        rule, sources = self._criteria.rules[row.rule], self._dataset.sources(target.domains)
+        requests = extra_runs(row.rule, rule, sources, target.label)
+        results = []
+        for holdout in [target.holdout(), *map(target.holdout, requests)]:
+            if holdout not in loaded:
+                run = self._dataset.run(self._algorithm, trial, setting, holdout)
+                loaded[holdout] = run, self._read(run)
+            run, result = loaded[holdout]
+            if not isinstance(result, Result):
+                row.gaps[run.id] = run, result
+                continue
+            results.append(result)
+            row.source_hashes.add(str(result.provenance.get("source_hash")))
+            if result.state == "diverged":
+                row.diverged.add(run.id)
+        if len(results) <= len(requests):
+            return None
+        run, (main, *others) = loaded[target.holdout()][0], results
+        extra = dict(zip(requests, others, strict=True))
+        return _Entrant(
+            run.id,
+            run.candidate,
+            views.selection_scores(
+                rule, self._criteria, run.spec.hparams, sources, target.domains, main, extra
+            ),
+            views.target_scores(self._criteria, target.domains, self._plan.score_target, main),
+        )
+
+    def _decide(
+        self, row: Row, label: str, by_trial: list[list[_Entrant | None]]
+    ) -> list[Selection | None]:
+        """A search that lacks a run selects nothing: the best of the rest is a different budget."""
+        rule = self._criteria.rules[row.rule]
+        together = self._plan.select == "across-trials"
+        selections: list[Selection | None] = []
+        for group in [by_trial] if together else [[trial] for trial in by_trial]:
+            present = [[entrant for entrant in trial if entrant] for trial in group]
+            chosen = None
+            if present == group:
+                chosen = _across_trials(rule, present) if together else _one_trial(rule, present[0])
+                if chosen is None and label not in row.barren:
+                    row.barren.append(label)
+            selections += chosen or [None] * len(group)
+        return selections
+
+
+def _one_trial(rule: SelectionRule, entrants: Sequence[_Entrant]) -> list[Selection] | None:
+    winner = rule.choose([entrant.scores for entrant in entrants])
+    return None if winner is None else [entrants[winner[0]].at(winner[1])]
+
+
+def _across_trials(
+    rule: SelectionRule, by_trial: Sequence[Sequence[_Entrant]]
+) -> list[Selection] | None:
+    """Each run offers its best step, and the setting with the best mean over trials wins."""
+    offers: list[list[Selection]] = []
+    means: list[dict[int, float]] = []
+    for entrants in zip(*by_trial, strict=True):
+        best = [(e, winner[1]) for e in entrants if (winner := rule.choose([e.scores]))]
+        if len(best) == len(entrants):
+            offers.append([entrant.at(step) for entrant, step in best])
+            means.append({0: fmean(entrant.scores[step] for entrant, step in best)})
+    overall = rule.choose(means) if means else None
+    return None if overall is None else offers[overall[0]]
