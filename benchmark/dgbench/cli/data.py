@@ -37,7 +37,7 @@ def describe(
     plugin_files: tuple[Path, ...],
     output_format: str,
     store: "Store",
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """Show a dataset's card, its defaults, and its examples by domain and class."""
     from dgbench.planning.datasets import card, class_counts, open_dataset

@@ -1,7 +1,6 @@
 """`dgbench sweep launch`."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -50,7 +49,7 @@ def launch(
     rerun: tuple[str, ...],
     device: str,
     store: "Store",
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """Train what the sweep still lacks, and print its leaderboard."""
     if sys.platform.startswith("win"):
@@ -58,7 +57,8 @@ def launch(
     from dgbench.cli import lookup
     from dgbench.planning.planner import make_plan
 
-    plan = make_plan(lookup.origin_to_launch(name, overrides, store), data_dir, options.warn)
+    plan = make_plan(lookup.origin_to_launch(name, overrides, data_dir, store), options.warn)
+    lookup.warn_if_name_is_taken(plan.origin, store)
     outcome = _train(plan, store, device, workers, rerun)
     relaunch = lookup.relaunch_command(plan, store)
     if outcome.error:

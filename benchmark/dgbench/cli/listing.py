@@ -26,7 +26,7 @@ def list_(
     plugin_files: tuple[Path, ...],
     output_format: str,
     store: "Store",
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """List what is available. Anything broken is shown with its error."""
     entries = _sweeps(store) if what == "sweeps" else _registered(what, plugin_files)

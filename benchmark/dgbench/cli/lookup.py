@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from dgbench import names
@@ -13,8 +14,10 @@ from dgbench.planning.sweep_file import bundled_sweeps, read_origin
 from dgbench.store import DEFAULT_ROOT, Store
 
 
-def origin_to_launch(sweep: str, overrides: Sequence[str], store: Store) -> Origin:
-    """A file or a bundled sweep starts from its text. Any other name keeps its last `--set`s."""
+def origin_to_launch(
+    sweep: str, overrides: Sequence[str], data_dir: str | None, store: Store
+) -> Origin:
+    """A file or a bundled sweep starts from its text. Any other name keeps its last flags."""
     bundled = bundled_sweeps()
     if _is_path(sweep):
         origin = read_origin(Path(sweep))
@@ -29,10 +32,22 @@ def origin_to_launch(sweep: str, overrides: Sequence[str], store: Store) -> Orig
         if last.origin.overrides:
             tell(f"Keeping the last launch's {shlex.join(_set_flags(last.origin.overrides))}")
         overrides = [*last.origin.overrides, *overrides]
+        data_dir = data_dir or last.origin.data_dir
     else:
         raise _unknown(sweep, [*bundled, *store.sweeps.names()], store)
     # Of identical overrides the last is kept, since a later one wins.
-    return origin.model_copy(update={"overrides": tuple(dict.fromkeys(overrides[::-1]))[::-1]})
+    distinct = tuple(dict.fromkeys(overrides[::-1]))[::-1]
+    return origin.model_copy(update={"overrides": distinct, "data_dir": data_dir})
+
+
+def warn_if_name_is_taken(origin: Origin, store: Store) -> None:
+    with suppress(InputError):  # a damaged plan is about to be replaced
+        last = store.sweeps.plan(origin.name)
+        if last and last.origin.file != origin.file and last.origin.text != origin.text:
+            warn(
+                f"the name {origin.name} meant {last.origin.file or 'the bundled sweep'} until "
+                "now. That sweep's runs are kept; launch it again to get its table"
+            )
 
 
 def launched_plan(sweep: str, store: Store) -> Plan:
@@ -80,8 +95,8 @@ def relaunch_command(plan: Plan, store: Store, arguments: Sequence[str] = ()) ->
     sweep, flags = origin.name, _set_flags(origin.overrides)
     if origin.file and Path(origin.file).exists():
         sweep = _short(Path(origin.file))
-    if plan.data_dir:
-        flags += ["--data-dir", _short(Path(plan.data_dir))]
+    if origin.data_dir:
+        flags += ["--data-dir", _short(Path(origin.data_dir))]
     return command("sweep launch", sweep, store, *flags, *arguments)
 
 

@@ -30,7 +30,7 @@ store = click.option(
 )
 data_dir = click.option(
     "--data-dir",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False, resolve_path=True),
     envvar="DGBENCH_DATA",
     show_envvar=True,
     help="Where datasets are kept.  [default: the user's cache]",

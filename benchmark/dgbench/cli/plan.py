@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -25,14 +24,14 @@ def plan(
     overrides: tuple[str, ...],
     output_format: str,
     store: "Store",
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """Show the runs that a launch would train. It changes nothing in the store."""
     from dgbench.cli import lookup
     from dgbench.launch.status import statuses
     from dgbench.planning.planner import make_plan
 
-    planned = make_plan(lookup.origin_to_launch(name, overrides, store), data_dir, options.warn)
+    planned = make_plan(lookup.origin_to_launch(name, overrides, data_dir, store), options.warn)
     if output_format == "json":
         options.echo_json_array(map(_as_json, statuses(planned, store)))
     else:

@@ -52,7 +52,7 @@ def run(
     debug: bool,
     device: str,
     store: "Store",
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """Train one run in the foreground, and print its selected step and score.
 
@@ -70,7 +70,8 @@ def run(
         if sweep and run_id and not described:
             plan = lookup.launched_plan(sweep, store)
             if data_dir:
-                plan = plan.model_copy(update={"data_dir": str(data_dir)})
+                origin = plan.origin.model_copy(update={"data_dir": data_dir})
+                plan = plan.model_copy(update={"origin": origin})
             chosen = lookup.find_run(plan, run_id)
         elif algorithm and dataset and targets and not (sweep or run_id):
             keys = {
@@ -103,14 +104,15 @@ def run(
 
 
 def _plan_one(
-    keys: dict[str, object], overrides: tuple[str, ...], data_dir: Path | None
+    keys: dict[str, object], overrides: tuple[str, ...], data_dir: str | None
 ) -> tuple["Plan", "Run"]:
     """The last trial and candidate of a sweep with these keys, so the run is that sweep's too."""
     from dgbench.planning.plan import Origin
     from dgbench.planning.planner import make_plan
 
     text = "\n".join(f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in keys.items())
-    plan = make_plan(Origin(name="run", text=text, overrides=overrides), data_dir, options.warn)
+    origin = Origin(name="run", text=text, overrides=overrides, data_dir=data_dir)
+    plan = make_plan(origin, options.warn)
     dataset, trial = plan.datasets[0], plan.trials - 1
     algorithm, target = dataset.algorithms[0], dataset.targets[trial][0]
     sizes = [plan.datasets, dataset.algorithms, dataset.targets[trial]]

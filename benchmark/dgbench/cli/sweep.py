@@ -1,7 +1,6 @@
 """`dgbench sweep`: the group, and the commands that look at or stop a launched sweep."""
 
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -31,7 +30,7 @@ def sweep() -> None:
 @click.argument("name", metavar="SWEEP")
 @options.text_or_json
 @options.folders
-def status(name: str, output_format: str, store: "Store", data_dir: Path | None) -> None:
+def status(name: str, output_format: str, store: "Store", data_dir: str | None) -> None:
     """Count the runs that are done, running, pending and failed."""
     from dgbench.cli import lookup
     from dgbench.launch.status import statuses
@@ -67,7 +66,7 @@ def status(name: str, output_format: str, store: "Store", data_dir: Path | None)
 @click.option("--workers", is_flag=True, help="The workers' output, even if runs have failed.")
 @options.folders
 def logs(
-    name: str, run_id: str | None, workers: bool, store: "Store", data_dir: Path | None
+    name: str, run_id: str | None, workers: bool, store: "Store", data_dir: str | None
 ) -> None:
     """Show the failed runs' tracebacks or, if none failed, the last launch's output."""
     from dgbench.cli import lookup
@@ -86,7 +85,7 @@ def logs(
 @sweep.command()
 @click.argument("name", metavar="SWEEP")
 @options.folders
-def cancel(name: str, store: "Store", data_dir: Path | None) -> None:
+def cancel(name: str, store: "Store", data_dir: str | None) -> None:
     """Stop this sweep's workers. They save first, and the next launch goes on."""
     from dgbench.cli import lookup
     from dgbench.launch.status import cancel as cancel_launches

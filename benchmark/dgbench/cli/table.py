@@ -35,7 +35,7 @@ def table(
     metric: str,
     plugin_files: tuple[Path, ...],
     store: "Store",
-    data_dir: Path | None,
+    data_dir: str | None,
 ) -> None:
     """Print a launched sweep's leaderboard."""
     from dgbench.cli import lookup

@@ -74,6 +74,9 @@ def _worker_variables(threads: int) -> dict[str, str]:
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
         "OPENBLAS_NUM_THREADS": str(threads),
+        # glibc would hand each step's activations back to the kernel, and fault them in again.
+        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         # submitit runs `python -m`, which would let the working directory shadow any module.
         "PYTHONSAFEPATH": "1",
         # So that iterating over a set of strings cannot make two attempts at a run differ.

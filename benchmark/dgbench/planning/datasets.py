@@ -15,7 +15,7 @@ from dgbench.errors import InputError, blaming, under_key
 from dgbench.planning.plan import Target
 
 
-def open_dataset(cls: type[Dataset], options: Options, data_dir: str | Path | None) -> Dataset:
+def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> Dataset:
     """A prepared dataset whose declarations make sense. The default data folder is the cache."""
     dataset = cls(options, Path(data_dir or platformdirs.user_cache_path("dgbench")))
     dataset.prepare()

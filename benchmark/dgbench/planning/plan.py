@@ -29,6 +29,8 @@ class Origin(Record):
     file: str | None = None
     text: str
     overrides: tuple[str, ...] = ()
+    #: An absolute path, or None for the default.
+    data_dir: str | None = None
 
 
 class Target(Record):
@@ -140,8 +142,6 @@ class Plan(Record):
     #: Which plugin offered each rule and metric. A table imports no others, and so not torch.
     rule_plugins: dict[str, str]
     metric_plugins: dict[str, str]
-    #: As given to the launch; None for the default.
-    data_dir: str | None = None
 
     def only(self, algorithms: Collection[str]) -> "Plan":
         """The part of this plan that trains the algorithms with these labels."""

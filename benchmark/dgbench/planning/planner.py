@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dgbench import names
@@ -30,10 +29,10 @@ MAX_RUNS = 1_000_000
 MAX_EVALUATIONS = 100_000
 
 
-def make_plan(origin: Origin, data_dir: Path | None = None, warn: Warn = lambda _: None) -> Plan:
+def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
     """Raises InputError, naming the file and the key, for a sweep that cannot be run."""
     try:
-        return _Planner(origin, data_dir, warn).plan()
+        return _Planner(origin, warn).plan()
     except InputError as error:
         error.file = origin.file or origin.name
         if _comes_from_override(error, origin.overrides):
@@ -56,9 +55,8 @@ class _Draft:
 
 
 class _Planner:
-    def __init__(self, origin: Origin, data_dir: Path | None, warn: Warn) -> None:
+    def __init__(self, origin: Origin, warn: Warn) -> None:
         self.origin, self.warn = origin, warn
-        self.data_dir = str(data_dir.absolute()) if data_dir else None
         self.sweep = sweep_file.parse(origin)
         self.folder = sweep_file.folder_of(origin)
         self.plugin_files = list(dict.fromkeys(file.resolve() for file in self.sweep.plugins))
@@ -100,7 +98,6 @@ class _Planner:
             plugin_files=tuple(map(str, self.plugin_files)),
             rule_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "rule"},
             metric_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "metric"},
-            data_dir=self.data_dir,
         )
 
     def _check_selection(self) -> str:
@@ -118,7 +115,7 @@ class _Planner:
         datasets = {}
         for label, entry in entries.items():
             with under_key("datasets"), blaming(label):
-                datasets[label] = open_dataset(entry.cls, entry.options, self.data_dir)
+                datasets[label] = open_dataset(entry.cls, entry.options, self.origin.data_dir)
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
         return [

@@ -160,6 +160,8 @@ def _apply(entries: Table, searches: Sequence[Search], known: Iterable[str]) -> 
     known = dict.fromkeys(known)
     applied = set()
     for typed, entry in entries.items():
+        if not names.find(typed, known) and names.find(typed, SweepFile.model_fields):
+            raise InputError("is not a hyperparameter; move it above the first [table]", typed)
         name = names.match(typed, known, "hyperparameter")
         with under_key(name):
             if name in applied:

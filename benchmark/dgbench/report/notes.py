@@ -89,7 +89,8 @@ def _divergence(rows: Sequence[Row]) -> list[Note]:
     for row in rows:
         if row.barren:
             cells = f"{row.algorithm.label} on {names.listing(row.barren)}"
-            found.append(Note(f"No checkpoint could be selected in some trial of {cells}."))
+            cause = "in some trial no checkpoint could be selected, or the metric is undefined"
+            found.append(Note(f"No score for {cells}: {cause}."))
     return found
 
 

@@ -1,5 +1,6 @@
 """Applies the rules to a sweep's results: one chosen checkpoint for each cell and trial."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -162,7 +163,8 @@ class _Contest:
             chosen = None
             if present == group:
                 chosen = _across_trials(rule, present) if together else _one_trial(rule, present[0])
-                if chosen is None and label not in row.barren:
+                is_barren = chosen is None or any(math.isnan(each.value) for each in chosen)
+                if is_barren and label not in row.barren:
                     row.barren.append(label)
             selections += chosen or [None] * len(group)
         return selections

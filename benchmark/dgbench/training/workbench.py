@@ -79,7 +79,7 @@ class Workbench:
         if label not in self._datasets:
             cls = self._registry.load("dataset", planned.name)
             options = cls.Options.model_validate(run.dataset.options)
-            self._datasets[label] = open_dataset(cls, options, self.plan.data_dir)
+            self._datasets[label] = open_dataset(cls, options, self.plan.origin.data_dir)
         if label not in self._data or self._data[label][0] != trial:
             self._data.pop(label, None)
             dataset = self._datasets[label]
