@@ -53,7 +53,10 @@ def _protocol(rows: Sequence[Row]) -> list[Note]:
     dataset = rows[0].dataset
     found = []
     component = dataset.components[0]
-    described = [f"{key} = {value}" for key, value in component.options.items()]
+    described = [
+        f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in component.options.items()
+    ]
     if component.name != dataset.label:
         described.insert(0, component.name)
     if described:

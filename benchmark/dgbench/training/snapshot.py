@@ -1,6 +1,7 @@
 """Everything in an algorithm that training changes, so that no algorithm writes resume code."""
 
 import copy
+import io
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -52,7 +53,10 @@ def restore(algorithm: Algorithm, saved: dict[str, Any], device: torch.device) -
 
 
 def save(state: dict[str, Any], file: IO[bytes]) -> None:
-    torch.save(_map(state, _encode), file)
+    # Through memory, because torch reports a full disk as a RuntimeError about file positions.
+    buffer = io.BytesIO()
+    torch.save(_map(state, _encode), buffer)
+    file.write(buffer.getbuffer())
 
 
 def load(file: IO[bytes]) -> dict[str, Any]:

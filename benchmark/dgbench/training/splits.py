@@ -19,12 +19,15 @@ def split_domain(
     """The "in" rows (80%) and the "out" rows (20%, rounded down, at least one), both shuffled."""
     size = len(labels)
     # RandomState, because NumPy promises that its stream will never change.
-    order = np.random.RandomState(derive_seed("split", trial, domain)).permutation(size)
+    random = np.random.RandomState(derive_seed("split", trial, domain))
+    order = random.permutation(size)
     n_out = max(1, size // 5)
     if fixed_out is not None:
         is_out = fixed_out[order]
     elif stratify:
         is_out = _stratified(labels[order], n_out)
+        again = random.permutation(size)  # or the classes that filled up first would lead "in"
+        order, is_out = order[again], is_out[again]
     else:
         is_out = np.arange(size) < n_out
     return order[~is_out], order[is_out]
