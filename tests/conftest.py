@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from dgbench.store import Store
+from tests.helpers import Commands
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("DGBENCH_SHARED", Path(__file__).parents[2] / "shared")).absolute()
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    """No test reads or writes the user's store or data."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DGBENCH_STORE", raising=False)
+    monkeypatch.delenv("DGBENCH_DATA", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def store():
+    """The default store, which is the one that `dgbench` uses."""
+    return Store()
+
+
+@pytest.fixture
+def dgbench():
+    commands = Commands()
+    yield commands
+    commands.end_all()
+
+
+@pytest.fixture
+def shared_data():
+    if not (SHARED / "data").is_dir():
+        required = os.environ.get("DGBENCH_REQUIRE_SHARED")
+        (pytest.fail if required else pytest.skip)("no reference data: set DGBENCH_SHARED")
+    return SHARED / "data"

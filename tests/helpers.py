@@ -1,0 +1,136 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from click.testing import CliRunner
+
+from dgbench.cli import main
+from dgbench.planning.planner import make_plan
+from dgbench.planning.sweep_file import read_origin
+from dgbench.store.results import Result
+from dgbench.training.workbench import Workbench
+
+ROOT = Path(__file__).parents[1]
+TOYS = Path(__file__).with_name("toys.py")
+
+
+def write_sweep(tables="", name="toy", **keys):
+    """A small sweep file in the current folder. A key that is None is left out."""
+    keys = {
+        "algorithms": ["ERM"],
+        "datasets": ["Blobs"],
+        "targets": ["north"],
+        "trials": 1,
+        "candidates": 1,
+        "plugins": [str(TOYS)],
+    } | keys
+    lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value is not None]
+    path = Path(f"{name}.toml")
+    path.write_text("\n".join([*lines, tables]), encoding="utf-8")
+    return path
+
+
+def plan_of(tables="", *, overrides=(), warn=lambda _: None, data_dir=None, **keys):
+    origin = read_origin(write_sweep(tables, **keys))
+    update = {"overrides": tuple(overrides), "data_dir": data_dir and str(data_dir)}
+    return make_plan(origin.model_copy(update=update), warn)
+
+
+def trainer_of(tables="", device="cpu", **keys):
+    """A trainer for the sweep's first run."""
+    plan = plan_of(tables, **keys)
+    return Workbench(plan, torch.device(device)).trainer(next(plan.runs()))
+
+
+def finish(trainer):
+    while not trainer.ended:
+        trainer.advance()
+    return trainer.result({})
+
+
+def train_into(store, plan):
+    """Fills a store in this process, for tests that are not about workers."""
+    workbench = Workbench(plan, torch.device("cpu"))
+    store.create()
+    store.sweeps.save(plan)
+    for run in plan.runs():
+        trainer = workbench.trainer(run)
+        finish(trainer)
+        with store.claims.acquire(run.id) as claim:
+            claim.finish(trainer.result(workbench.provenance(run)))
+
+
+def assert_same_evaluations(first, second):
+    assert list(first.steps) == list(second.steps)
+    assert list(first.splits) == list(second.splits)
+    assert first.sums.keys() == second.sums.keys()
+    for name in first.sums:
+        np.testing.assert_array_equal(first.sums[name], second.sums[name], err_msg=name)
+
+
+def made_up_result(run, correct, steps=(4, 8, 12), state="done", source_hash=None):
+    """`correct` maps "domain/split" to right answers out of 100 at each step; the default is 0."""
+    splits = [(domain, "out") for domain in run.dataset.domains]
+    splits += [(domain, "in") for domain in run.spec.held_out]
+    counts = np.array([correct.get("/".join(s), [0] * len(steps)) for s in splits], dtype=float)
+    counts = counts.reshape(len(splits), len(steps), 1)
+    return Result(
+        state=state,
+        spec=run.spec.model_dump(mode="json"),
+        provenance={"source_hash": source_hash or run.algorithm.source_hash},
+        steps=list(steps),
+        splits=splits,
+        sums={"examples": np.full_like(counts, 100), "correct": counts},
+    )
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+class Commands:
+    """The real command line. Workers are real submitit processes either way."""
+
+    def __init__(self):
+        self._started = []
+
+    def __call__(self, *arguments, exits=0, stdin=None):
+        """In this process, which has imported torch already."""
+        result = CliRunner().invoke(main, list(map(str, arguments)), stdin, catch_exceptions=False)
+        assert result.exit_code == exits, result.output
+        return result
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--format", "json").stdout)
+
+    def start(self, *arguments, **environment):
+        """In a process group of its own, as a terminal would."""
+        process = subprocess.Popen(
+            [sys.executable, "-m", "dgbench", *map(str, arguments)],
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
+        self._started.append(process)
+        return process
+
+    def end_all(self):
+        for process in self._started:
+            if not process.stdout.closed:  # else it was waited for, with all that shared its pipe
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.communicate()

@@ -1,0 +1,77 @@
+import errno
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from dgbench.store.claims import StoreWriteError
+from dgbench.training import snapshot
+from dgbench.training.attempt import Attempt
+from dgbench.training.workbench import Workbench
+from tests.helpers import TOYS, plan_of
+
+
+def attempt(store, plan, stop=False):
+    """The events of one attempt at the plan's first run; it stops after one step if asked."""
+    run, events = next(plan.runs()), []
+    workbench = Workbench(plan, torch.device("cpu"))
+    with store.claims.acquire(run.id) as claim:
+        events.append(Attempt(run, claim, workbench, events.append, lambda: stop).make())
+    return [(event.kind, event.step) for event in events]
+
+
+def test_a_result_records_where_it_resumed(store):
+    plan = plan_of()
+    assert attempt(store, plan, stop=True) == [("training", 0), ("left", 1)]
+    assert attempt(store, plan, stop=True) == [("training", 1), ("left", 2)]
+    assert attempt(store, plan) == [("training", 2), ("done", 12)]
+    assert store.runs.result(next(plan.runs()).id).provenance["resumed_at"] == [1, 2]
+
+
+def test_a_damaged_checkpoint_starts_the_run_again_and_says_so(store):
+    attempt(store, plan_of(), stop=True)
+    [checkpoint] = store.root.rglob("checkpoint.pt")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:1000])
+    assert attempt(store, plan_of()) == [("notice", 0), ("training", 0), ("done", 12)]
+
+
+def test_no_run_is_half_one_version_of_its_source_and_half_another(store):
+    keys = {"algorithms": ["Plain"], "plugins": ["mine.py"]}
+    Path("mine.py").write_text(TOYS.read_text())
+    attempt(store, plan_of(**keys), stop=True)
+    Path("mine.py").write_text(TOYS.read_text().replace("return F.cross", "return -F.cross"))
+    assert attempt(store, plan_of(**keys)) == [("notice", 0), ("training", 0), ("done", 12)]
+
+
+def test_a_checkpoint_outlives_a_failure_unless_resuming_from_it_fails(store):
+    plan = plan_of(algorithms=["Faulty"], checkpoint_seconds=0)
+    assert [attempt(store, plan)[0] for _ in range(3)] == [("training", n) for n in (0, 6, 0)]
+
+
+def test_data_that_differ_from_the_planned_ones_fail_the_run(store):
+    Path("mine.py").write_text(
+        TOYS.read_text().replace('dg.derive_seed("blobs", domain, trial)', "")
+    )
+    plan = plan_of(plugins=["mine.py"])
+    assert attempt(store, plan) == [("failed", 0)]
+    assert "unseeded" in store.runs.failure(next(plan.runs()).id).error
+
+
+def test_a_full_disk_is_not_recorded_as_the_runs_failure(store, monkeypatch):
+    class Full:
+        def __init__(self, file):
+            self.flush = file.flush
+            self.room = 5000
+
+        def write(self, content):
+            self.room -= len(content)
+            if self.room < 0:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return len(content)
+
+    save = snapshot.save
+    monkeypatch.setattr(snapshot, "save", lambda state, file: save(state, Full(file)))
+    with pytest.raises(StoreWriteError, match="No space left"):
+        attempt(store, plan_of(), stop=True)
+    assert store.runs.states() == {}

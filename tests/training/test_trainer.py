@@ -1,0 +1,216 @@
+import io
+import math
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dgbench.training import snapshot
+from dgbench.training.evaluation import class_sums
+from tests.helpers import TOYS, assert_same_evaluations, finish, trainer_of
+
+ACCELERATORS = [
+    pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.skipif(not found, reason=f"no {name}")])
+    for name, found in [
+        ("cuda", torch.cuda.is_available()),
+        ("mps", torch.backends.mps.is_available()),
+    ]
+]
+
+
+def with_plugin(code, **keys):
+    Path("mine.py").write_text(f"import torch, dgbench as dg\n{code}")
+    return trainer_of(plugins=[str(TOYS), "mine.py"], algorithms=["Mine"], **keys)
+
+
+def interrupted_at(step, **keys):
+    first = trainer_of(**keys)
+    for _ in range(step):
+        first.advance()
+    file = io.BytesIO()
+    snapshot.save(first.state(), file)
+    file.seek(0)
+    second = trainer_of(**keys)
+    second.restore(snapshot.load(file))
+    return second
+
+
+def batches_seen(trainer):
+    seen, update = [], trainer.algorithm.update
+    trainer.algorithm.update = lambda batch: (seen.append(batch), update(batch))
+    finish(trainer)
+    return seen
+
+
+def test_sums_equal_those_worked_out_by_hand():
+    probabilities = torch.tensor([[0.5, 0.25, 0.25], [0.1, 0.8, 0.1], [0.2, 0.7, 0.1]])
+    examples, correct, predicted, loss = class_sums(probabilities.log(), np.array([0, 0, 1]))
+    assert (list(examples), list(correct), list(predicted)) == ([2, 1, 0], [1, 1, 0], [1, 2, 0])
+    assert loss == pytest.approx([math.log(2) + math.log(10), -math.log(0.7), 0])
+
+
+def test_nan_logits_are_never_a_right_answer():
+    _, correct, predicted, _ = class_sums(torch.full((2, 2), torch.nan), np.array([0, 1]))
+    assert correct.sum() == predicted.sum() == 0
+
+
+def test_a_run_evaluates_the_sources_20_and_both_parts_of_the_target():
+    result = finish(trainer_of(steps=10))
+    assert result.steps == [4, 8, 10]
+    sizes = dict(zip(result.splits, result.sums["examples"][:, 0].sum(axis=-1), strict=True))
+    assert sizes == {
+        ("north", "in"): 48,
+        ("north", "out"): 12,
+        ("east", "out"): 9,
+        ("south", "out"): 10,
+        ("west", "out"): 16,
+    }
+
+
+@pytest.mark.parametrize("sampler", ["per-domain", "pooled", "class-balanced"])
+def test_training_sees_the_sources_80_and_nothing_that_is_evaluated(sampler):
+    trainer = trainer_of("[hparams]\nbatch_size = 300", sampler=sampler)
+    evaluated = set()
+    trainer.algorithm.register_forward_pre_hook(
+        lambda module, x: None if module.training else evaluated.update(map(tuple, x[0].tolist()))
+    )
+    batches = batches_seen(trainer)
+    trained = {
+        (index, tuple(x))
+        for batch in batches
+        for index, x in zip(batch.index.tolist(), batch.x.tolist(), strict=True)
+    }
+    assert sorted(index for index, _ in trained) == list(range(36 + 40 + 64))
+    assert len(evaluated) == 60 + 9 + 10 + 16
+    assert not evaluated & {x for _, x in trained}
+    assert trainer.algorithm.task.domains == ("east", "south", "west")
+
+
+def test_algorithms_and_candidates_start_from_the_same_weights_and_see_the_same_batches():
+    def start_and_batches(algorithm, tables="", **keys):
+        trainer = trainer_of(tables, algorithms=[algorithm], **keys)
+        weights = trainer.algorithm.backbone.head.weight.tolist()
+        return weights, [batch.index.tolist() for batch in batches_seen(trainer)]
+
+    erm = start_and_batches("ERM")
+    assert start_and_batches("AFLAC") == erm
+    assert start_and_batches("Stateful", "[hparams]\nlr = 0.1") == erm
+    elsewhere = start_and_batches("ERM", targets=["east"])
+    assert elsewhere[0] != erm[0]
+    assert elsewhere[1] != erm[1]
+
+
+def test_evaluating_more_often_does_not_change_training():
+    often, once = (finish(trainer_of(algorithms=["Stateful"], eval_every=n)) for n in (1, 12))
+    np.testing.assert_array_equal(often.sums["loss"][:, -1], once.sums["loss"][:, -1])
+
+
+def test_a_model_that_adapts_as_it_predicts_carries_nothing_into_training():
+    code = """
+class Mine(dg.Algorithm):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.register_buffer("shift", torch.zeros(2))
+        self.calls = 0
+    def forward(self, x):
+        if not self.training:
+            self.shift += x.mean(dim=0)
+            self.backbone.head.bias.data += x.mean()
+            self.calls += 1
+        return self.backbone(x - self.shift + self.calls)
+    def loss(self, batch):
+        return torch.nn.functional.cross_entropy(self(batch.x), batch.y)
+"""
+    often, once = (finish(with_plugin(code, eval_every=n)) for n in (1, 12))
+    np.testing.assert_array_equal(often.sums["loss"][:, -1], once.sums["loss"][:, -1])
+
+
+@settings(max_examples=20)
+@given(
+    st.sampled_from(["Stateful", "AFLAC", "CORAL"]),
+    st.sampled_from(["per-domain", "pooled", "class-balanced"]),
+    st.sampled_from(["adam", "rmsprop"]),
+    st.integers(1, 11),
+)
+def test_a_resumed_run_is_bit_identical(algorithm, sampler, optimizer, step):
+    keys = {"algorithms": [algorithm], "sampler": sampler, "optimizer": optimizer}
+    keys["tables"] = "[backbone_options]\ndropout = 0.3\nwidth = 16"
+    whole, resumed = finish(trainer_of(**keys)), finish(interrupted_at(step, **keys))
+    assert_same_evaluations(whole, resumed)
+    assert whole.log == resumed.log
+
+
+def test_a_checkpoint_cannot_run_code():
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (Path("sprung").absolute(),)
+
+    file = io.BytesIO()
+    torch.save({"trainer": Trap()}, file)
+    file.seek(0)
+    with pytest.raises(pickle.UnpicklingError):
+        snapshot.load(file)
+    assert not Path("sprung").exists()
+
+
+def test_the_log_holds_means_between_evaluations():
+    code = """
+class Mine(dg.Algorithm):
+    def loss(self, batch):
+        self.log(counter=self.step, odd=float("nan"))
+        return self(batch.x).sum() * 0 + 2
+"""
+    result = finish(with_plugin(code))
+    assert result.state == "done"
+    assert [(e["counter"], e["loss"]) for e in result.log] == [(1.5, 2), (5.5, 2), (9.5, 2)]
+
+
+@pytest.mark.parametrize(("at", "kept"), [(0, []), (3, []), (4, [4]), (11, [4, 8])])
+def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_earlier_checkpoints(at, kept):
+    result = finish(trainer_of(f"[hparams]\nhow = 'nan'\nat = {at}", algorithms=["Faulty"]))
+    assert (result.state, result.steps) == ("diverged", kept)
+    assert result.provenance["last_step"] == at + 1
+
+
+@pytest.mark.parametrize("then", ["pass", "torch.multinomial(self(batch.x).softmax(1), 1)"])
+def test_nan_weights_count_as_divergence_even_if_no_loss_is_logged(then):
+    code = f"""
+class Mine(dg.Algorithm):
+    def update(self, batch):
+        if self.step == 5:
+            self.backbone.head.weight.data.fill_(torch.nan)
+        {then}
+"""
+    result = finish(with_plugin(code))
+    assert (result.state, result.steps) == ("diverged", [4])
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "rmsprop", "sgd"])
+def test_an_easy_task_is_learnt_from_domains_smaller_than_the_batch(optimizer):
+    tables = "[hparams]\nbatch_size = 64\nlr = 0.01\n[dataset.Blobs]\nsizes = [600, 30, 2, 30]"
+    result = finish(trainer_of(tables, steps=100, eval_every=10, optimizer=optimizer))
+    correct = result.by_split()["north", "in"]["correct"].sum(axis=-1)
+    assert correct.max() / 480 > 0.6  # chance is 1/3
+
+
+@pytest.mark.parametrize("device", ACCELERATORS)
+@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "AFLAC"])
+def test_an_accelerator_agrees_with_the_cpu_and_resumes(algorithm, device):
+    on_cpu = finish(trainer_of(algorithms=[algorithm]))
+    there = finish(interrupted_at(5, algorithms=[algorithm], device=device))
+    np.testing.assert_allclose(there.sums["loss"], on_cpu.sums["loss"], rtol=1e-2)
+
+
+@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "AFLAC"])
+def test_a_step_keeps_everything_on_the_device_and_reads_nothing_back(algorithm, monkeypatch):
+    """The meta device has no data, so a stray CPU tensor or an `.item()` raises."""
+    for function in ("seed_all", "get_state", "set_state"):  # it has no generator either
+        monkeypatch.setattr(f"dgbench.training.randomness.{function}", lambda *_: None)
+    trainer = trainer_of(algorithms=[algorithm], device="meta")
+    for _ in range(3):
+        trainer.advance()
+    assert trainer.algorithm.logged.sums["loss"].device.type == "meta"
