@@ -1,0 +1,55 @@
+"""The examples in the documentation are run as they are printed."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from dgbench.planning.planner import make_plan
+from dgbench.planning.sweep_file import SweepFile, read_origin
+from tests.helpers import ROOT, train_into
+
+PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", text_of(page), re.DOTALL))
+
+
+def test_the_plugin_page_is_a_plugin_that_learns(dgbench, store):
+    Path("my_plugin.py").write_text(blocks("docs/plugins.md", "python"))
+    Path("mine.toml").write_text(blocks("docs/plugins.md", "toml"))
+    train_into(store, make_plan(read_origin(Path("mine.toml"))))
+    lines = dgbench("table", "mine", "--format", "csv").stdout.splitlines()[1:]
+    assert len(lines) == 3 * 3 * 2
+    assert min(float(line.split(",")[-1]) for line in lines) > 0.75  # chance is a half
+
+
+def test_the_readmes_method_plans_and_trains(dgbench):
+    Path("my_method.py").write_text(blocks("README.md", "python"))
+    Path("mine.toml").write_text(blocks("README.md", "toml"))
+    assert "18 runs" in dgbench("sweep", "plan", "mine.toml").stdout
+    arguments = "run --plugin my_method.py -a RiskVariance -d BMNISTR-1 -t M0 --steps 2"
+    assert "Selected step 2" in dgbench(*arguments.split()).stdout
+
+
+def test_the_sweep_file_page_plans_and_names_every_key(dgbench):
+    Path("example.toml").write_text(blocks("docs/sweep-files.md", "toml"))
+    runs = dgbench.json("sweep", "plan", "example.toml")
+    assert len(runs) == 3 * 5 * (1 + 1 + 1 + 3) * (2 + 5 + 4)
+    for key in SweepFile.model_fields:
+        assert re.search(rf"`\[?{key}[`.\]]", text_of("docs/sweep-files.md")), key
+
+
+def test_the_readme_repeats_the_published_table():
+    assert text_of("results/quickstart.md") in text_of("README.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]+)", text_of(page))
+    assert [link for link in links if not (page.parent / link).exists()] == []
