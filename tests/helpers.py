@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import signal
@@ -53,6 +54,18 @@ def finish(trainer):
     while not trainer.ended:
         trainer.advance()
     return trainer.result({})
+
+
+def interrupted_at(step, **keys):
+    """A new trainer, restored from the checkpoint that another saved after this many steps."""
+    first, file = trainer_of(**keys), io.BytesIO()
+    for _ in range(step):
+        first.advance()
+    first.save(file, "")
+    file.seek(0)
+    second = trainer_of(**keys)
+    second.restore(file, "")
+    return second
 
 
 def train_into(store, plan):

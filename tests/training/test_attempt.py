@@ -1,6 +1,8 @@
 import errno
+import itertools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -71,7 +73,15 @@ def test_a_full_disk_is_not_recorded_as_the_runs_failure(store, monkeypatch):
             return len(content)
 
     save = snapshot.save
-    monkeypatch.setattr(snapshot, "save", lambda state, file: save(state, Full(file)))
+    monkeypatch.setattr(snapshot, "save", lambda *given: save(*given[:-1], Full(given[-1])))
     with pytest.raises(StoreWriteError, match="No space left"):
         attempt(store, plan_of(), stop=True)
     assert store.runs.states() == {}
+
+
+def test_checkpoints_follow_the_timer(store, monkeypatch):
+    clock, saved_at = itertools.count(), []
+    monkeypatch.setattr("dgbench.training.attempt.time", SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr(snapshot, "save", lambda _, rest, *__: saved_at.append(rest["step"]))
+    attempt(store, plan_of(checkpoint_seconds=5))  # each step takes a second
+    assert saved_at == [5, 10]

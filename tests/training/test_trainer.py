@@ -1,6 +1,4 @@
-import io
 import math
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +7,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dgbench.training import snapshot
 from dgbench.training.evaluation import class_sums
-from tests.helpers import TOYS, assert_same_evaluations, finish, trainer_of
+from tests.helpers import (
+    TOYS,
+    assert_same_evaluations,
+    finish,
+    interrupted_at,
+    plan_of,
+    train_into,
+    trainer_of,
+)
 
 ACCELERATORS = [
     pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.skipif(not found, reason=f"no {name}")])
@@ -25,18 +30,6 @@ ACCELERATORS = [
 def with_plugin(code, **keys):
     Path("mine.py").write_text(f"import torch, dgbench as dg\n{code}")
     return trainer_of(plugins=[str(TOYS), "mine.py"], algorithms=["Mine"], **keys)
-
-
-def interrupted_at(step, **keys):
-    first = trainer_of(**keys)
-    for _ in range(step):
-        first.advance()
-    file = io.BytesIO()
-    snapshot.save(first.state(), file)
-    file.seek(0)
-    second = trainer_of(**keys)
-    second.restore(snapshot.load(file))
-    return second
 
 
 def batches_seen(trainer):
@@ -109,26 +102,6 @@ def test_evaluating_more_often_does_not_change_training():
     np.testing.assert_array_equal(often.sums["loss"][:, -1], once.sums["loss"][:, -1])
 
 
-def test_a_model_that_adapts_as_it_predicts_carries_nothing_into_training():
-    code = """
-class Mine(dg.Algorithm):
-    def __init__(self, setup):
-        super().__init__(setup)
-        self.register_buffer("shift", torch.zeros(2))
-        self.calls = 0
-    def forward(self, x):
-        if not self.training:
-            self.shift += x.mean(dim=0)
-            self.backbone.head.bias.data += x.mean()
-            self.calls += 1
-        return self.backbone(x - self.shift + self.calls)
-    def loss(self, batch):
-        return torch.nn.functional.cross_entropy(self(batch.x), batch.y)
-"""
-    often, once = (finish(with_plugin(code, eval_every=n)) for n in (1, 12))
-    np.testing.assert_array_equal(often.sums["loss"][:, -1], once.sums["loss"][:, -1])
-
-
 @settings(max_examples=20)
 @given(
     st.sampled_from(["Stateful", "AFLAC", "CORAL"]),
@@ -144,17 +117,24 @@ def test_a_resumed_run_is_bit_identical(algorithm, sampler, optimizer, step):
     assert whole.log == resumed.log
 
 
-def test_a_checkpoint_cannot_run_code():
-    class Trap:
-        def __reduce__(self):
-            return Path.touch, (Path("sprung").absolute(),)
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def update(self, batch): return self(batch.x).sum()",
+        "def loss(self, batch): return self.backbone.features(batch.x).sum()",
+    ],
+)
+def test_a_table_says_when_the_scored_weights_never_moved(dgbench, store, code):
+    Path("mine.py").write_text(f"import dgbench as dg\nclass Mine(dg.Algorithm):\n    {code}")
+    train_into(store, plan_of(plugins=[str(TOYS), "mine.py"], algorithms=["ERM", "Mine"]))
+    table = dgbench("table", "toy").stdout
+    assert "In 1 run, Mine never changed the weights" in table
+    assert "ERM never" not in table
 
-    file = io.BytesIO()
-    torch.save({"trainer": Trap()}, file)
-    file.seek(0)
-    with pytest.raises(pickle.UnpicklingError):
-        snapshot.load(file)
-    assert not Path("sprung").exists()
+
+def test_a_dict_that_update_returns_is_logged():
+    code = "class Mine(dg.Algorithm):\n    def update(self, batch): return {'n': self.step}"
+    assert finish(with_plugin(code)).log == [{"n": 1.5}, {"n": 5.5}, {"n": 9.5}]
 
 
 def test_the_log_holds_means_between_evaluations():

@@ -8,7 +8,6 @@ from dgbench.planning.plan import Run
 from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError
 from dgbench.store.results import Failure
 from dgbench.store.sweeps import Event
-from dgbench.training import snapshot
 from dgbench.training.trainer import Trainer
 from dgbench.training.workbench import Workbench
 
@@ -26,8 +25,7 @@ class Attempt:
     ) -> None:
         self._run, self._claim, self._workbench = run, claim, workbench
         self._emit, self._should_stop = emit, should_stop
-        self._resumed_at: list[int] = []
-        self._saved = False
+        self._checkpoint_is_suspect = False
 
     def make(self) -> Event:
         """Returns how it ended. Raises StoreWriteError, which is not the run's failure."""
@@ -60,19 +58,14 @@ class Attempt:
             if now - reported >= REPORT_SECONDS:
                 claim.report_step(trainer.step)
                 reported = now
-        result = trainer.result(self._workbench.provenance(run) | {"resumed_at": self._resumed_at})
+        result = trainer.result(self._workbench.provenance(run))
         claim.finish(result)
         return Event(result.state, run.id, trainer.step)
 
     def _save(self, trainer: Trainer) -> None:
-        checkpoint = {
-            "source_hash": self._workbench.source_hash(self._run),
-            "resumed_at": self._resumed_at,
-            "trainer": trainer.state(),
-        }
         with self._claim.writing_checkpoint() as file:
-            snapshot.save(checkpoint, file)
-        self._saved = True
+            trainer.save(file, self._workbench.source_hash(self._run))
+        self._checkpoint_is_suspect = False
 
     def _resume(self) -> Trainer | None:
         if not self._claim.checkpoint.exists():
@@ -80,23 +73,20 @@ class Attempt:
         trainer = self._workbench.trainer(self._run)
         try:
             with self._claim.checkpoint.open("rb") as file:
-                checkpoint = snapshot.load(file)
-            if checkpoint["source_hash"] == self._workbench.source_hash(self._run):
-                trainer.restore(checkpoint["trainer"])
-                self._resumed_at = [*checkpoint["resumed_at"], trainer.step]
-                return trainer
-            reason = "its source has changed since its checkpoint"
+                trainer.restore(file, self._workbench.source_hash(self._run))
         except Exception as error:
             traceback.print_exc()
-            reason = f"its checkpoint cannot be used ({_summary(error)})"
-        self._emit(Event("notice", self._run.id, text=f"starts again from step 0: {reason}"))
-        self._claim.drop_checkpoint()
-        return None
+            text = f"starts again from step 0, as its checkpoint cannot be used: {_summary(error)}"
+            self._emit(Event("notice", self._run.id, text=text))
+            self._claim.drop_checkpoint()
+            return None
+        self._checkpoint_is_suspect = True
+        return trainer
 
     def _fail(self, error: BaseException) -> Event:
         traceback.print_exception(error)
         # The retry resumes from the checkpoint, unless resuming from it is what just failed.
-        if self._resumed_at and not self._saved:
+        if self._checkpoint_is_suspect:
             self._claim.drop_checkpoint()
         failure = Failure(
             error=_summary(error),

@@ -1,7 +1,6 @@
 """Evaluating an algorithm into per-class sums, without leaving a trace in it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -13,23 +12,33 @@ from dgbench.api.metric import SUMS
 from dgbench.training import randomness
 from dgbench.training.data import TrialData
 from dgbench.training.splits import Rows
+from dgbench.training.undo import Undo
 
 # Fixed, since the batch affects rounding and anything that adapts to it.
 BATCH_SIZE = 256
 
 
-def evaluate(algorithm: nn.Module, data: TrialData, rows: Rows, seed: int) -> NDArray[np.float64]:
-    """[SUMS, classes] over these rows."""
-    batches = np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
-    with randomness.isolated(seed, data.device), _restoring(algorithm), torch.no_grad():
-        algorithm.eval()
-        logits = torch.cat([algorithm(data.inputs(batch)) for batch in batches])
-    expected = (len(rows), len(data.classes))
-    if logits.shape != expected:
-        raise ValueError(
-            f"forward should give logits of shape {expected}, not {tuple(logits.shape)}"
-        )
-    return class_sums(logits.detach().cpu(), data.labels[rows])
+def evaluate(
+    algorithm: nn.Module, data: TrialData, splits: Iterable[tuple[Rows, int]]
+) -> NDArray[np.float64]:
+    """[splits, SUMS, classes], given each split's rows and seed."""
+    undo, sums = Undo(algorithm), []
+    for rows, seed in splits:
+        batches = np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
+        with randomness.isolated(seed, data.device), torch.no_grad():
+            algorithm.eval()
+            logits = torch.cat([_logits(algorithm, data, batch) for batch in batches])
+        sums.append(class_sums(logits.detach().cpu(), data.labels[rows]))
+        undo()
+    return np.array(sums)
+
+
+def _logits(algorithm: nn.Module, data: TrialData, rows: Rows) -> torch.Tensor:
+    logits, expected = algorithm(data.inputs(rows)), (len(rows), len(data.classes))
+    if not isinstance(logits, torch.Tensor) or logits.shape != expected:
+        given = getattr(logits, "shape", type(logits))
+        raise ValueError(f"`forward` should return logits of shape {expected}, not {given}")
+    return logits
 
 
 def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
@@ -45,24 +54,3 @@ def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
         "loss": np.bincount(labels, losses, n_classes),
     }
     return np.array([sums[name] for name in SUMS], dtype=np.float64)
-
-
-@contextmanager
-def _restoring(algorithm: nn.Module) -> Iterator[None]:
-    """Undoes changes to modes, attributes, buffers and weights.
-
-    A model that updates itself as it predicts would otherwise carry the target into training,
-    and from there into the validation scores that choose a model.
-    """
-    tables = [table for module in algorithm.modules() for table in (vars(module), module._buffers)]
-    saved_tables = [dict(table) for table in tables]
-    tensors = [*algorithm.parameters(), *algorithm.buffers()]
-    saved_tensors = [tensor.detach().clone() for tensor in tensors]
-    try:
-        yield
-    finally:
-        for table, saved_table in zip(tables, saved_tables, strict=True):
-            table.clear()
-            table.update(saved_table)
-        for tensor, saved in zip(tensors, saved_tensors, strict=True):
-            tensor.data.copy_(saved)

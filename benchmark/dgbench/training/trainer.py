@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.parameter import is_lazy
 
 from dgbench.api.algorithm import Algorithm, Setup
 from dgbench.api.backbone import Backbone
@@ -54,6 +55,8 @@ class Trainer:
         self.step = 0
         self.diverged = False
         self.seconds = 0.0
+        self.resumed_at: list[int] = []
+        self._initial_weights = self._predicting_weights()
         self.evaluated_steps: list[int] = []
         self.log: list[dict[str, float]] = []
         self._sums: list[NDArray[np.float64]] = []
@@ -62,17 +65,25 @@ class Trainer:
     def ended(self) -> bool:
         return self.diverged or self.step >= self.spec.steps
 
+    @property
+    def untrained(self) -> bool:
+        """Whether the run is being scored on weights that could have moved and have not."""
+        before, now = self._initial_weights, self._predicting_weights()
+        return bool(now) and len(before) == len(now) and all(map(torch.equal, before, now))
+
     def advance(self) -> None:
         """One update, and an evaluation if one is due."""
         started = time.perf_counter()
         try:
-            self.algorithm.update(self._run_data.draw("main"))
+            returned = self.algorithm.update(self._run_data.draw("main"))
         except Exception:
             # NaN weights make many operations raise. That is divergence, and not a bug to retry.
             if self._is_finite():
                 raise
             self.diverged = True
             return
+        if isinstance(returned, Mapping):
+            self.algorithm.log(**returned)
         self.step += 1
         self.algorithm.step = self.step
         if self.step % self.spec.eval_every == 0 or self.step == self.spec.steps:
@@ -90,16 +101,23 @@ class Trainer:
         return Result(
             state="diverged" if self.diverged else "done",
             spec=self.spec.model_dump(mode="json"),
-            provenance={**provenance, "seconds": round(self.seconds, 3), "last_step": self.step},
+            provenance={
+                **provenance,
+                "seconds": round(self.seconds, 3),
+                "last_step": self.step,
+                "resumed_at": self.resumed_at,
+                "untrained": self.untrained,
+            },
             steps=self.evaluated_steps,
             splits=splits,
             sums=dict(zip(SUMS, by_sum, strict=True)),
             log=self.log,
         )
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "algorithm": snapshot.snapshot(self.algorithm),
+    def save(self, file: IO[bytes], source_hash: str) -> None:
+        state = {
+            "source_hash": source_hash,
+            "resumed_at": self.resumed_at,
             "generators": randomness.get_state(self._data.device),
             "drawn": dict(self._run_data.drawn),
             "backbones_made": self._backbones_made,
@@ -109,9 +127,16 @@ class Trainer:
             "log": self.log,
             "sums": np.array(self._sums),
         }
+        snapshot.save(self.algorithm, state, self._data.device, file)
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        snapshot.restore(self.algorithm, state["algorithm"], self._data.device)
+    def restore(self, file: IO[bytes], source_hash: str) -> None:
+        """If it raises, this trainer is half restored and of no further use."""
+        saved = snapshot.Saved(self.algorithm, self._data.device, file)
+        state = saved.rest
+        if state["source_hash"] != source_hash:
+            raise ValueError("it was saved by another version of the source")
+        saved.restore_algorithm()
+        self.resumed_at = [*state["resumed_at"], state["step"]]
         randomness.set_state(state["generators"], self._data.device)
         self._run_data.drawn.clear()
         self._run_data.drawn.update(state["drawn"])
@@ -124,15 +149,23 @@ class Trainer:
         """The same for every algorithm and candidate, which is what pairs their differences."""
         return derive_seed(purpose, self.spec.trial, self.spec.held_out, *more)
 
+    def _predicting_weights(self) -> list[torch.Tensor]:
+        """A checksum of each trainable tensor: the head's, or all if `forward` is overridden."""
+        module: torch.nn.Module = self.algorithm
+        if type(module).forward is Algorithm.forward:
+            module = getattr(self.algorithm.backbone, "head", module)
+        weights = [p for p in module.parameters() if p.requires_grad and not is_lazy(p)]
+        return [weight.detach().abs().sum() for weight in weights]
+
     def _is_finite(self) -> bool:
         checks = [parameter.isfinite().all() for parameter in self.algorithm.parameters()]
         return self.algorithm.logged.losses_are_finite() and bool(torch.stack(checks).all())
 
     def _evaluate(self) -> None:
-        sums = [
-            evaluate(self.algorithm, self._data, rows, self._seed("evaluation", split, self.step))
+        splits = [
+            (rows, self._seed("evaluation", split, self.step))
             for split, rows in self._run_data.evaluated.items()
         ]
-        self._sums.append(np.array(sums))
+        self._sums.append(evaluate(self.algorithm, self._data, splits))
         self.evaluated_steps.append(self.step)
         self.log.append(self.algorithm.logged.take())

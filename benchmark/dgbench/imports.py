@@ -1,0 +1,58 @@
+"""Which files a piece of Python imports, worked out without importing them."""
+
+import ast
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+
+def imported_names(statements: Iterable[ast.AST], package: str | None = None) -> Iterator[str]:
+    """Dotted names, from any depth. The last part of one may be a name inside a module."""
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # a relative import outside a package
+                parent = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), package
+                )
+                yield from (f"{parent}.{alias.name}" for alias in node.names)
+
+
+def locate(name: str) -> tuple[str, Path | None]:
+    """The longest start of a dotted name that is a module, and that module's file."""
+    found, *rest = name.split(".")
+    try:
+        spec = importlib.util.find_spec(found)
+    except (ImportError, ValueError):
+        spec = None
+    for part in rest:
+        folders = list(spec.submodule_search_locations or []) if spec else []
+        if not folders or not (inner := PathFinder.find_spec(part, folders)):
+            break
+        found, spec = f"{found}.{part}", inner
+    return found, Path(spec.origin) if spec and spec.origin and spec.has_location else None
+
+
+def is_library(module: str, file: str | Path) -> bool:
+    """Whether a module is Python's own or an installed package's, and so not the user's work."""
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return installed or module.partition(".")[0] in sys.stdlib_module_names
+
+
+def shadowed_neighbours(file: Path) -> Iterator[tuple[Path, Path]]:
+    """The files beside `file` that it means to import, each with the one it would get instead."""
+    pending, seen = [file], {file}
+    while pending:
+        for name in imported_names([ast.parse(pending.pop().read_bytes())]):
+            top = name.partition(".")[0]
+            for beside in (file.parent / f"{top}.py", file.parent / top / "__init__.py"):
+                if beside not in seen and beside.is_file():
+                    seen.add(beside)
+                    pending.append(beside)
+                    _, actual = locate(top)
+                    if actual and actual.resolve() != beside.resolve():
+                        yield beside, actual
