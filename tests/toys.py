@@ -152,7 +152,7 @@ class Picky(Plain):
 
 
 class TwoFolds(dg.SelectionRule):
-    def extra_runs(self, sources):
+    def extra_runs(self, domains):
         return [dg.ExtraRun(fold=(k, 2)) for k in range(2)]
 
     def scores(self, candidate):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dgbench.api.metric import Sums as Sums
     from dgbench.api.options import Options as Options
     from dgbench.api.selection import Candidate as Candidate
+    from dgbench.api.selection import Domains as Domains
     from dgbench.api.selection import Evaluations as Evaluations
     from dgbench.api.selection import ExtraRun as ExtraRun
     from dgbench.api.selection import SelectionRule as SelectionRule
@@ -40,7 +41,7 @@ else:
         "api.hooks": ["hookimpl"],
         "api.metric": ["Metric", "Scores", "Sums"],
         "api.options": ["Options"],
-        "api.selection": ["Candidate", "Evaluations", "ExtraRun", "SelectionRule"],
+        "api.selection": ["Candidate", "Domains", "Evaluations", "ExtraRun", "SelectionRule"],
         "api.space": ["Choice", "Fixed", "Hyperparameter", "LogUniform", "Space", "Uniform"],
         "api.task": ["Task"],
         "errors": ["InputError"],

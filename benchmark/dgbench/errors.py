@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dgbench.imports import is_library
+
 
 class InputError(Exception):
     """Something the user gave cannot be used. Commands print it without a traceback and exit 2."""
@@ -39,7 +41,7 @@ def blaming(plugin: str) -> Iterator[None]:
         error.problem = f"{plugin}: {error.problem}"
         raise
     except Exception as error:
-        raise InputError(f"{plugin} raised {one_line(error)}") from error
+        raise InputError(f"{plugin}: {one_line(error)}") from error
 
 
 def dotted(*key: str) -> str:
@@ -51,9 +53,10 @@ def dotted(*key: str) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """An exception in a plugin's code, with the line that raised it in place of a traceback."""
+    """An exception in a plugin's code, with the last line of that code in place of a traceback."""
     text = f"{type(error).__name__}: {error}"
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[0] != "<"]
-    if not frames or isinstance(error, SyntaxError):  # its own message holds the line
-        return text
-    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})"
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        module, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+        if not is_library(module, file) and module.partition(".")[0] != "dgbench":
+            return f"{text} ({file}, line {line})"
+    return text

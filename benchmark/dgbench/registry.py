@@ -10,6 +10,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import pluggy
 
-from dgbench import names
+from dgbench import imports, names
 from dgbench.api import hooks
 from dgbench.errors import InputError, one_line
 from dgbench.seeds import digest
@@ -79,7 +80,8 @@ class Registry:
                 continue
             self.plugins.append(plugin)
             try:
-                self.offers += _offers_of(plugin, load())
+                with redirect_stdout(sys.stderr):  # a plugin's prints are no part of a result
+                    self.offers += _offers_of(plugin, load())
             except InputError as error:
                 plugin.error = str(error)
             except (Exception, SystemExit) as error:
@@ -104,7 +106,9 @@ class Registry:
             claimants = " and ".join(offer.plugin.name for offer in rivals)
             raise InputError(f"the {kind} {typed!r} is claimed by {claimants}; rename one")
         if not rivals:
-            broken = [f" The plugin {p.name} is broken: {p.error}" for p in self.plugins if p.error]
+            broken = [
+                f"\nThe plugin {p.name} is broken: {p.error}" for p in self.plugins if p.error
+            ]
             known = [*self.names(kind), *also_known]
             raise InputError(names.unknown(typed, known, kind) + "".join(broken))
         return rivals[0]
@@ -153,7 +157,9 @@ def _offers_of(plugin: Plugin, namespace: object) -> list[Offer]:
                 raise InputError(f"{hook} should return a dict of names to classes, not {answer!r}")
             offers += [Offer(kind, name, target, plugin) for name, target in answer.items()]
     if not offers:
-        raise InputError("it offers no algorithm, dataset, rule, backbone or metric")
+        raise InputError(
+            "it offers no subclass of dgbench.Algorithm, Dataset, SelectionRule, Backbone or Metric"
+        )
     return offers
 
 
@@ -179,6 +185,10 @@ def _import(file: Path) -> ModuleType:
         raise InputError("a plugin file should be a .py file")
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))  # so that it can import the files beside it
+    for meant, actual in imports.shadowed_neighbours(file):
+        raise InputError(
+            f"importing {meant} would give {actual}, which has the same name; rename it"
+        )
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Not through the loader, whose bytecode cache misses an edit made within the same second.
     exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))

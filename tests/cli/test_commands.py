@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -141,3 +142,13 @@ def test_run_with_pdb_stops_in_the_frame_that_raised():
     assert done.returncode == 1
     assert "(Pdb) 666" in done.stdout
     assert "the toy broke" in done.stderr
+
+
+def test_a_copied_folder_is_another_sweep_and_a_moved_one_is_the_same(dgbench, store):
+    Path("a").mkdir()
+    shutil.copy(TOYS, "a")
+    train_into(store, plan_of(name="a/toy", plugins=["toys.py"]))
+    shutil.copytree("a", "b")
+    assert "was last launched from" in dgbench("table", "b/toy.toml", exits=2).stderr
+    shutil.rmtree("a")
+    assert dgbench("table", "b/toy.toml").stdout == dgbench("table", "toy").stdout

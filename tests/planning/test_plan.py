@@ -222,3 +222,36 @@ def test_runs_that_would_end_inside_their_warm_up_are_flagged():
     plan_of("[hparams]\nwarmup_steps = [11, 12, 500]", algorithms=["Picky"], warn=warnings.append)
     [warning] = warnings
     assert "Picky on Blobs: 2 of 3 settings would end inside the warm-up" in warning
+
+
+FILE_BACKBONE = """
+from pathlib import Path
+import dgbench as dg
+class Loaded(dg.Backbone):
+    class Options(dg.Options):
+        source: str | Path = "hub"
+        files: list[Path] = []
+        frozen: frozenset[int] = frozenset()
+    def build(self): ...
+"""
+
+
+def test_every_kind_of_backbone_option_enters_the_id_by_its_meaning():
+    Path("net.py").write_text(FILE_BACKBONE)
+    Path("folder").mkdir()
+    for name, content in {"a": "1", "same": "1", "b": "2", "folder/c": "3"}.items():
+        Path(name).write_text(content)
+
+    def id_with(line):
+        keys = {"backbone": "Loaded", "plugins": [str(TOYS), "net.py"]}
+        return ids(plan_of(f"[backbone_options]\n{line}", **keys))[0]
+
+    distinct = ["", "source = 'other'", "files = ['a']", "files = ['b']", "files = ['folder']"]
+    assert len(set(map(id_with, distinct))) == len(distinct)
+    assert id_with("files = ['a']") == id_with("files = ['same']")
+    assert id_with("frozen = [0, 8]") == id_with("frozen = [8, 0]")  # they collide in a set
+
+
+def test_each_backbone_takes_the_options_that_it_has():
+    plan = plan_of("[backbone_options]\nwidth = 7", datasets=["Blobs", "MNISTR"], targets=None)
+    assert [dataset.backbone.options.get("width") for dataset in plan.datasets] == [7, None]

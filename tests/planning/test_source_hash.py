@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from dgbench import InputError
 from dgbench.planning.source_hash import source_hash
 from dgbench.registry import Registry
 
@@ -25,6 +26,7 @@ class Mine(_Base):
 
 
 def hash_of(code=CODE, helper="OFFSET = 1", folder="here"):
+    sys.path[:] = [entry for entry in sys.path if not entry.startswith(str(Path.cwd()))]
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "mine.py").write_text(code)
     Path(folder, "toy_helper.py").write_text(helper)
@@ -35,6 +37,8 @@ def hash_of(code=CODE, helper="OFFSET = 1", folder="here"):
 @pytest.fixture(autouse=True)
 def _own_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    sys.modules.pop("toy_helper", None)
 
 
 @pytest.mark.parametrize(
@@ -44,8 +48,29 @@ def test_an_edit_to_the_class_or_to_what_it_uses_changes_it(edit):
     assert hash_of(CODE.replace(*edit)) != hash_of()
 
 
-def test_an_edit_to_a_file_that_it_imports_changes_it():
-    assert hash_of(helper="OFFSET = 22") != hash_of()
+IMPORT = "from toy_helper import OFFSET\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        CODE,
+        CODE.replace(IMPORT, f"try: from .toy_helper import OFFSET\nexcept ImportError: {IMPORT}"),
+        CODE.replace(IMPORT, "").replace("def penalty(x):\n", f"def penalty(x):\n    {IMPORT}"),
+    ],
+)
+def test_an_edit_to_a_file_that_it_imports_changes_it(code):
+    assert hash_of(code, helper="OFFSET = 22") != hash_of(code)
+
+
+def test_two_plugin_files_never_share_a_helper_by_accident():
+    hash_of(folder="a")
+    hash_of(folder="b")
+    files = [Path(folder, "mine.py").absolute() for folder in "ab"]
+    with pytest.raises(
+        InputError, match=r"importing \S+a/toy_helper.py would give \S+b/toy_helper"
+    ):
+        Registry(files).require_files()
 
 
 def test_comments_docstrings_neighbours_and_location_do_not():

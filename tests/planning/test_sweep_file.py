@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import plan_of, write_sweep
+from tests.helpers import TOYS, plan_of, write_sweep
 
 CLEAN = """\
 algorithms = ["ERM", "AFLAC"]
@@ -51,6 +51,8 @@ def test_other_spellings_plan_the_same_runs(dgbench, content):
 BAD_KEYS = [
     ({"trails": 2}, ["'trails'", "Did you mean 'trials'?"]),
     ({"algorithms": ["CORRAL"]}, ["algorithms", "Did you mean 'CORAL'?"]),
+    ({"lr": 0.1}, ["Did you mean 'hparams.lr'?"]),
+    ({"n_hparams": 5}, ["Did you mean 'candidates'?"]),
     ({"algorithms": None}, ["algorithms: is required"]),
     ({"algorithms": []}, ["algorithms: cannot be empty"]),
     ({"algorithms": "ERM"}, ["algorithms: should be a list"]),
@@ -111,7 +113,7 @@ BAD_TABLES = [
     ("[hparams]\nbatch_size = 0", ["hparams.batch_size: should be at least 1"]),
     ("[hparams]\nbatch_size = 8.5", ["hparams.batch_size: should be a whole number"]),
     ("[hparams]\nlr = { log_uniform = [0, 1] }", ["hparams.lr.log_uniform", "impossible"]),
-    ("[hparams]\nlr = { log_uniform = [-5, -3] }", ["hparams.lr.log_uniform", "at least 0"]),
+    ("[hparams]\nlr = { log_uniform = [-5, -3] }", ["hparams.lr.log_uniform", "not exponents"]),
     ("[hparams]\nlr = { uniform = [2, 1] }", ["hparams.lr.uniform", "impossible"]),
     ("[hparams]\nlr = { uniform = [1] }", ["hparams.lr.uniform", "[low, high]"]),
     ("[hparams]\nlr = { loguniform = [1, 2] }", ["hparams.lr", "Did you mean 'log_uniform'?"]),
@@ -121,7 +123,7 @@ BAD_TABLES = [
     ("[hparams.Picky]\nflipped = 1", ["flipped: should be true or false"]),
     (f"[hparams]\nlr = {list(range(1001))}\nweight_decay = {list(range(1001))}", ["limit"]),
     ("[dataset.Blobs]\nsize = [1]", ["dataset.Blobs", "Did you mean 'sizes'?"]),
-    ("[dataset.Blobs]\nsizes = [9]", ["datasets: Blobs raised IndexError", "toys.py, line"]),
+    ("[dataset.Blobs]\nsizes = [9]", ["datasets: Blobs: IndexError", "toys.py, line"]),
     ("[dataset.Blob]\nsizes = [1]", ["dataset.Blob", "Did you mean 'Blobs'?"]),
     ("[algorithm.mine]\nbase = 'ERN'", ["algorithm.mine", "Did you mean 'ERM'?"]),
     ("[algorithm.mine]\nbass = 'ERM'", ["algorithm.mine", "Did you mean 'base'?"]),
@@ -203,3 +205,30 @@ def test_narrowing_the_algorithms_leaves_the_others_hparams_harmless():
     )
     assert [run.algorithm.label for run in plan.runs()] == ["ERM"]
     assert warnings == ["[hparams.AFLAC] has no effect: AFLAC is not in `algorithms`"]
+
+
+@pytest.mark.parametrize(
+    ("base", "body", "keys", "cause"),
+    [
+        ("Algorithm", "def training_step(self, b): ...", {"algorithms": ["Mine"]}, "neither `loss"),
+        ("Algorithm", "loss = predict = print", {"algorithms": ["Mine"]}, "`forward` is what"),
+        (
+            "Algorithm",
+            "loss = print\n    def __init__(self, shape, classes, domains, hparams): ...",
+            {"algorithms": ["Mine"]},
+            "__init__(self, setup)",
+        ),
+        ("Metric", "def compute(self, s): s['loss']", {"select_metric": "Mine"}, "its `needs`"),
+    ],
+)
+def test_a_plugin_that_could_never_work_is_refused_before_training(
+    dgbench, base, body, keys, cause
+):
+    Path("mine.py").write_text(f"import dgbench as dg\nclass Mine(dg.{base}):\n    {body}")
+    sweep = write_sweep(plugins=[str(TOYS), "mine.py"], **keys)
+    assert cause in dgbench("sweep", "plan", sweep, exits=2).stderr
+
+
+def test_a_plugins_prints_stay_out_of_the_json(dgbench):
+    Path("mine.py").write_text(f"print('hello')\n{TOYS.read_text()}")
+    assert len(dgbench.json("sweep", "plan", write_sweep(plugins=["mine.py"]))) == 1

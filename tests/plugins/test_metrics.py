@@ -13,7 +13,7 @@ from dgbench.training.evaluation import class_sums
 REFERENCES = {
     "accuracy": metrics.accuracy_score,
     "balanced-accuracy": metrics.balanced_accuracy_score,
-    "f1": lambda y, guess: metrics.f1_score(y, guess, average="macro"),
+    "f1": lambda y, guess: metrics.f1_score(y, guess, labels=np.unique(y), average="macro"),
     "worst-class": lambda y, guess: metrics.recall_score(
         y, guess, labels=np.unique(y), average=None
     ).min(),
@@ -31,10 +31,11 @@ def test_a_metric_agrees_with_scikit_learn_even_with_absent_classes(name, pairs)
     assert metric(needed) == pytest.approx([REFERENCES[name](y, guess)])
 
 
-def test_a_metric_that_mixes_checkpoints_is_refused():
+@pytest.mark.parametrize(("axis", "shape"), [(None, (3, 2)), (0, (3, 2)), (0, (3, 3))])
+def test_a_metric_that_mixes_checkpoints_is_refused(axis, shape):
     class Careless(dg.Metric):
         def compute(self, sums):
-            return sums["correct"].sum() / sums["examples"].sum()
+            return sums["correct"].sum(axis) / sums["examples"].sum(axis)
 
     with pytest.raises(dg.InputError, match="class axis alone"):
-        Careless()({"examples": np.ones((3, 2)), "correct": np.ones((3, 2))})
+        Careless()({"examples": np.ones(shape), "correct": np.ones(shape)})

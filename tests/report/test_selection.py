@@ -159,7 +159,7 @@ def test_a_rule_is_shown_nothing_of_the_target_but_an_oracles_20(is_oracle, visi
     class Spy(dg.SelectionRule):
         oracle = is_oracle
 
-        def extra_runs(self, sources):
+        def extra_runs(self, domains):
             return [dg.ExtraRun(hold_out=("east",))]
 
         def scores(self, candidate):

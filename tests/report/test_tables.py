@@ -25,7 +25,15 @@ SCORES = {
     ("CORAL", "east"): [10, 20, 60],
 }
 KEYS = {"algorithms": ["ERM", "CORAL"], "targets": ["north", "east"], "trials": 3}
-HOSTILE = ["a_b%c&d#e", "x|y<b>z</b>", "$1^{2}~\\relax", "[1]*`_x_`", "=SUM(A1)", "-90%", "Tromsø"]
+HOSTILE = [
+    "a_b%c&d#e",
+    "x|y<b>z</b>",
+    "$1^{2}~\\relax",
+    "[1]*`_x_`",
+    "=SUM(A1)",
+    "-90%",
+    "Tromsø γ",
+]
 
 
 def fill(store, plan, skip=lambda run: False, **made_up):
@@ -58,7 +66,9 @@ def test_markdown_has_means_and_standard_errors_worked_out_by_hand(store, dgbenc
         "| ERM         | 70.0 ± 5.8 |  82.0 ± 4.2 | 76.0 ± 1.0 |\n"
         "| CORAL       | 50.0 ± 0.0 | 30.0 ± 15.3 | 40.0 ± 7.6 |\n"
         "\n"
-        '- Data: sizes = [60, 45, 50, 80], scramble = "".\n'
+        '- Data: sizes = [60, 45, 50, 80], scramble = "". '
+        "Backbone: width = 256, hidden_layers = 2, dropout = 0.0. "
+        "Training: per-domain batches, adam, evaluated every 4 steps.\n"
     )
 
 
@@ -67,7 +77,7 @@ def test_latex_is_booktabs_with_the_same_figures(store, dgbench):
     lines = [
         " ".join(x.split()) for x in dgbench("table", "toy", "--format", "latex").stdout.split("\n")
     ]
-    assert lines[3:11] == [
+    assert lines[4:12] == [
         r"\begin{tabular}{lrrr}",
         r"\toprule",
         r"Algorithm & north & east & Avg \\",
@@ -230,3 +240,26 @@ def test_the_latex_compiles(store, dgbench):
         ["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, input=b""
     )
     assert done.returncode == 0, done.stdout.decode(errors="replace")
+
+
+def test_hyperparameters_set_at_launch_are_said(store, dgbench):
+    fill(store, plan_of(overrides=["trials=2", "hparams.ERM.lr=1e-9"]))
+    assert "Set at launch: hparams.ERM.lr=1e-9." in dgbench("table", "toy").stdout
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ("dict(enumerate(c.main.steps))", "keys are evaluated steps: 12"),
+        ("[1.0]", "should return a dict"),
+        ("c.main.sums['north', 'out']", "only an oracle sees"),
+        ("1 / 0", "late.py, line 3"),
+    ],
+)
+def test_a_faulty_rule_is_named_and_gives_no_table(store, dgbench, answer, cause):
+    fill(store, plan_of())
+    head = "import dgbench as dg\nclass Late(dg.SelectionRule):"
+    Path("late.py").write_text(f"{head}\n  def scores(self, c): return {answer}")
+    message = dgbench("table", "toy", "--plugin", "late.py", "--rule", "Late", exits=2).stderr
+    assert "the rule Late" in message
+    assert cause in message

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dgbench.store import lease
+from dgbench.store import Store, lease
 from dgbench.store.claims import ClaimLostError, StoreWriteError
 from dgbench.store.results import Failure
 from tests.helpers import made_up_result, plan_of, wait_for
@@ -57,9 +58,10 @@ def test_a_killed_holders_claim_is_free_at_once(store):
 
 @pytest.mark.parametrize("unseen", [{"host": "another-machine"}, {"locked": False}])
 def test_a_claim_whose_death_cannot_be_seen_holds_until_it_expires(store, unseen):
-    store.claims.acquire("run").release()
     file = lease_file(store, "run")
-    file.write_text(json.dumps(json.loads(file.read_text()) | unseen))
+    with store.claims.acquire("run"):
+        holder = json.loads(file.read_text())
+    file.write_text(json.dumps(holder | unseen))
     age(file, lease.EXPIRY_SECONDS - 10)
     assert store.claims.acquire("run") is None
     age(file, lease.EXPIRY_SECONDS + 10)
@@ -116,3 +118,18 @@ def test_a_finished_run_leaves_one_file(store, run):
             file.write(b"weights")
         claim.finish(made_up_result(run, {}))
     assert [file.name for file in store.root.rglob("*.*")] == [f"{run.id}.done.jsonl"]
+
+
+def test_a_released_claim_stays_released_in_a_copy_on_another_machine(store, monkeypatch):
+    store.claims.acquire("run").release()
+    shutil.copytree(store.root, "copy", copy_function=shutil.copy)  # with new times
+    monkeypatch.setattr("socket.gethostname", lambda: "another-machine")
+    assert Store("copy").claims.active() == {}
+
+
+def test_starting_over_leaves_no_state_even_after_a_merge(store, run):
+    with store.claims.acquire(run.id) as claim:
+        claim.fail(Failure(error="no", traceback="", provenance={}))
+        claim.finish(made_up_result(run, {}))
+        claim.start_over()
+    assert store.runs.states() == {}

@@ -1,5 +1,6 @@
 """The base class of training methods."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -13,6 +14,7 @@ from dgbench.api.curves import RunningMeans
 from dgbench.api.dataset import Dataset, OptimizerName
 from dgbench.api.space import Space
 from dgbench.api.task import Task
+from dgbench.errors import InputError
 
 _OPTIMIZERS: Mapping[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
@@ -67,8 +69,21 @@ class Algorithm(nn.Module):
     def create(cls, setup: Setup, device: torch.device | str = "cpu") -> Self:
         """An instance that is ready to train: on its device, with its optimizers."""
         algorithm = cls(setup).to(device)
-        algorithm.optimizers = dict(algorithm.configure_optimizers())
+        made = algorithm.configure_optimizers()
+        algorithm.optimizers = dict(made) if isinstance(made, Mapping) else {"main": made}
         return algorithm
+
+    @classmethod
+    def check_definition(cls) -> None:
+        """Refuses other frameworks' habits that would fail every run, or score the wrong net."""
+        if cls.loss is Algorithm.loss and cls.update is Algorithm.update:
+            raise InputError("it defines neither `loss(batch)` nor `update(batch)`")
+        if hasattr(cls, "predict") and cls.forward is Algorithm.forward:
+            raise InputError("it defines `predict`, but `forward` is what is evaluated; rename it")
+        try:
+            inspect.signature(cls.__init__).bind("self", "setup")
+        except TypeError:
+            raise InputError("its constructor should be `__init__(self, setup)`") from None
 
     @classmethod
     def search_space(cls, dataset: Dataset) -> Space:
@@ -88,13 +103,14 @@ class Algorithm(nn.Module):
         """The scalar that the default `update` minimises."""
         raise NotImplementedError(f"{type(self).__name__} defines neither loss nor update")
 
-    def update(self, batch: Batch) -> None:
-        """One training step."""
+    def update(self, batch: Batch) -> Mapping[str, torch.Tensor | float] | None:
+        """One training step. If it returns a dict, as in DomainBed, that is logged."""
         self.minimize(self.loss(batch))
+        return None
 
-    def configure_optimizers(self) -> Mapping[str, torch.optim.Optimizer]:
-        """The optimizers, by name. Called once the parameters are on their device."""
-        return {"main": self.make_optimizer(self.parameters())}
+    def configure_optimizers(self) -> Mapping[str, torch.optim.Optimizer] | torch.optim.Optimizer:
+        """The optimizers by name, or the "main" one alone. Parameters are on their device now."""
+        return self.make_optimizer(self.parameters())
 
     def make_optimizer(
         self, parameters: Iterable[torch.Tensor], **settings: Any
@@ -105,6 +121,10 @@ class Algorithm(nn.Module):
 
     def minimize(self, loss: torch.Tensor, optimizer: str = "main") -> None:
         """One step of a named optimizer. Logs the loss as `loss`, or as `<optimizer>_loss`."""
+        if not isinstance(loss, torch.Tensor):
+            raise TypeError(f"a loss should be a tensor, not {loss!r}; does `loss` return it?")
+        if optimizer not in self.optimizers:
+            raise KeyError(f"configure_optimizers returned no optimizer named {optimizer!r}")
         self.logged.add("loss" if optimizer == "main" else f"{optimizer}_loss", loss)
         self.optimizers[optimizer].zero_grad()
         loss.backward()

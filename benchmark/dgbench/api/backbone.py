@@ -50,19 +50,20 @@ class Backbone(nn.Module, ABC):
         """Sets `stages`, `head` and `feature_dim`, on the CPU."""
 
     @classmethod
-    def check(cls, input_shape: tuple[int, ...]) -> None:
-        """Raises InputError, at planning, for inputs that this network cannot take."""
+    def check(cls, input_shape: tuple[int, ...], options: Any) -> None:
+        """Raises InputError, at planning, for inputs or options that this network cannot take."""
 
     @classmethod
     def fingerprint(cls, options: options_api.Options) -> str:
         """Stands in a run's id for the files that the options name, such as weights."""
-        contents = {}
-        for name, path in options:
-            if isinstance(path, Path):
-                if not path.is_file():
+        contents = []
+        for name, value in options.model_dump().items():
+            for path in options_api.paths_in(value):
+                if not path.exists():
                     raise InputError(f"no such file: {path}", name)
-                with path.open("rb") as file:
-                    contents[name] = hashlib.file_digest(file, "sha256").hexdigest()
+                for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+                    with file.open("rb") as opened:
+                        contents.append([name, hashlib.file_digest(opened, "sha256").hexdigest()])
         return digest(contents) if contents else ""
 
     def features(self, x: torch.Tensor) -> torch.Tensor:

@@ -22,7 +22,7 @@ OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
 class Examples:
     """One domain's data."""
 
-    #: [examples, *input_shape]. Networks receive it as float32.
+    #: [examples, *input_shape]. Networks receive it as float32, and otherwise unscaled.
     x: NDArray[Any]
     #: Each example's position in `Dataset.classes`.
     y: NDArray[Any]
@@ -49,6 +49,7 @@ class Dataset(ABC):
 
     # Defaults, which a sweep file may replace.
     backbone: str
+    backbone_options: Mapping[str, Any] = {}
     steps: int = 5000
     eval_every: int = 100
     sampler: SamplerName = "per-domain"
@@ -93,6 +94,8 @@ class Dataset(ABC):
 def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
     """A domain's examples as contiguous float32 and int64, or an error that says what is wrong."""
     given = dataset.examples(domain, trial)
+    if not isinstance(given, Examples):
+        raise InputError(f"`examples` should return dgbench.Examples(x, y), not {type(given)}")
     x, y = np.ascontiguousarray(given.x, dtype=np.float32), np.asarray(given.y)
     out = None if given.out is None else np.ascontiguousarray(given.out)
     n_classes = len(dataset.classes)

@@ -37,14 +37,19 @@ class Metric(ABC):
         """Reduces the last axis, which is the classes."""
 
     def __call__(self, sums: Sums) -> Scores:
-        scores = np.asarray(self.compute(sums), dtype=np.float64)
-        expected = sums[self.needs[0]].shape[:1]
-        if scores.shape != expected:
-            raise InputError(
-                f"the metric {type(self).__name__} returned shape {scores.shape} for "
-                f"{expected[0]} checkpoints; it should reduce the class axis alone (axis=-1)"
-            )
+        needed = _Needed((name, sums[name]) for name in self.needs)
+        checkpoints, classes = needed[self.needs[0]].shape[:2]
+        if checkpoints == classes > 1:  # then reducing the wrong axis would give the right shape
+            self({name: values[:1] for name, values in needed.items()})
+        scores = np.asarray(self.compute(needed), dtype=np.float64)
+        if scores.shape != (checkpoints,):
+            raise InputError("`compute` should reduce the class axis alone (axis=-1)")
         return scores
+
+
+class _Needed(dict[str, NDArray[np.float64]]):
+    def __missing__(self, name: str) -> NDArray[np.float64]:
+        raise KeyError(f"the metric reads {name!r}, which is not in its `needs`")
 
 
 def require_sums(reader: str, needs: Iterable[str], stored: Collection[str]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import pydantic
+import pydantic_core
 
 from dgbench import names
 from dgbench.errors import InputError, under_key
@@ -25,7 +26,9 @@ class Options(pydantic.BaseModel):
         """Checks a table as a user typed it. Keys and fixed words match in any letter case."""
         values: dict[str, Any] = {}
         for typed, value in table.items():
-            key = names.match(typed, cls.model_fields, "key")
+            key = names.find(typed, cls.model_fields)
+            if key is None:
+                raise InputError(cls._explain_unknown(typed))
             if key in values:
                 raise InputError("is given twice", key)
             with under_key(key):
@@ -36,11 +39,34 @@ class Options(pydantic.BaseModel):
         except pydantic.ValidationError as error:
             raise _explain(error, values) from None
 
+    @classmethod
+    def _explain_unknown(cls, key: str) -> str:
+        return names.unknown(key, cls.model_fields, "key")
+
     def without_paths(self) -> dict[str, Any]:
         """The values that enter a run's id."""
-        fields = type(self).model_fields
-        paths = {name for name, field in fields.items() if Path in _parts(field.annotation)}
-        return self.model_dump(mode="json", exclude=paths)
+        return {k: _portable(v) for k, v in self.model_dump().items() if not isinstance(v, Path)}
+
+
+def paths_in(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, dict):
+        yield from paths_in(list(value.values()))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in sorted(value) if isinstance(value, set | frozenset) else value:
+            yield from paths_in(item)
+
+
+def _portable(value: Any) -> Any:
+    """As JSON that is the same in every process and folder."""
+    if isinstance(value, dict):
+        return {str(key): _portable(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_portable, value), key=repr)
+    if isinstance(value, list | tuple):
+        return list(map(_portable, value))
+    return None if isinstance(value, Path) else pydantic_core.to_jsonable_python(value)
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

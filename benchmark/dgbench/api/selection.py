@@ -15,6 +15,14 @@ from dgbench.errors import InputError
 Split: TypeAlias = tuple[str, str]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Domains:
+    """The roles of a dataset's domains in one column of the table."""
+
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class ExtraRun:
     """A run that a rule needs beside each candidate's main run, with the same hyperparameters."""
@@ -77,7 +85,7 @@ class SelectionRule(ABC):
     def __init__(self, options: options_api.Options | None = None) -> None:
         self.options = self.Options() if options is None else options
 
-    def extra_runs(self, sources: Sequence[str]) -> Sequence[ExtraRun]:
+    def extra_runs(self, domains: Domains) -> Sequence[ExtraRun]:
         """The runs that it needs beside the main one. Raises InputError if it cannot apply."""
         return []
 

@@ -28,7 +28,9 @@ def origin_to_launch(
         if origin.file and Path(origin.file).exists():
             origin = read_origin(Path(origin.file))
         else:
-            tell(f"{origin.file} is gone; using the copy made when it was last launched.")
+            tell(
+                f"{origin.file} is gone; using the last launch's copy. If it moved, give its path."
+            )
         if last.origin.overrides:
             tell(f"Keeping the last launch's {shlex.join(_set_flags(last.origin.overrides))}")
         overrides = [*last.origin.overrides, *overrides]
@@ -43,7 +45,7 @@ def origin_to_launch(
 def warn_if_name_is_taken(origin: Origin, store: Store) -> None:
     with suppress(InputError):  # a damaged plan is about to be replaced
         last = store.sweeps.plan(origin.name)
-        if last and last.origin.file != origin.file and last.origin.text != origin.text:
+        if last and _is_namesake(origin, last):
             warn(
                 f"the name {origin.name} meant {last.origin.file or 'the bundled sweep'} until "
                 "now. That sweep's runs are kept; launch it again to get its table"
@@ -65,10 +67,10 @@ def launched_plan(sweep: str, store: Store) -> Plan:
         given, last = read_origin(Path(sweep)), plan.origin
         if given.text != last.text and given.file == last.file:
             warn(f"{sweep} has changed since it was last launched; this is the launched version")
-        elif given.text != last.text:
+        elif _is_namesake(given, plan):
             raise InputError(
                 f"the sweep named {name} was last launched from {last.file or 'the bundled file'}, "
-                f"which differs from {sweep}. Give its name to read that one, or launch {sweep}"
+                f"and not from {sweep}. Give its name to read that one, or launch {sweep}"
             )
     return plan
 
@@ -100,6 +102,19 @@ def relaunch_command(plan: Plan, store: Store, arguments: Sequence[str] = ()) ->
     return command("sweep launch", sweep, store, *flags, *arguments)
 
 
+def _is_namesake(given: Origin, launched: Plan) -> bool:
+    """Whether this is another sweep of the same name, and not the same one moved or copied."""
+    last = launched.origin
+    if given.file == last.file:
+        return False
+    # Paths are relative to the file, so the same text in two folders may mean different runs.
+    reads_files = launched.plugin_files or any(
+        each.options != each.components[0].options or each.backbone.fingerprint
+        for each in launched.datasets
+    )
+    return given.text != last.text or bool(reads_files and last.file and Path(last.file).exists())
+
+
 def _is_path(sweep: str) -> bool:
     return sweep.casefold().endswith(".toml") or os.sep in sweep
 
@@ -116,5 +131,5 @@ def _set_flags(overrides: Sequence[str]) -> list[str]:
 def _unknown(name: str, known: Sequence[str], store: Store) -> InputError:
     problem = f"{names.unknown(name, known, 'sweep')} (The store is {store.root}.)"
     if Path(f"{name}.toml").is_file():
-        problem = f"no sweep named {name!r} has been launched. Did you mean the file {name}.toml?"
+        problem = f"{name} has not been launched in the store {store.root}; the file is {name}.toml"
     return InputError(problem)

@@ -123,11 +123,12 @@ def _plan_one(
 
 def _refuse_extra_runs(criteria: "Criteria", chosen: "Run") -> None:
     for name, rule in criteria.rules.items():
-        if rule.extra_runs(chosen.dataset.sources(chosen.spec.held_out)):
+        if rule.extra_runs(chosen.dataset.roles(chosen.spec.held_out)):
             raise InputError(f"--rule {name} needs several runs; use it in a sweep")
 
 
 def _train(plan: "Plan", chosen: "Run", device: str) -> "Result":
+    from dgbench.store.results import UNTRAINED
     from dgbench.training.devices import choose_device
     from dgbench.training.workbench import Workbench
 
@@ -141,6 +142,8 @@ def _train(plan: "Plan", chosen: "Run", device: str) -> "Result":
             options.tell(f"step {trainer.step}/{chosen.spec.steps}{means}")
     if trainer.diverged:
         options.warn(f"the run diverged at step {trainer.step}")
+    elif trainer.untrained:
+        options.warn(f"the run {UNTRAINED}")
     return trainer.result(workbench.provenance(chosen))
 
 
@@ -149,10 +152,8 @@ def _echo_selection(plan: "Plan", criteria: "Criteria", chosen: "Run", result: "
 
     [(name, rule)] = criteria.rules.items()
     targets = chosen.spec.held_out
-    sources = chosen.dataset.sources(targets)
-    scores = views.selection_scores(
-        rule, criteria, chosen.spec.hparams, sources, targets, result, {}
-    )
+    roles = chosen.dataset.roles(targets)
+    scores = views.selection_scores(name, criteria, chosen.spec.hparams, roles, result, {})
     winner = rule.choose([scores])
     if winner is None:
         click.echo("No checkpoint could be selected.")

@@ -1,7 +1,7 @@
 """`dgbench table`."""
 
+import json
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,9 +59,14 @@ def echo_tables(
 
     criteria = load_criteria(plan, rules, metric, plugin_files)
     rows = selection.select(plan, criteria, selection.reader(store, criteria))
-    boards = tables.leaderboards(
-        plan, criteria, rows, partial(lookup.relaunch_command, plan, store)
-    )
+
+    def relaunch(arguments: Sequence[str]) -> str:
+        if plugin_files:  # a rule from one of them needs it at launch too
+            files = [*plan.plugin_files, *map(str, plugin_files)]
+            arguments = [*arguments, "--set", f"plugins={json.dumps(files, ensure_ascii=False)}"]
+        return lookup.relaunch_command(plan, store, arguments)
+
+    boards = tables.leaderboards(plan, criteria, rows, relaunch)
     if output_format != "csv":
         render = formats.latex if output_format == "latex" else formats.markdown
         click.echo(render(boards), nl=False)

@@ -1,5 +1,6 @@
 """What a launch does to the store before any worker starts."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 
@@ -51,9 +52,9 @@ def prepare(
             store.claims.clear_away(run.id)  # its worker was killed just after it finished
     for label, number in outdated.items():
         warn(
-            f"the source of {label}, or of its backbone, has changed since "
-            f"{names.count(number, 'finished run')} were trained. They are kept; to train them "
-            f"again, add --rerun {label}"
+            f"the source of {label}, or of its backbone, has changed since it trained "
+            f"{names.count(number, 'run')}. Nothing is discarded; to train {label} again, add "
+            f"--rerun {shlex.quote(label)}"
         )
     return left, total
 

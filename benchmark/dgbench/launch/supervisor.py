@@ -104,11 +104,9 @@ class Supervisor:
                 self._handle(member, event)
             if not alive:
                 self._retire(member)
-        active = {
-            run_id: activity
-            for run_id, activity in self._store.claims.active().items()
-            if run_id in self._runs and run_id not in outcome.ended
-        }
+        active = self._store.claims.active(
+            lambda id_: id_ in self._runs and id_ not in outcome.ended
+        )
         self._rescan(force=bool(self._free_slots) and self._unclaimed(active) > 0)
         self._show(self._progress(active))
         if outcome.stopped or len(outcome.ended) == len(self._runs):
@@ -182,19 +180,18 @@ class Supervisor:
 
     def _rescan(self, force: bool) -> None:
         """Notices the runs that other launches have ended."""
-        if force or time.monotonic() >= self._next_rescan or not self._members:
-            ours = {member.run_id for member in self._members}
-            for run_id in self._waiting_for(ours):
-                if state := self._store.runs.state(run_id):
-                    self._end(run_id, state)
-            self._next_rescan = time.monotonic() + _RESCAN_SECONDS
-
-    def _waiting_for(self, ours: set[str | None]) -> list[str]:
-        open_runs = self._runs.keys() - self._outcome.ended.keys() - ours
+        if not (force or time.monotonic() >= self._next_rescan or not self._members):
+            return
+        ours = {member.run_id for member in self._members}  # their events tell more
+        open_runs = [
+            id_ for id_ in self._runs if id_ not in self._outcome.ended and id_ not in ours
+        ]
         # One listing beats looking for each run, unless few are left.
-        return list(
-            open_runs & self._store.runs.states().keys() if len(open_runs) > 100 else open_runs
-        )
+        state_of = self._store.runs.states().get if len(open_runs) > 100 else self._store.runs.state
+        for run_id in open_runs:
+            if state := state_of(run_id):
+                self._end(run_id, state)
+        self._next_rescan = time.monotonic() + _RESCAN_SECONDS
 
     def _unclaimed(self, active: dict[str, Activity]) -> int:
         """The runs that nobody has, beyond those that our idle workers are about to take."""

@@ -10,7 +10,7 @@ import platformdirs
 from dgbench import names
 from dgbench.api.dataset import Dataset, checked_examples
 from dgbench.api.options import Options
-from dgbench.api.selection import ExtraRun, SelectionRule
+from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.planning.plan import Target
 
@@ -26,6 +26,8 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
         declared = list(getattr(dataset, attribute))
         if len({name for name in declared if isinstance(name, str)}) < max(len(declared), 2):
             raise InputError(f"its `{attribute}` should be two or more different strings")
+    if not isinstance(dataset.input_shape, Sequence):
+        raise InputError(f"its `input_shape` should be a tuple, such as ({dataset.input_shape},)")
     return dataset
 
 
@@ -89,17 +91,16 @@ def plan_target(
         if not sources:
             raise InputError(f"holding out {label} leaves no source domain to train on")
     with under_key("rules"):
-        extra = {name: extra_runs(name, rule, sources, label) for name, rule in rules.items()}
+        roles = Domains(sources=sources, targets=tuple(domains))
+        extra = {name: extra_runs(name, rule, roles) for name, rule in rules.items()}
     return Target(label=label, domains=tuple(domains), extra_runs=extra)
 
 
-def extra_runs(
-    name: str, rule: SelectionRule, sources: tuple[str, ...], target: str
-) -> tuple[ExtraRun, ...]:
-    with blaming(f"{name}, with the target {target}"):
-        requests = tuple(rule.extra_runs(sources))
+def extra_runs(name: str, rule: SelectionRule, domains: Domains) -> tuple[ExtraRun, ...]:
+    with blaming(f"{name}, with the target {'+'.join(domains.targets)}"):
+        requests = tuple(rule.extra_runs(domains))
         for request in requests:
-            if not set(request.hold_out) < set(sources):
+            if not set(request.hold_out) < set(domains.sources):
                 raise InputError("an extra run can hold out only sources, and not all of them")
             if request.fold and not (0 <= request.fold[0] < request.fold[1] > 1):
                 raise InputError(f"{request.fold} is not a fold k of K, with 0 <= k < K and K > 1")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from dgbench.api.dataset import OptimizerName, SamplerName
-from dgbench.api.selection import ExtraRun
+from dgbench.api.selection import Domains, ExtraRun
 from dgbench.api.space import Value
 from dgbench.planning.spec import Component, Record, RunSpec
 
@@ -74,8 +74,8 @@ class DatasetPlan(Record):
     eval_every: int
     algorithms: tuple[AlgorithmPlan, ...]
 
-    def sources(self, held_out: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(domain for domain in self.domains if domain not in held_out)
+    def roles(self, targets: tuple[str, ...]) -> Domains:
+        return Domains(sources=tuple(d for d in self.domains if d not in targets), targets=targets)
 
     def run(
         self,

@@ -1,10 +1,13 @@
 """Turns a sweep file into a plan, refusing anything that could not run or would mislead."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
@@ -32,7 +35,8 @@ MAX_EVALUATIONS = 100_000
 def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
     """Raises InputError, naming the file and the key, for a sweep that cannot be run."""
     try:
-        return _Planner(origin, warn).plan()
+        with redirect_stdout(sys.stderr):  # a plugin's prints are no part of a result
+            return _Planner(origin, warn).plan()
     except InputError as error:
         error.file = origin.file or origin.name
         if _comes_from_override(error, origin.overrides):
@@ -103,7 +107,10 @@ class _Planner:
     def _check_selection(self) -> str:
         with under_key("select_metric"):
             metric = self.registry.find("metric", self.sweep.select_metric).name
-            require_sums(metric, self.registry.load("metric", metric).needs, SUMS)
+            cls = self.registry.load("metric", metric)
+            require_sums(metric, cls.needs, SUMS)
+            with blaming(metric):  # now, and not after the sweep has trained
+                cls()({name: np.ones((2, 3)) for name in SUMS})
         for name, rule in self.rules.items():
             with under_key("rules"):
                 require_sums(name, rule.needs, SUMS)
@@ -118,10 +125,15 @@ class _Planner:
                 datasets[label] = open_dataset(entry.cls, entry.options, self.origin.data_dir)
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
-        return [
+        drafts = [
             self._draft(label, entries[label], dataset, chosen.get(label))
             for label, dataset in datasets.items()
         ]
+        known = dict.fromkeys(key for d in drafts for key in d.backbone.Options.model_fields)
+        with under_key("backbone_options"):
+            for key in self.sweep.backbone_options:
+                names.match(key, known, "key")
+        return drafts
 
     def _draft(
         self,
@@ -137,16 +149,22 @@ class _Planner:
         with under_key("backbone"):
             name = self.registry.find("backbone", settings.backbone).name
             backbone = self.registry.load("backbone", name)
-            with blaming(f"{name} cannot run on {label}"):
-                backbone.check(tuple(dataset.input_shape))
         with under_key("backbone_options"):
-            options = backbone.Options.parse(self.sweep.backbone_options, self.folder)
+            is_its_own = name.casefold() == dataset.backbone.casefold()
+            table = dict(dataset.backbone_options) if is_its_own else {}
+            # Datasets may have different backbones, and each takes the keys that it has.
+            for typed, value in self.sweep.backbone_options.items():
+                if key := names.find(typed, backbone.Options.model_fields):
+                    table[key] = value
+            options = backbone.Options.parse(table, self.folder)
             component = Component(
                 name=name,
                 version=backbone.version,
                 options=options.without_paths(),
                 fingerprint=backbone.fingerprint(options),
             )
+        with under_key("backbone"), blaming(f"{name} cannot run on {label}"):
+            backbone.check(tuple(dataset.input_shape), options)
         return _Draft(label, entry, dataset, settings, backbone, options, component, targets)
 
     def _search(self, label: str, entry: AlgorithmEntry, draft: _Draft) -> Search:

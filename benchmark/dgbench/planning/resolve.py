@@ -77,7 +77,10 @@ class Resolver:
         variant = names.find(label, self.sweep.algorithm)
         base = _base_of(label, self.sweep.algorithm[variant]) if variant else label
         name = self.registry.find("algorithm", base).name
-        return AlgorithmEntry(name, self.registry.load("algorithm", name))
+        cls = self.registry.load("algorithm", name)
+        with blaming(name):
+            cls.check_definition()
+        return AlgorithmEntry(name, cls)
 
     def apply_hparams(
         self, searches: Mapping[str, Sequence[Search]], also_known: Iterable[str]

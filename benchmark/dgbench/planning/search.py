@@ -106,5 +106,7 @@ def _distribution(typed: dict[str, Any], declared: Hyperparameter) -> Hyperparam
             raise InputError("only a number can be drawn from a range; use choice")
         if len(values) != 2:
             raise InputError(f"should be [low, high] (got {values!r})")
+        if kind == "log_uniform" and any(isinstance(v, int | float) and v < 0 for v in values):
+            raise InputError(f"{values} is an impossible range: give values, not exponents")
         low, high = (float(declared.accept(value)) for value in values)
         return _RANGES[kind](low, high, default=default, integer=isinstance(default, int))

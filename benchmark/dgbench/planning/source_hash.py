@@ -1,12 +1,10 @@
 """A hash of the code behind a class, to notice that stored runs came from an earlier version."""
 
 import ast
-import importlib.util
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 
+from dgbench import imports
 from dgbench.seeds import digest
 
 _Definition = ast.FunctionDef | ast.ClassDef
@@ -23,28 +21,30 @@ def source_hash(*classes: type) -> str:
         for base in cls.__mro__:
             if _package(base.__module__) not in {"dgbench", "torch", *sys.stdlib_module_names}:
                 roots.setdefault(base.__module__, set()).add(base.__qualname__.partition(".")[0])
+    skipped = {"dgbench", *sys.stdlib_module_names}
     packages = {_package(name) for name in roots}
-    code: list[str] = []
     # None stands for a whole module: one that was imported, and may be used for anything.
-    queue: list[tuple[str, set[str] | None]] = list(roots.items())
+    queue: list[tuple[str, Path, set[str] | None]] = [
+        (name, Path(getattr(sys.modules.get(name), "__file__", None) or ""), wanted)
+        for name, wanted in roots.items()
+    ]
     imported: set[str] = set()
+    code: list[str] = []
     while queue:
-        name, wanted = queue.pop()
-        module = sys.modules.get(name)
-        file = Path(getattr(module, "__file__", None) or "")
-        if module is None or file.suffix != ".py" or not file.is_file():
+        name, file, wanted = queue.pop()
+        if file.suffix != ".py" or not file.is_file():
             continue
-        installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-        if installed and _package(name) not in packages:
+        if imports.is_library(name, file) and _package(name) not in packages:
             continue
         statements = _without_docstrings(ast.parse(file.read_bytes())).body
         if wanted is not None:
             statements = _reachable(statements, wanted)
         code.append("\n".join(map(ast.unparse, statements)))
-        for other in set(_imports(statements, module)) - imported:
-            imported.add(other)
-            if _package(other) not in {"dgbench", *sys.stdlib_module_names}:
-                queue.append((other, None))
+        package = name if file.name == "__init__.py" else name.rpartition(".")[0]
+        for other, other_file in map(imports.locate, imports.imported_names(statements, package)):
+            if other_file and other not in imported and _package(other) not in skipped:
+                imported.add(other)
+                queue.append((other, other_file, None))
     return digest(sorted(code))[:12]
 
 
@@ -78,15 +78,3 @@ def _droppable_names(statement: ast.stmt) -> set[str] | None:
     if isinstance(statement, ast.Import | ast.ImportFrom) and statement.names[0].name != "*":
         return {alias.asname or _package(alias.name) for alias in statement.names}
     return None
-
-
-def _imports(statements: list[ast.stmt], module: ModuleType) -> Iterator[str]:
-    for statement in statements:
-        if isinstance(statement, ast.Import):
-            yield from (alias.name for alias in statement.names)
-        elif isinstance(statement, ast.ImportFrom):
-            relative = "." * statement.level + (statement.module or "")
-            parent = importlib.util.resolve_name(relative, module.__package__)
-            for alias in statement.names:
-                submodule = f"{parent}.{alias.name}"
-                yield submodule if submodule in sys.modules else parent

@@ -12,12 +12,22 @@ from pydantic import Field
 from dgbench import names
 from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.options import Options
+from dgbench.api.space import SHARED_SPACE
 from dgbench.errors import InputError, under_key
 from dgbench.planning.plan import Origin, ScoreTarget, Select
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
 MAX_TRIALS = 10_000
+
+# What DomainBed and habit call some of the keys.
+_OTHER_NAMES = {
+    "n_hparams": "candidates",
+    "test_envs": "targets",
+    "checkpoint_freq": "eval_every",
+    "seed": "trials",
+    "seeds": "trials",
+}
 
 Table = dict[str, Any]
 Names = Annotated[list[str], Field(min_length=1)]
@@ -51,6 +61,15 @@ class SweepFile(Options):
     backbone_options: Table = {}
     slurm: Table = {}
 
+    @classmethod
+    def _explain_unknown(cls, key: str) -> str:
+        meant = f"hparams.{key}" if key in SHARED_SPACE else _OTHER_NAMES.get(key)
+        return (
+            f"unknown key {key!r}. Did you mean {meant!r}?"
+            if meant
+            else super()._explain_unknown(key)
+        )
+
 
 class Training(Options):
     """The settings for which a dataset has defaults."""
@@ -67,6 +86,10 @@ class Variant(Options):
     """An `[algorithm.LABEL]` table."""
 
     base: str
+
+    @classmethod
+    def _explain_unknown(cls, key: str) -> str:
+        return f"{super()._explain_unknown(key)} A variant's hyperparameters go in [hparams.LABEL]."
 
 
 class Slurm(Options):
@@ -180,7 +203,8 @@ def parse_override(override: str) -> tuple[list[str], Any]:
         return key, load_toml(f"value = {typed_value}")["value"]
     except InputError:
         if typed_value[0] not in "[{\"'":
-            return key, typed_value  # a bare word: sampler=pooled
+            # A bare word, as in sampler=pooled, or a number that TOML finds too terse: .001
+            return key, float(typed_value) if re.fullmatch(r"\.\d+", typed_value) else typed_value
         raise InputError(
             f"--set {override}: the value is not valid TOML. Names in a list need quotes, which "
             'the shell must not remove: --set \'algorithms=["ERM", "CORAL"]\''

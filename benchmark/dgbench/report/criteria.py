@@ -42,7 +42,13 @@ def load_criteria(
         # Other plugins are left unimported if possible: they may well import torch.
         return _load(plan, rules, metric, Registry(files, only=set(filter(None, providers))))
     except InputError:
+        pass
+    try:
         return _load(plan, rules, metric, Registry(files))
+    except InputError as error:
+        if not all(file.exists() for file in files):
+            error.problem += "\nIf a plugin file has moved, give its new path with --plugin."
+        raise
 
 
 def _load(plan: Plan, typed_rules: Sequence[str], metric: str, registry: Registry) -> Criteria:

@@ -9,6 +9,10 @@ from tabulate import tabulate
 from dgbench.report.notes import Note
 from dgbench.report.tables import Table
 
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
+    "sigma tau upsilon phi chi psi omega"
+)
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
@@ -25,6 +29,8 @@ _LATEX = str.maketrans(
         "[": "{[}",
         "]": "{]}",
         "*": "{*}",
+        # pdflatex takes accented Latin letters, but not these, which labels often hold.
+        **{chr(0x3B1 + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"},
         "±": r"$\pm$",
         "–": r"\textendash{}",
     }
@@ -87,10 +93,13 @@ def _latex_table(table: Table) -> str:
     grid = _grid(table, _latex_text, "latex_raw")
     for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
         grid = grid.replace(r"\hline", rule, 1)
-    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex_text(table.caption)}}}", grid]
+    lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex_text(table.caption)}}}"]
+    if len(table.header) > 5:  # so that six targets and their average fit an article's page
+        lines.append(r"\footnotesize\setlength{\tabcolsep}{2.2pt}")
+    lines += [r"\smallskip", grid, r"\par\smallskip"]
     for note in table.notes:
         command = rf" \texttt{{{_latex_text(note.command)}}}" if note.command else ""
-        lines.append(rf"\par{{\footnotesize {_latex_text(note.text)}{command}\par}}")
+        lines.append(rf"{{\footnotesize\raggedright {_latex_text(note.text)}{command}\par}}")
     return "\n".join([*lines, r"\end{table}", ""])
 
 

@@ -2,15 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dgbench import names
 from dgbench.planning.plan import AlgorithmPlan, Plan
 from dgbench.report.criteria import Criteria
 from dgbench.report.selection import Row
+from dgbench.store.results import UNTRAINED
 
-_MOST_RUNS_NAMED = 5
+_MOST_RUNS_NAMED = 8  # `sweep plan --format json` lists them all
 
 #: Gives the command that launches the sweep again, with more arguments.
 Relaunch = Callable[[Sequence[str]], str]
@@ -38,32 +39,45 @@ def caption(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> str:
     )
 
 
-def notes(plan: Plan, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
+def notes(plan: Plan, criteria: Criteria, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
     """For the rows of one dataset and rule."""
     return [
-        *_protocol(rows),
+        *_protocol(plan, criteria, rows),
         *_budgets(plan, rows),
-        *_divergence(rows),
+        *_mishaps(rows),
         *_sources(rows, relaunch),
         *_holes(plan, rows, relaunch),
     ]
 
 
-def _protocol(rows: Sequence[Row]) -> list[Note]:
-    dataset = rows[0].dataset
-    found = []
-    component = dataset.components[0]
-    described = [
-        f"{key} = {json.dumps(value, ensure_ascii=False)}"
-        for key, value in component.options.items()
+def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]:
+    dataset, rule = rows[0].dataset, criteria.rules[rows[0].rule]
+    data = dataset.components[0]
+    parts = {
+        "Data": [*([data.name] if data.name != dataset.label else []), *_spelt(data.options)],
+        "Backbone": _spelt(dataset.backbone.options),
+        "Rule": _spelt(rule.options.without_paths()),
+        "Training": [
+            f"{dataset.sampler} batches",
+            dataset.optimizer,
+            *(["stratified splits"] if dataset.stratify else []),
+            f"evaluated every {names.count(dataset.eval_every, 'step')}",
+        ],
+        # The sweep file shows the rest of the search, but not these.
+        "Set at launch": [o for o in plan.origin.overrides if o.casefold().startswith("hparams")],
+    }
+    found = [
+        Note(" ".join(f"{name}: {', '.join(words)}." for name, words in parts.items() if words))
     ]
-    if component.name != dataset.label:
-        described.insert(0, component.name)
-    if described:
-        found.append(Note(f"Data: {', '.join(described)}."))
     if any(len(target.domains) > 1 for target in dataset.targets[0]):
         found.append(Note("Domains that are held out together are scored as one pooled set."))
+    if rule.oracle and plan.select == "across-trials" and plan.trials > 1:
+        found.append(Note("Across trials, the oracle selects on examples that other trials score."))
     return found
+
+
+def _spelt(options: Mapping[str, object]) -> list[str]:
+    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items()]
 
 
 def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
@@ -84,12 +98,15 @@ def _distinct_settings(algorithm: AlgorithmPlan) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
-def _divergence(rows: Sequence[Row]) -> list[Note]:
+def _mishaps(rows: Sequence[Row]) -> list[Note]:
     found = []
     if counts := [f"{row.algorithm.label} {len(row.diverged):,}" for row in rows if row.diverged]:
         text = f"Diverged runs, whose earlier checkpoints still compete: {', '.join(counts)}."
         found.append(Note(text))
     for row in rows:
+        if row.untrained:
+            runs = names.count(len(row.untrained), "run")
+            found.append(Note(f"In {runs}, {row.algorithm.label} {UNTRAINED.replace('`', '')}."))
         if row.barren:
             cells = f"{row.algorithm.label} on {names.listing(row.barren)}"
             cause = "in some trial no checkpoint could be selected, or the metric is undefined"
@@ -112,14 +129,15 @@ def _sources(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
 
 
 def _holes(plan: Plan, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
-    found = []
+    found, room = [], _MOST_RUNS_NAMED
     for row in rows:
         if row.gaps:
             counts = Counter(gap for _, gap in row.gaps.values())
             summary = ", ".join(names.count(n, f"{gap} run") for gap, n in counts.items())
-            runs = [f"{run} ({gap})" for run, gap in list(row.gaps.values())[:_MOST_RUNS_NAMED]]
-            rest = "; ..." if len(row.gaps) > len(runs) else "."
-            found.append(Note(f"{row.algorithm.label} has {summary}: {'; '.join(runs)}{rest}"))
+            runs = [f"{run} ({gap})" for run, gap in list(row.gaps.values())[:room]]
+            room -= len(runs)
+            named = f": {'; '.join(runs)}{'; and more' if len(row.gaps) > len(runs) else ''}"
+            found.append(Note(f"{row.algorithm.label} has {summary}{named if runs else ''}."))
     if found:
         more = []
         if rows[0].rule not in plan.rules:

@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 
 from dgbench.api.metric import require_sums
 from dgbench.api.selection import SelectionRule
+from dgbench.errors import blaming
 from dgbench.planning.datasets import extra_runs
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
 from dgbench.report import views
@@ -44,6 +45,7 @@ class Row:
     #: Cells that have all their runs and still nothing to report.
     barren: list[str] = field(default_factory=list)
     diverged: set[str] = field(default_factory=set)
+    untrained: set[str] = field(default_factory=set)
     source_hashes: set[str] = field(default_factory=set)
 
 
@@ -123,8 +125,8 @@ class _Contest:
         setting: int,
         loaded: dict[object, tuple[Run, Result | Gap]],
     ) -> _Entrant | None:
-        rule, sources = self._criteria.rules[row.rule], self._dataset.sources(target.domains)
-        requests = extra_runs(row.rule, rule, sources, target.label)
+        rule, roles = self._criteria.rules[row.rule], self._dataset.roles(target.domains)
+        requests = extra_runs(row.rule, rule, roles)
         results = []
         for holdout in [target.holdout(), *map(target.holdout, requests)]:
             if holdout not in loaded:
@@ -138,6 +140,8 @@ class _Contest:
             row.source_hashes.add(str(result.provenance.get("source_hash")))
             if result.state == "diverged":
                 row.diverged.add(run.id)
+            elif result.provenance.get("untrained"):
+                row.untrained.add(run.id)
         if len(results) <= len(requests):
             return None
         run, (main, *others) = loaded[target.holdout()][0], results
@@ -145,9 +149,7 @@ class _Contest:
         return _Entrant(
             run.id,
             run.candidate,
-            views.selection_scores(
-                rule, self._criteria, run.spec.hparams, sources, target.domains, main, extra
-            ),
+            views.selection_scores(row.rule, self._criteria, run.spec.hparams, roles, main, extra),
             views.target_scores(self._criteria, target.domains, self._plan.score_target, main),
         )
 
@@ -162,7 +164,8 @@ class _Contest:
             present = [[entrant for entrant in trial if entrant] for trial in group]
             chosen = None
             if present == group:
-                chosen = _across_trials(rule, present) if together else _one_trial(rule, present[0])
+                with blaming(f"the rule {row.rule}"):
+                    chosen = (_across_trials if together else _per_trial)(rule, present)
                 is_barren = chosen is None or any(math.isnan(each.value) for each in chosen)
                 if is_barren and label not in row.barren:
                     row.barren.append(label)
@@ -170,7 +173,10 @@ class _Contest:
         return selections
 
 
-def _one_trial(rule: SelectionRule, entrants: Sequence[_Entrant]) -> list[Selection] | None:
+def _per_trial(
+    rule: SelectionRule, by_trial: Sequence[Sequence[_Entrant]]
+) -> list[Selection] | None:
+    [entrants] = by_trial
     winner = rule.choose([entrant.scores for entrant in entrants])
     return None if winner is None else [entrants[winner[0]].at(winner[1])]
 

@@ -34,7 +34,7 @@ def leaderboards(
             caption=caption(plan, criteria, group),
             header=["Algorithm", *group[0].selections, "Avg"],
             body=[[row.algorithm.label, *_cells(row, criteria.metric)] for row in group],
-            notes=notes(plan, group, relaunch),
+            notes=notes(plan, criteria, group, relaunch),
         )
         for group in groups.values()
     ]

@@ -2,42 +2,59 @@
 
 from collections.abc import Mapping
 
-from dgbench.api.selection import Candidate, Evaluations, ExtraRun, SelectionRule, Split
+from dgbench import names
+from dgbench.api.metric import Sums
+from dgbench.api.selection import Candidate, Domains, Evaluations, ExtraRun, Split
 from dgbench.api.space import Value
+from dgbench.errors import InputError, blaming
 from dgbench.planning.plan import ScoreTarget
 from dgbench.report.criteria import Criteria
 from dgbench.store.results import Result
 
 
+class _Visible(dict[Split, Sums]):
+    def __missing__(self, split: Split) -> Sums:
+        shown = names.listing(map(str, self))
+        raise KeyError(f"{split} is not among {shown}; only an oracle sees a target's 'out'")
+
+
 def selection_scores(
-    rule: SelectionRule,
+    name: str,
     criteria: Criteria,
     hparams: Mapping[str, Value],
-    sources: tuple[str, ...],
-    targets: tuple[str, ...],
+    domains: Domains,
     main: Result,
     extra: Mapping[ExtraRun, Result],
 ) -> dict[int, float]:
-    """The rule's score for each of the main run's checkpoints that competes."""
+    """The named rule's score for each of the main run's checkpoints that competes."""
     if not main.steps:
         return {}
+    rule = criteria.rules[name]
 
     def visible(split: Split) -> bool:
-        return split[0] not in targets or (rule.oracle and split[1] == "out")
+        return split[0] not in domains.targets or (rule.oracle and split[1] == "out")
 
     def view(result: Result) -> Evaluations:
-        return Evaluations(tuple(result.steps), result.by_split(visible))
+        return Evaluations(tuple(result.steps), _Visible(result.by_split(visible)))
 
     candidate = Candidate(
         hparams=dict(hparams),
-        sources=sources,
-        targets=targets,
+        sources=domains.sources,
+        targets=domains.targets,
         main=view(main),
         extra={request: view(result) for request, result in extra.items()},
         metric=criteria.select_metric,
     )
     reportable = set(main.steps)
-    return {int(s): float(v) for s, v in rule.scores(candidate).items() if s in reportable}
+    evaluated = reportable.union(*(result.steps for result in extra.values()))
+    with blaming(f"the rule {name}"):
+        scores = rule.scores(candidate)
+        if not isinstance(scores, Mapping) or not evaluated.issuperset(scores):
+            steps = names.listing(map(str, main.steps), 5)
+            raise InputError(
+                f"`scores` should return a dict whose keys are evaluated steps: {steps}"
+            )
+        return {int(step): float(score) for step, score in scores.items() if step in reportable}
 
 
 def target_scores(
@@ -51,4 +68,5 @@ def target_scores(
         i for i, (domain, part) in enumerate(main.splits) if domain in targets and part in parts
     ]
     pooled = {name: values[rows].sum(axis=0) for name, values in main.sums.items()}
-    return dict(zip(main.steps, criteria.metric(pooled).tolist(), strict=True))
+    with blaming(f"the metric {criteria.metric_name}"):
+        return dict(zip(main.steps, criteria.metric(pooled).tolist(), strict=True))

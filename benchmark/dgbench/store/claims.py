@@ -11,7 +11,7 @@ import errno
 import json
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -82,7 +82,7 @@ class Claim:
     def start_over(self) -> None:
         """Sets the run's result aside and drops its checkpoint."""
         self.drop_checkpoint()
-        for state in FINISHED:
+        for state in (*FINISHED, "failed"):
             self._runs.set_aside(self._runs.path(self.run_id, state))
 
     @contextmanager
@@ -132,10 +132,10 @@ class Claims:
         if claim := self.acquire(run_id):
             claim.release()
 
-    def active(self) -> dict[str, Activity]:
+    def active(self, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Activity]:
         """The runs that a live worker is training now."""
         found = {}
-        for run_id in self.begun():
+        for run_id in filter(wanted, self.begun()):
             for latest in _attempts(self._folder / run_id)[-1:]:
                 attempt = self._folder / run_id / str(latest)
                 if holder := live_holder(attempt / "lease"):

@@ -43,7 +43,7 @@ class Lease:
         self._released.set()
         self._heartbeat.join()
         with self._file, suppress(OSError):
-            os.utime(self._file.fileno(), (0, 0))  # long expired, as seen from any machine
+            self._file.truncate(0)  # names no holder, on any machine and in any copy of the store
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):

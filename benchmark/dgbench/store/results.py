@@ -17,6 +17,12 @@ from numpy.typing import NDArray
 from dgbench.api.metric import Sums
 from dgbench.api.selection import Split
 
+#: What `untrained` in a result's provenance means.
+UNTRAINED = (
+    "never changed the weights that make its predictions: `update` has to step an optimizer, and "
+    "an algorithm with a classifier of its own has to define `forward`"
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:

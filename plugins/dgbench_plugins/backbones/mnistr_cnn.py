@@ -28,7 +28,7 @@ class MNISTRCNN(dg.Backbone):
         )
 
     @classmethod
-    def check(cls, input_shape: tuple[int, ...]) -> None:
+    def check(cls, input_shape: tuple[int, ...], options: dg.Options) -> None:
         if len(input_shape) != 3 or min(input_shape[1:]) < _SMALLEST_SIDE:
             raise dg.InputError(
                 f"it needs images (channels, height, width) of at least {_SMALLEST_SIDE} pixels "

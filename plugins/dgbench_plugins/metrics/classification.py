@@ -16,25 +16,33 @@ class BalancedAccuracy(dg.Metric):
     """The mean recall of the classes that have examples."""
 
     def compute(self, sums: dg.Sums) -> dg.Scores:
-        return _mean_ratio(sums["correct"], sums["examples"])
+        return _mean_over_classes(_recall(sums), sums)
 
 
 class F1(dg.Metric):
-    """The mean F1 of the classes that have examples or were predicted (macro F1)."""
+    """The mean F1 of the classes that have examples (macro F1).
+
+    scikit-learn's default also counts each absent class that a model predicts, as a 0. Models
+    would then be averaged over different classes, and one stray answer could reverse a ranking.
+    """
 
     needs = ("examples", "correct", "predicted")
 
     def compute(self, sums: dg.Sums) -> dg.Scores:
-        return _mean_ratio(2 * sums["correct"], sums["examples"] + sums["predicted"])
+        f1 = 2 * sums["correct"] / np.maximum(sums["examples"] + sums["predicted"], 1)
+        return _mean_over_classes(f1, sums)
 
 
 class WorstClass(dg.Metric):
     """The lowest recall among the classes that have examples."""
 
     def compute(self, sums: dg.Sums) -> dg.Scores:
-        recall = sums["correct"] / np.maximum(sums["examples"], 1)
-        return np.asarray(recall.min(axis=-1, where=sums["examples"] > 0, initial=1.0))
+        return np.asarray(_recall(sums).min(axis=-1, where=sums["examples"] > 0, initial=1.0))
 
 
-def _mean_ratio(hits: dg.Scores, chances: dg.Scores) -> dg.Scores:
-    return np.asarray((hits / np.maximum(chances, 1)).mean(axis=-1, where=chances > 0))
+def _recall(sums: dg.Sums) -> dg.Scores:
+    return sums["correct"] / np.maximum(sums["examples"], 1)
+
+
+def _mean_over_classes(values: dg.Scores, sums: dg.Sums) -> dg.Scores:
+    return np.asarray(values.mean(axis=-1, where=sums["examples"] > 0))

@@ -1,5 +1,4 @@
 from collections import defaultdict
-from collections.abc import Sequence
 from statistics import fmean
 
 import dgbench as dg
@@ -13,10 +12,10 @@ class LeaveOneDomainOut(dg.SelectionRule):
     because it diverged, does not compete.
     """
 
-    def extra_runs(self, sources: Sequence[str]) -> list[dg.ExtraRun]:
-        if len(sources) < 2:
+    def extra_runs(self, domains: dg.Domains) -> list[dg.ExtraRun]:
+        if len(domains.sources) < 2:
             raise dg.InputError("it needs two source domains: one to leave out, one to train on")
-        return [dg.ExtraRun(hold_out=(source,)) for source in sources]
+        return [dg.ExtraRun(hold_out=(source,)) for source in domains.sources]
 
     def scores(self, candidate: dg.Candidate) -> dict[int, float]:
         by_step: dict[int, list[float]] = defaultdict(list)
