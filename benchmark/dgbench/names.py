@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 from dgbench.errors import InputError
 
@@ -34,6 +35,12 @@ def unknown(typed: str, known: Iterable[str], what: str) -> str:
     nearest = max(likeness, key=likeness.__getitem__)
     guess = f" Did you mean {folded[nearest]!r}?" if likeness[nearest] >= 0.5 else ""
     return f"unknown {what} {typed!r}.{guess} Choose from: {listing(folded.values())}."
+
+
+def missing_file(path: Path, what: str, pattern: str) -> str:
+    """Offers the nearest of the files beside it that match `pattern`."""
+    siblings = [file.name for file in path.parent.glob(pattern)]
+    return f"no such {what}" + (f"; {unknown(path.name, siblings, 'file')}" if siblings else "")
 
 
 def listing(items: Iterable[str], most: int = 24) -> str:

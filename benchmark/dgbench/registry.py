@@ -176,9 +176,7 @@ def _classes_defined_in(module: ModuleType, kind: Kind) -> dict[str, type]:
 
 def _import(file: Path) -> ModuleType:
     if not file.is_file():
-        siblings = [path.name for path in file.parent.glob("*.py")]
-        hint = f"; {names.unknown(file.name, siblings, 'file')}" if siblings else ""
-        raise InputError(f"no such plugin file{hint}")
+        raise InputError(names.missing_file(file, "plugin file", "*.py"))
     name = f"dgbench_plugin_{digest(str(file))[:12]}"
     spec = importlib.util.spec_from_file_location(name, file)
     if spec is None:

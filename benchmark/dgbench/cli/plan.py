@@ -56,11 +56,13 @@ def _as_json(status: "RunStatus") -> dict[str, object]:
 
 
 def _echo_summary(name: str, runs: Iterable["RunStatus"]) -> None:
+    from dgbench.store.runs import FINISHED
+
     groups: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for status in runs:
         run = status.run
         serves = f"extra, for {', '.join(run.extra_for)}" if run.extra_for else "main"
-        column = "done" if status.state in ("done", "diverged") else "new"
+        column = "done" if status.state in FINISHED else "new"
         groups[run.dataset.label, run.algorithm.label, serves][column] += 1
     options.echo_grid(
         ["dataset", "algorithm", "purpose", "runs", "done", "new"],

@@ -198,9 +198,8 @@ class _Planner:
     def _check_size(self, drafts: Sequence[_Draft], searches: list[dict[str, Search]]) -> None:
         sweep = self.sweep
         per_candidate = sum(
-            len(holdouts(self._targets(draft, 0))) * search.grid_size
+            len(holdouts(self._targets(draft, 0))) * sum(s.grid_size for s in its_searches.values())
             for draft, its_searches in zip(drafts, searches, strict=True)
-            for search in its_searches.values()
         )
         total = sweep.trials * sweep.candidates * per_candidate
         if total > MAX_RUNS:

@@ -40,7 +40,7 @@ class Resolver:
         self.sweep, self.folder, self.registry, self.warn = sweep, folder, registry, warn
 
     def rules(self) -> dict[str, SelectionRule]:
-        tables = self._tables("rule", self.sweep.rule, lambda label, table: None)
+        tables = self._tables("rule", self.sweep.rule, lambda table: None)
         rules = {}
         for label in self._listed("rule", self.sweep.rules, tables):
             with under_key("rules"):
@@ -52,7 +52,7 @@ class Resolver:
         return rules
 
     def datasets(self) -> dict[str, DatasetEntry]:
-        def kind_of(label: str, table: Table) -> Any:
+        def kind_of(table: Table) -> Any:
             return table.get(names.find("kind", table) or "kind")
 
         tables = self._tables("dataset", self.sweep.dataset, kind_of)
@@ -60,7 +60,7 @@ class Resolver:
         for label in self._listed("dataset", self.sweep.datasets, tables):
             table = tables.get(label, {})
             with under_key("datasets"):
-                name = self.registry.find("dataset", kind_of(label, table) or label).name
+                name = self.registry.find("dataset", kind_of(table) or label).name
                 cls = self.registry.load("dataset", name)
             with under_key("dataset", label):
                 options = {key: value for key, value in table.items() if key.casefold() != "kind"}
@@ -75,7 +75,7 @@ class Resolver:
 
     def algorithm(self, label: str) -> AlgorithmEntry:
         variant = names.find(label, self.sweep.algorithm)
-        base = _base_of(label, self.sweep.algorithm[variant]) if variant else label
+        base = _base_of(self.sweep.algorithm[variant]) if variant else label
         name = self.registry.find("algorithm", base).name
         cls = self.registry.load("algorithm", name)
         with blaming(name):
@@ -112,15 +112,15 @@ class Resolver:
             unused = dict(sections)
             for label, group in searches.items():
                 for owner in dict.fromkeys([self.algorithm(label).name, label]):
-                    if key := names.find(owner, sections) or "":
-                        unused.pop(key, None)
-                        with under_key(key):
-                            _apply(sections[key], group, [n for s in group for n in s.declared])
+                    if section := names.find(owner, sections):
+                        unused.pop(section, None)
+                        with under_key(section):
+                            _apply(sections[section], group, [n for s in group for n in s.declared])
         for key in unused:
             self.warn(f"[{dotted('hparams', key)}] has no effect: {key} is not in `algorithms`")
 
     def _tables(
-        self, kind: Kind, typed: Mapping[str, Table], base_of: Callable[[str, Table], object]
+        self, kind: Kind, typed: Mapping[str, Table], base_of: Callable[[Table], object]
     ) -> dict[str, Table]:
         """Checks the `[kind.LABEL]` tables, and gives registered names their own spelling."""
         tables: dict[str, Table] = {}
@@ -128,7 +128,7 @@ class Resolver:
             with under_key(kind, label):
                 if not label.strip() or not label.isprintable():
                     raise InputError("a label should be one line of visible text")
-                base = base_of(label, table) or label
+                base = base_of(table) or label
                 if not isinstance(base, str):
                     raise InputError(f"should name a registered {kind} (got {base!r})")
                 name = self.registry.find(kind, base).name
@@ -155,7 +155,7 @@ class Resolver:
         return labels
 
 
-def _base_of(label: str, table: Table) -> str:
+def _base_of(table: Table) -> str:
     return Variant.parse(table).base
 
 

@@ -8,6 +8,7 @@ from dgbench import imports
 from dgbench.seeds import digest
 
 _Definition = ast.FunctionDef | ast.ClassDef
+_SKIPPED = {"dgbench", *sys.stdlib_module_names}
 
 
 def source_hash(*classes: type) -> str:
@@ -19,9 +20,8 @@ def source_hash(*classes: type) -> str:
     roots: dict[str, set[str]] = {}
     for cls in classes:
         for base in cls.__mro__:
-            if _package(base.__module__) not in {"dgbench", "torch", *sys.stdlib_module_names}:
+            if (top := _package(base.__module__)) not in _SKIPPED and top != "torch":
                 roots.setdefault(base.__module__, set()).add(base.__qualname__.partition(".")[0])
-    skipped = {"dgbench", *sys.stdlib_module_names}
     packages = {_package(name) for name in roots}
     # None stands for a whole module: one that was imported, and may be used for anything.
     queue: list[tuple[str, Path, set[str] | None]] = [
@@ -42,7 +42,7 @@ def source_hash(*classes: type) -> str:
         code.append("\n".join(map(ast.unparse, statements)))
         package = name if file.name == "__init__.py" else name.rpartition(".")[0]
         for other, other_file in map(imports.locate, imports.imported_names(statements, package)):
-            if other_file and other not in imported and _package(other) not in skipped:
+            if other_file and other not in imported and _package(other) not in _SKIPPED:
                 imported.add(other)
                 queue.append((other, other_file, None))
     return digest(sorted(code))[:12]

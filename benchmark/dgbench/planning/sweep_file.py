@@ -118,9 +118,7 @@ def bundled_sweeps() -> dict[str, Origin]:
 
 def read_origin(path: Path) -> Origin:
     if not path.is_file():
-        siblings = [file.name for file in path.parent.glob("*.toml")]
-        hint = f"; {names.unknown(path.name, siblings, 'file')}" if siblings else ""
-        raise InputError(f"{path}: no such sweep file{hint}")
+        raise InputError(f"{path}: {names.missing_file(path, 'sweep file', '*.toml')}")
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: a sweep file can have at most {MAX_BYTES:,} bytes")

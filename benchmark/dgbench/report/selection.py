@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from dgbench.api.metric import require_sums
-from dgbench.api.selection import SelectionRule
+from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import blaming
 from dgbench.planning.datasets import extra_runs
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
@@ -47,6 +47,15 @@ class Row:
     diverged: set[str] = field(default_factory=set)
     untrained: set[str] = field(default_factory=set)
     source_hashes: set[str] = field(default_factory=set)
+
+
+class _Cell(NamedTuple):
+    """What all of a trial's settings have in common under one rule and target."""
+
+    row: Row
+    target: Target
+    roles: Domains
+    requests: tuple[ExtraRun, ...]
 
 
 @dataclass(frozen=True)
@@ -107,26 +116,34 @@ class _Contest:
             lambda: [[] for _ in range(self._plan.trials)]
         )
         for trial, settings in enumerate(self._algorithm.settings):
+            cells = [
+                self._cell(row, target)
+                for target in self._dataset.targets[trial]
+                for row in self._rows.values()
+            ]
             for setting in range(len(settings)):
                 loaded: dict[object, tuple[Run, Result | Gap]] = {}
-                for target in self._dataset.targets[trial]:
-                    for row in self._rows.values():
-                        entrant = self._entrant(row, target, trial, setting, loaded)
-                        entrants[row.rule, target.label][trial].append(entrant)
+                for cell in cells:
+                    entrant = self._entrant(cell, trial, setting, loaded)
+                    entrants[cell.row.rule, cell.target.label][trial].append(entrant)
         for (rule, label), by_trial in entrants.items():
             self._rows[rule].selections[label] = self._decide(self._rows[rule], label, by_trial)
         return list(self._rows.values())
 
+    def _cell(self, row: Row, target: Target) -> _Cell:
+        roles = self._dataset.roles(target.domains)
+        return _Cell(
+            row, target, roles, extra_runs(row.rule, self._criteria.rules[row.rule], roles)
+        )
+
     def _entrant(
         self,
-        row: Row,
-        target: Target,
+        cell: _Cell,
         trial: int,
         setting: int,
         loaded: dict[object, tuple[Run, Result | Gap]],
     ) -> _Entrant | None:
-        rule, roles = self._criteria.rules[row.rule], self._dataset.roles(target.domains)
-        requests = extra_runs(row.rule, rule, roles)
+        row, target, roles, requests = cell
         results = []
         for holdout in [target.holdout(), *map(target.holdout, requests)]:
             if holdout not in loaded:

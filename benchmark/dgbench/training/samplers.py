@@ -19,7 +19,6 @@ class Sampler(ABC):
     """Draws positions in the training set, which is the source domains laid end to end."""
 
     def __init__(self, labels: Sequence[Rows], n_classes: int, batch_size: int) -> None:
-        self.labels = labels
         self.batch_size = batch_size
         self.counts = np.array([np.bincount(y, minlength=n_classes) for y in labels])
         self.sizes = self.counts.sum(axis=1)
@@ -63,11 +62,12 @@ class ClassBalanced(Sampler):
         self._cell_sizes = self.counts[self.counts > 0]
         self._cell_starts = self._cell_sizes.cumsum() - self._cell_sizes
         self._cells = (self.counts > 0).sum(axis=1, keepdims=True)
+        self._first_cell = self._cells.cumsum(axis=0) - self._cells
 
     def draw(self, seed: int, number: int) -> Rows:
         random = np.random.default_rng([seed, number])
-        first_cell = self._cells.cumsum(axis=0) - self._cells
-        cells = first_cell + random.integers(self._cells, size=(len(self.sizes), self.batch_size))
+        shape = (len(self.sizes), self.batch_size)
+        cells = self._first_cell + random.integers(self._cells, size=shape)
         within = random.integers(self._cell_sizes[cells])
         return np.ravel(self._by_class[self._cell_starts[cells] + within])
 
