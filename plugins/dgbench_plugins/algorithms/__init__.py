@@ -8,5 +8,8 @@ def dgbench_algorithms() -> dict[str, str]:
     return {
         "ERM": f"{__name__}.erm:ERM",
         "CORAL": f"{__name__}.coral:CORAL",
+        "DAN": f"{__name__}.dan:DAN",
+        "CIDDG": f"{__name__}.ciddg:CIDDG",
+        "AFLAC-Abl": f"{__name__}.aflac:AFLACAbl",
         "AFLAC": f"{__name__}.aflac:AFLAC",
     }
