@@ -1,12 +1,27 @@
+import operator
+
 import numpy as np
+from pydantic import Field
 
 import dgbench as dg
 
 
+class TrainingDomainOptions(dg.Options):
+    pooled: bool = Field(default=False, exclude_if=operator.not_)
+
+
 class TrainingDomain(dg.SelectionRule):
-    """The best mean score on the sources' validation splits, each source counting equally."""
+    """The best mean score on the sources' validation splits, each source counting equally.
+
+    With `pooled`, the splits are scored as one set, so each example counts equally, as in the
+    AFLAC paper.
+    """
+
+    Options = TrainingDomainOptions
+    options: TrainingDomainOptions
 
     def scores(self, candidate: dg.Candidate) -> dict[int, float]:
-        run = candidate.main
-        by_source = [candidate.score(run.sums[source, "out"]) for source in candidate.sources]
-        return dict(zip(run.steps, np.mean(by_source, axis=0).tolist(), strict=True))
+        run, sources = candidate.main, candidate.sources
+        groups = [sources] if self.options.pooled else [(source,) for source in sources]
+        by_group = [candidate.score(run.pooled(group, "out")) for group in groups]
+        return dict(zip(run.steps, np.mean(by_group, axis=0).tolist(), strict=True))
