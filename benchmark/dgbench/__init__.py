@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dgbench.api.batch import Batch as Batch
     from dgbench.api.dataset import Dataset as Dataset
     from dgbench.api.dataset import Examples as Examples
+    from dgbench.api.dataset import Preprocessing as Preprocessing
     from dgbench.api.hooks import hookimpl as hookimpl
     from dgbench.api.metric import Metric as Metric
     from dgbench.api.metric import Scores as Scores
@@ -37,7 +38,7 @@ else:
         "api.algorithm": ["Algorithm", "Setup"],
         "api.backbone": ["Backbone"],
         "api.batch": ["Batch"],
-        "api.dataset": ["Dataset", "Examples"],
+        "api.dataset": ["Dataset", "Examples", "Preprocessing"],
         "api.hooks": ["hookimpl"],
         "api.metric": ["Metric", "Scores", "Sums"],
         "api.options": ["Options"],

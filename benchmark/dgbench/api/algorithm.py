@@ -99,6 +99,10 @@ class Algorithm(nn.Module):
         logits: torch.Tensor = self.backbone(x)
         return logits
 
+    def probed_features(self, x: torch.Tensor) -> torch.Tensor:
+        """The features behind `forward`'s logits, which the invariance probe examines."""
+        return self.backbone.features(x)
+
     def loss(self, batch: Batch) -> torch.Tensor:
         """The scalar that the default `update` minimises."""
         raise NotImplementedError(f"{type(self).__name__} defines neither loss nor update")

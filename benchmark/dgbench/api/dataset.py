@@ -2,10 +2,10 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,11 @@ from dgbench.api import options as options_api
 from dgbench.api.space import Space
 from dgbench.errors import InputError
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+#: Turns a batch of inputs into what the network receives, of the same shape.
+Preprocessing: TypeAlias = Callable[["Tensor"], "Tensor"]
 SamplerName: TypeAlias = Literal["per-domain", "pooled", "class-balanced"]
 OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
 
@@ -46,6 +51,8 @@ class Dataset(ABC):
     input_shape: tuple[int, ...]
     #: The domains that may be targets. Default: all.
     allowed_targets: Sequence[str] | None = None
+    #: What a reader of its scores should know about these data. Every table prints them.
+    table_notes: Sequence[str] = ()
 
     # Defaults, which a sweep file may replace.
     backbone: str
@@ -62,7 +69,11 @@ class Dataset(ABC):
         self.data_dir = data_dir
 
     def prepare(self) -> None:  # noqa: B027
-        """Finds or downloads the files, or raises InputError. Runs before any other method."""
+        """Finds or downloads the files, or raises InputError. Runs before any other method.
+
+        It may replace `self.options`, to settle those that depend on what it found. The settled
+        ones enter run ids and tables, and are what workers are given.
+        """
 
     @abstractmethod
     def examples(self, domain: str, trial: int) -> Examples:
@@ -74,6 +85,13 @@ class Dataset(ABC):
         The domains may be drawn per trial, but the labels must stay the same.
         """
         return {domain: [domain] for domain in self.allowed_targets or self.domains}
+
+    def fit_preprocessing(self, x: "Tensor") -> Preprocessing | None:
+        """Fits a scaling, say, to one run's training inputs, which hold nothing of its target.
+
+        The result is applied to every batch that the run trains or is evaluated on.
+        """
+        return None
 
     def fingerprint(self, trial: int) -> str:
         """A hash of the data, which enters every run's id so that edited data are trained anew.

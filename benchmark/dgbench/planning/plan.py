@@ -73,6 +73,8 @@ class DatasetPlan(Record):
     steps: int
     eval_every: int
     algorithms: tuple[AlgorithmPlan, ...]
+    probe_steps: int = 0
+    table_notes: tuple[str, ...] = ()
 
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return Domains(sources=tuple(d for d in self.domains if d not in targets), targets=targets)
@@ -98,6 +100,7 @@ class DatasetPlan(Record):
             trial=trial,
             steps=self.steps,
             eval_every=self.eval_every,
+            probe_steps=self.probe_steps,
         )
         return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
 

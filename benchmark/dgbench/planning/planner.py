@@ -232,7 +232,7 @@ class _Planner:
                 Component(
                     name=draft.entry.name,
                     version=dataset.version,
-                    options=draft.entry.options.without_paths(),
+                    options=dataset.options.without_paths(),
                     fingerprint=dataset.fingerprint(trial),
                 )
                 for trial in trials
@@ -244,7 +244,7 @@ class _Planner:
             components=components,
             targets=targets,
             backbone=draft.backbone_component,
-            options=draft.entry.options.model_dump(mode="json"),
+            options=dataset.options.model_dump(mode="json"),
             backbone_options=draft.backbone_options.model_dump(mode="json"),
             sampler=settings.sampler,
             optimizer=settings.optimizer,
@@ -252,6 +252,8 @@ class _Planner:
             steps=settings.steps,
             eval_every=min(settings.eval_every, settings.steps),
             algorithms=tuple(rows),
+            probe_steps=self.sweep.probe_steps if self.sweep.probe else 0,
+            table_notes=tuple(dataset.table_notes),
         )
 
     def _check_targets_agree(self, label: str, by_trial: Sequence[Sequence[Target]]) -> None:

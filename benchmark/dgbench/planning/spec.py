@@ -44,6 +44,8 @@ class RunSpec(Record):
     trial: int
     steps: int
     eval_every: int
+    #: How long the invariance probe trains after the last step. 0 for no probe.
+    probe_steps: int = 0
 
     @cached_property
     def id(self) -> str:

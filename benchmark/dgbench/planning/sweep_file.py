@@ -51,6 +51,8 @@ class SweepFile(Options):
     sampler: SamplerName | None = None
     optimizer: OptimizerName | None = None
     stratify: bool | None = None
+    probe: bool = False
+    probe_steps: Steps = 10_000
     threads: int = Field(default=1, ge=1, le=1024)
     checkpoint_seconds: float = Field(default=120, ge=0)
     plugins: list[Path] = []

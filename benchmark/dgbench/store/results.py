@@ -8,7 +8,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +25,16 @@ UNTRAINED = (
 
 
 @dataclass(frozen=True, kw_only=True)
+class Probe:
+    """How often the source domain of a validation example is guessed right."""
+
+    #: By a fresh network, from the features at the run's last step.
+    accuracy: float
+    #: From the class alone.
+    floor: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     state: Literal["done", "diverged"]
     #: The RunSpec, as JSON.
@@ -37,6 +47,7 @@ class Result:
     sums: Mapping[str, NDArray[np.float64]]
     #: For each evaluated step, the means of what the algorithm logged since the one before.
     log: Sequence[Mapping[str, float]] = ()
+    probe: Probe | None = None
 
     def by_split(self, wanted: Callable[[Split], bool] = lambda _: True) -> dict[Split, Sums]:
         """Copies, so that nothing leads from them to the splits that were not wanted."""
@@ -56,6 +67,8 @@ class Result:
             "sums": {name: values.shape for name, values in self.sums.items()},
             "log": [{k: v if math.isfinite(v) else None for k, v in e.items()} for e in self.log],
         }
+        if self.probe:
+            header["probe"] = asdict(self.probe)
         lines = [header, *map(_plain, self.sums.values())]
         body = b"".join(_line(line) for line in lines)
         return body + _line({"crc32": zlib.crc32(body)})
@@ -80,6 +93,7 @@ class Result:
                 if sums is None or name in sums
             },
             log=[{k: math.nan if v is None else v for k, v in e.items()} for e in header["log"]],
+            probe=Probe(**header["probe"]) if "probe" in header else None,
         )
 
 

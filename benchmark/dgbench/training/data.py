@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dgbench.api.batch import Batch
-from dgbench.api.dataset import Dataset, checked_examples
+from dgbench.api.dataset import Dataset, Preprocessing, checked_examples
 from dgbench.api.selection import Split
 from dgbench.api.task import Task
 from dgbench.planning.spec import RunSpec
@@ -22,6 +22,7 @@ class TrialData:
         self.domains = tuple(dataset.domains)
         self.classes = tuple(dataset.classes)
         self.device = device
+        self.dataset = dataset
         examples = [checked_examples(dataset, domain, trial) for domain in self.domains]
         self.x = torch.from_numpy(np.concatenate([each.x for each in examples])).to(device)
         self.labels: Rows = np.concatenate([each.y for each in examples])
@@ -37,16 +38,16 @@ class TrialData:
         inside, out = split_domain(labels, domain, self._trial, stratify, self._fixed_out[position])
         return start + inside, start + out
 
-    def inputs(self, rows: Rows) -> torch.Tensor:
-        return self.x[torch.from_numpy(rows).to(self.device)]
-
 
 class RunData:
     def __init__(self, spec: RunSpec, data: TrialData) -> None:
         self._spec, self._data = spec, data
+        self.device, self.labels = data.device, data.labels
         #: What every run evaluates, whatever the rules, so that sweeps can share it.
         self.evaluated: dict[Split, Rows] = {}
-        training: dict[str, Rows] = {}
+        #: By source domain.
+        self.training: dict[str, Rows] = {}
+        training = self.training
         for domain in data.domains:
             inside, self.evaluated[domain, "out"] = data.split(domain, spec.stratify)
             if domain in spec.held_out:
@@ -58,6 +59,7 @@ class RunData:
             else:
                 training[domain] = inside
         self._rows = np.concatenate(list(training.values()))
+        self._preprocess = self._fit_preprocessing()
         labels = [data.labels[rows] for rows in training.values()]
         batch_size = int(spec.hparams["batch_size"])
         self._sampler = SAMPLERS[spec.sampler](labels, len(data.classes), batch_size)
@@ -72,6 +74,9 @@ class RunData:
             joint=torch.from_numpy(self._sampler.joint()),
         )
 
+    def inputs(self, rows: Rows) -> torch.Tensor:
+        return self._inputs(torch.from_numpy(rows).to(self.device))
+
     def draw(self, stream: str) -> Batch:
         seed = derive_seed("batches", self._spec.trial, self._spec.held_out, stream)
         positions = self._sampler.draw(seed, self.drawn[stream])
@@ -80,4 +85,14 @@ class RunData:
         columns = np.stack([rows, self._data.labels[rows], domains, positions])
         row, y, domain, index = torch.from_numpy(columns).to(self._data.device)  # one transfer
         sizes = tuple(np.bincount(domains, minlength=self.task.n_domains).tolist())
-        return Batch(x=self._data.x[row], y=y, domain=domain, index=index, sizes=sizes)
+        return Batch(x=self._inputs(row), y=y, domain=domain, index=index, sizes=sizes)
+
+    def _inputs(self, rows: torch.Tensor) -> torch.Tensor:
+        x = self._data.x[rows]
+        return x if self._preprocess is None else self._preprocess(x)
+
+    def _fit_preprocessing(self) -> Preprocessing | None:
+        dataset = self._data.dataset
+        if type(dataset).fit_preprocessing is Dataset.fit_preprocessing:
+            return None  # spares a copy of the training data
+        return dataset.fit_preprocessing(self._data.x[torch.from_numpy(self._rows)])

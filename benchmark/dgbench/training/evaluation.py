@@ -10,7 +10,7 @@ from torch import nn
 
 from dgbench.api.metric import SUMS
 from dgbench.training import randomness
-from dgbench.training.data import TrialData
+from dgbench.training.data import RunData
 from dgbench.training.splits import Rows
 from dgbench.training.undo import Undo
 
@@ -19,22 +19,25 @@ BATCH_SIZE = 256
 
 
 def evaluate(
-    algorithm: nn.Module, data: TrialData, splits: Iterable[tuple[Rows, int]]
+    algorithm: nn.Module, data: RunData, splits: Iterable[tuple[Rows, int]]
 ) -> NDArray[np.float64]:
     """[splits, SUMS, classes], given each split's rows and seed."""
     undo, sums = Undo(algorithm), []
     for rows, seed in splits:
-        batches = np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
         with randomness.isolated(seed, data.device), torch.no_grad():
             algorithm.eval()
-            logits = torch.cat([_logits(algorithm, data, batch) for batch in batches])
+            logits = torch.cat([_logits(algorithm, data, batch) for batch in in_batches(rows)])
         sums.append(class_sums(logits.detach().cpu(), data.labels[rows]))
         undo()
     return np.array(sums)
 
 
-def _logits(algorithm: nn.Module, data: TrialData, rows: Rows) -> torch.Tensor:
-    logits, expected = algorithm(data.inputs(rows)), (len(rows), len(data.classes))
+def in_batches(rows: Rows) -> list[Rows]:
+    return np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
+
+
+def _logits(algorithm: nn.Module, data: RunData, rows: Rows) -> torch.Tensor:
+    logits, expected = algorithm(data.inputs(rows)), (len(rows), data.task.n_classes)
     if not isinstance(logits, torch.Tensor) or logits.shape != expected:
         given = getattr(logits, "shape", type(logits))
         raise ValueError(f"`forward` should return logits of shape {expected}, not {given}")

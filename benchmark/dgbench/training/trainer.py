@@ -14,10 +14,11 @@ from dgbench.api.backbone import Backbone
 from dgbench.api.metric import SUMS
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
-from dgbench.store.results import Result
+from dgbench.store.results import Probe, Result
 from dgbench.training import randomness, snapshot
 from dgbench.training.data import RunData, TrialData
 from dgbench.training.evaluation import evaluate
+from dgbench.training.probe import probe
 
 
 class Trainer:
@@ -60,6 +61,7 @@ class Trainer:
         self.evaluated_steps: list[int] = []
         self.log: list[dict[str, float]] = []
         self._sums: list[NDArray[np.float64]] = []
+        self._probe: Probe | None = None
 
     @property
     def ended(self) -> bool:
@@ -112,6 +114,7 @@ class Trainer:
             splits=splits,
             sums=dict(zip(SUMS, by_sum, strict=True)),
             log=self.log,
+            probe=self._probe,
         )
 
     def save(self, file: IO[bytes], source_hash: str) -> None:
@@ -166,6 +169,9 @@ class Trainer:
             (rows, self._seed("evaluation", split, self.step))
             for split, rows in self._run_data.evaluated.items()
         ]
-        self._sums.append(evaluate(self.algorithm, self._data, splits))
+        self._sums.append(evaluate(self.algorithm, self._run_data, splits))
         self.evaluated_steps.append(self.step)
         self.log.append(self.algorithm.logged.take())
+        if self.spec.probe_steps and self.step == self.spec.steps:
+            steps, seed = self.spec.probe_steps, self._seed("probe")
+            self._probe = probe(self.algorithm, self._run_data, steps, seed)

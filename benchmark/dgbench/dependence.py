@@ -1,0 +1,40 @@
+"""How much the class tells about the domain, from a table of counts."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependence:
+    #: H(d) and H(d|y), in nats.
+    entropy: float
+    entropy_given_class: float
+    #: How often the best guess of the domain is right, given nothing and given the class.
+    accuracy: float
+    accuracy_given_class: float
+
+    @classmethod
+    def of(cls, counts: ArrayLike) -> Self:
+        """`counts` is [domains, classes]."""
+        table = np.asarray(counts, dtype=np.float64)
+        by_domain = table.sum(axis=1, keepdims=True)
+        return cls(
+            entropy=_entropy_within_columns(by_domain),
+            entropy_given_class=_entropy_within_columns(table),
+            accuracy=float(by_domain.max() / table.sum()),
+            accuracy_given_class=float(table.max(axis=0).sum() / table.sum()),
+        )
+
+    @property
+    def ratio(self) -> float | None:
+        """H(d|y) / H(d): 1 if the two are independent. None where there is only one domain."""
+        return min(self.entropy_given_class / self.entropy, 1.0) if self.entropy else None
+
+
+def _entropy_within_columns(table: NDArray[np.float64]) -> float:
+    rows, columns = table.nonzero()
+    cells = table[rows, columns]
+    return float((cells * np.log(table.sum(axis=0)[columns] / cells)).sum() / table.sum())
