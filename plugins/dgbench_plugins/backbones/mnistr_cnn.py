@@ -1,3 +1,4 @@
+import torch
 from torch import nn
 
 import dgbench as dg
@@ -26,6 +27,10 @@ class MNISTRCNN(dg.Backbone):
             nn.ReLU(),
             nn.Linear(100, self.n_classes),
         )
+
+    def features(self, x: torch.Tensor) -> torch.Tensor:
+        # A fifth faster on a CPU. `contiguous` would leave a one-channel image as it is.
+        return super().features(x.clone(memory_format=torch.channels_last))
 
     @classmethod
     def check(cls, input_shape: tuple[int, ...], options: dg.Options) -> None:
