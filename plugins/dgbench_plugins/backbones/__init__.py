@@ -7,5 +7,6 @@ import dgbench as dg
 def dgbench_backbones() -> dict[str, str]:
     return {
         "mnistr-cnn": f"{__name__}.mnistr_cnn:MNISTRCNN",
+        "wisdm-cnn": f"{__name__}.wisdm_cnn:WISDMCNN",
         "mlp": f"{__name__}.mlp:MLP",
     }

@@ -11,4 +11,5 @@ def dgbench_datasets() -> dict[str, str]:
         "BMNISTR-2": f"{__name__}.mnistr:BMNISTR2",
         "BMNISTR-3": f"{__name__}.mnistr:BMNISTR3",
         "BMNISTR-4": f"{__name__}.mnistr:BMNISTR4",
+        "WISDM": f"{__name__}.wisdm:WISDM",
     }

@@ -1,0 +1,180 @@
+"""Finding WISDM's two sources, and reading either into each user's signals."""
+
+import hashlib
+import tarfile
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dgbench as dg
+from dgbench_plugins.datasets import wisdm_records
+from dgbench_plugins.datasets.wisdm_records import ACTIVITIES as ACTIVITIES
+
+Source: TypeAlias = Literal["raw", "windows"]
+
+RAW_FILE = "WISDM_ar_v1.1_raw.txt"
+WINDOWS_FILE = "windows.npz"
+ARCHIVE = "WISDM_ar_latest.tar.gz"
+ARCHIVE_URL = f"https://www.cis.fordham.edu/wisdm/includes/datasets/latest/{ARCHIVE}"
+ARCHIVE_SHA256 = "e573791269aab4a629721cf04b6031b7cbf8e14261cd2bc86e65887a2bc592d7"
+#: The real raw file has about 50 MB.
+MAX_BYTES = 500 * 10**6
+
+
+class Signal(NamedTuple):
+    """A stretch of one activity, which may be cut into windows anywhere."""
+
+    activity: int
+    #: [3, frames]
+    frames: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Recordings:
+    by_user: dict[int, list[Signal]]
+    #: Each axis's minimum and maximum.
+    bounds: tuple[NDArray[np.float32], NDArray[np.float32]]
+    fingerprint: str
+    notes: Sequence[str]
+    #: The length of every signal, where the file was cut into windows already.
+    stored_window: int | None
+
+
+def locate(folder: Path, source: Source | None, path: Path | None) -> tuple[Source, Path]:
+    if path:
+        if not path.is_file():
+            raise dg.InputError(f"path: {path} is not a file")
+        return source or ("windows" if path.suffix.casefold() == ".npz" else "raw"), path
+    raw = [folder / RAW_FILE, folder / "WISDM_ar_v1.1" / RAW_FILE, folder / ARCHIVE]
+    if source != "windows" and (found := next(filter(Path.is_file, raw), None)):
+        return "raw", found
+    if source != "raw" and (folder / WINDOWS_FILE).is_file():
+        return "windows", folder / WINDOWS_FILE
+    if source == "windows":
+        raise dg.InputError(
+            f"there is no {folder / WINDOWS_FILE}, and it cannot be downloaded. Point --data-dir "
+            'at a folder that has wisdm/windows.npz, or set source = "raw"'
+        )
+    _refuse_other_wisdm(file.name for file in folder.glob("*"))
+    return "raw", _download(folder)
+
+
+def read(source: Source, file: Path) -> Recordings:
+    try:
+        _check_size(file.stat().st_size)
+        return _read_raw(file) if source == "raw" else _read_windows(file)
+    except dg.InputError as error:
+        raise dg.InputError(f"{file}: {error}") from error
+    except OSError as error:
+        raise dg.InputError(f"{file}: {error.strerror or error}") from error
+
+
+def _download(folder: Path) -> Path:
+    import pooch  # slow to import, and seldom needed
+
+    try:
+        return Path(pooch.retrieve(ARCHIVE_URL, f"sha256:{ARCHIVE_SHA256}", ARCHIVE, folder))
+    except (OSError, ValueError) as error:
+        raise dg.InputError(
+            f"{RAW_FILE} is not in {folder}, and downloading it failed ({error}). "
+            f"Save {ARCHIVE_URL} in that folder"
+        ) from error
+
+
+def _read_raw(file: Path) -> Recordings:
+    records = wisdm_records.parse(_raw_text(file))
+    signals = [
+        (user, Signal(activity, np.array(values, dtype=np.float32).reshape(-1, 3).T))
+        for (user, activity), values in sorted(records.values.items())
+    ]
+    return _recordings(signals, [records.summary()], None)
+
+
+def _raw_text(file: Path) -> str:
+    content = file.read_bytes()
+    if content.startswith(b"PK\x03\x04"):
+        if zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as zipped:
+                _refuse_other_wisdm(zipped.namelist())
+        raise dg.InputError(f"it is a zip file; give the {RAW_FILE} in it, or {ARCHIVE}")
+    if content.startswith(b"\x1f\x8b"):
+        content = _from_archive(file)
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise dg.InputError("it is not UTF-8 text, as WISDM's raw file is") from error
+
+
+def _from_archive(file: Path) -> bytes:
+    try:
+        with tarfile.open(file, "r:gz") as archive:
+            for member in archive:
+                _refuse_other_wisdm([member.name])
+                if PurePath(member.name).name == RAW_FILE and (raw := archive.extractfile(member)):
+                    _check_size(member.size)
+                    return raw.read()
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise dg.InputError(
+            f"it is cut short, damaged, or not a tar archive ({error}); download it again"
+        ) from error
+    raise dg.InputError(f"this archive has no {RAW_FILE}, so it is not WISDM v1.1")
+
+
+def _read_windows(file: Path) -> Recordings:
+    with file.open("rb") as opened:
+        wisdm_records.refuse_web_page(opened.read(1000).decode("latin-1"))
+    try:
+        with np.load(file, allow_pickle=False) as arrays:
+            x, y, users, names = (arrays[name] for name in ("x", "y", "user", "class_names"))
+    except (ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        raise dg.InputError(
+            "it is cut short, or is not an .npz file with the arrays x, y, user and class_names"
+        ) from error
+    if x.ndim != 3 or x.shape[1] != 3 or not x.size or not y.shape == users.shape == x.shape[:1]:
+        raise dg.InputError(
+            f"x should be windows × 3 × frames, with a y and a user each (x has shape {x.shape})"
+        )
+    spelt = [str(name).capitalize() for name in names.ravel()]
+    if sorted(spelt) != list(ACTIVITIES) or not np.isin(y, range(len(ACTIVITIES))).all():
+        raise dg.InputError(f"y should index class_names, which are {', '.join(ACTIVITIES)}")
+    if users.dtype.kind not in "iu" or x.dtype.kind not in "fiu" or not np.isfinite(x).all():
+        raise dg.InputError("user should hold whole numbers, and x finite numbers")
+    signals = [
+        (int(user) + 1, Signal(ACTIVITIES.index(spelt[int(label)]), frames))
+        for frames, label, user in zip(x.astype(np.float32), y, users, strict=True)
+    ]
+    note = "These windows were standardised per user, targets included, which lessens the shift."
+    return _recordings(signals, [note], x.shape[2])
+
+
+def _recordings(
+    signals: Sequence[tuple[int, Signal]], notes: Sequence[str], stored_window: int | None
+) -> Recordings:
+    by_user: dict[int, list[Signal]] = defaultdict(list)
+    content = hashlib.sha256()
+    for user, signal in signals:
+        by_user[user].append(signal)
+        content.update(f"{user} {signal.activity} {signal.frames.shape}".encode())
+        content.update(signal.frames.tobytes())
+    frames = np.concatenate([signal.frames for _, signal in signals], axis=1)
+    bounds = frames.min(axis=1), frames.max(axis=1)
+    return Recordings(
+        dict(sorted(by_user.items())), bounds, content.hexdigest(), notes, stored_window
+    )
+
+
+def _refuse_other_wisdm(file_names: Iterable[str]) -> None:
+    if any("wisdm-dataset" in name for name in file_names):
+        raise dg.InputError(wisdm_records.OTHER_WISDM)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise dg.InputError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
