@@ -1,7 +1,9 @@
 """Which files a piece of Python imports, worked out without importing them."""
 
 import ast
+import functools
 import importlib.util
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -40,7 +42,20 @@ def locate(name: str) -> tuple[str, Path | None]:
 def is_library(module: str, file: str | Path) -> bool:
     """Whether a module is Python's own or an installed package's, and so not the user's work."""
     installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
-    return installed or module.partition(".")[0] in sys.stdlib_module_names
+    top = module.partition(".")[0]
+    return installed or top in sys.stdlib_module_names or _is_recorded(top, Path(file))
+
+
+def _is_recorded(top: str, file: Path) -> bool:
+    """Whether pip put it in a folder of another name, as `pip install --target` does."""
+    tops = [path for path in (file, *file.parents) if path.name in (top, f"{top}.py")]
+    return any(path.name in _recorded_in(path.parent) for path in tops)
+
+
+@functools.cache
+def _recorded_in(folder: Path) -> set[str]:
+    records = (record.read_text("utf-8") for record in folder.glob("*.dist-info/RECORD"))
+    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()}
 
 
 def shadowed_neighbours(file: Path) -> Iterator[tuple[Path, Path]]:

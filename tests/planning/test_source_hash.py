@@ -77,3 +77,9 @@ def test_comments_docstrings_neighbours_and_location_do_not():
     edited = CODE.replace("a comment", "another").replace('"""Mine."""', '"""Better."""')
     edited += "import math\nclass Other(dg.Algorithm):\n    x = math.pi\n"
     assert hash_of() == hash_of(edited) == hash_of(folder="there")
+
+
+def test_a_library_that_pip_put_in_any_folder_is_left_out():
+    Path("here/toy_helper-1.0.dist-info").mkdir(parents=True)
+    Path("here/toy_helper-1.0.dist-info/RECORD").write_text("toy_helper.py,sha256=x,10\n")
+    assert hash_of(helper="OFFSET = 22") == hash_of() != hash_of(CODE.replace("= 2", "= 5"))
