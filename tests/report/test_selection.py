@@ -197,3 +197,16 @@ def test_scrambling_the_targets_labels_moves_the_oracle_and_no_other_rule(store,
         before, after = ([(s.candidate, s.step) for s in each[rule]] for each in (true, scrambled))
         assert (before == after) == (rule in FAIR_RULES), rule
         assert [s.value for s in true[rule]] != [s.value for s in scrambled[rule]]
+
+
+@pytest.mark.parametrize(("pooled", "winner"), [("false", (0, 4, 1)), ("true", (0, 8, 2))])
+def test_pooled_validation_counts_each_example_and_not_each_source(pooled, winner):
+    # Step 4 has 90%, 90% and 100 of 1,000; step 8 has 10%, 10% and 900 of 1,000.
+    records = {0: {"east/out": [90, 10, 0], "south/out": [90, 10, 0], "west/out": [100, 900, 0]}}
+
+    def result(run):
+        made_up = from_records(records)(run)
+        made_up.sums["examples"][made_up.splits.index(("west", "out"))] = 1000
+        return made_up
+
+    assert choices(plan_of(f"[rule.training-domain]\npooled = {pooled}"), result) == [winner]

@@ -1,13 +1,12 @@
 """`dgbench table`."""
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dgbench.cli import options
+from dgbench.cli.reading import Query, query_options, read_sheets, tell_notes
 
 if TYPE_CHECKING:
     from dgbench.planning.plan import Plan
@@ -24,55 +23,51 @@ if TYPE_CHECKING:
     show_default=True,
     help="CSV has one unrounded line for each trial.",
 )
-@click.option("--rule", "rules", multiple=True, help="Repeatable.  [default: the sweep's rules]")
-@click.option("--metric", default="accuracy", show_default=True, help="What to report.")
-@options.plugin_files
+@query_options
+@click.option("--per-class", is_flag=True, help="Score each class.")
+@click.option(
+    "--by",
+    metavar="HPARAM",
+    help="A column for each value of this hyperparameter. It is analysis, and not selection.",
+)
+@click.option(
+    "--gain",
+    "gains",
+    nargs=2,
+    multiple=True,
+    metavar="ALGORITHM BASELINE",
+    help="Add a row with the relative gain of one over the other. Repeatable.",
+)
 @options.folders
 def table(
     name: str,
     output_format: str,
-    rules: tuple[str, ...],
-    metric: str,
-    plugin_files: tuple[Path, ...],
+    gains: tuple[tuple[str, str], ...],
     store: "Store",
     data_dir: str | None,
+    **query: Any,
 ) -> None:
     """Print a launched sweep's leaderboard."""
     from dgbench.cli import lookup
 
-    echo_tables(
-        lookup.launched_plan(name, store), store, output_format, rules, metric, plugin_files
-    )
+    if gains and output_format == "csv":
+        raise click.UsageError("--gain compares means, and a CSV has a line for each trial")
+    echo_tables(lookup.launched_plan(name, store), store, output_format, Query(**query), gains)
 
 
 def echo_tables(
     plan: "Plan",
     store: "Store",
     output_format: str = "markdown",
-    rules: Sequence[str] = (),
-    metric: str = "accuracy",
-    plugin_files: Sequence[Path] = (),
+    query: Query | None = None,
+    gains: Sequence[tuple[str, str]] = (),
 ) -> None:
-    from dgbench.cli import lookup
-    from dgbench.report import formats, selection, statistics, tables
-    from dgbench.report.criteria import load_criteria
+    from dgbench.report import formats, statistics, tables
 
-    criteria = load_criteria(plan, rules, metric, plugin_files)
-    rows = selection.select(plan, criteria, selection.reader(store, criteria))
-
-    def relaunch(arguments: Sequence[str]) -> str:
-        if plugin_files:  # a rule from one of them needs it at launch too
-            files = [*plan.plugin_files, *map(str, plugin_files)]
-            arguments = [*arguments, "--set", f"plugins={json.dumps(files, ensure_ascii=False)}"]
-        return lookup.relaunch_command(plan, store, arguments)
-
-    boards = tables.leaderboards(plan, criteria, rows, relaunch)
-    if output_format != "csv":
+    sheets = read_sheets(plan, store, query or Query())
+    if output_format == "csv":
+        click.echo(formats.csv(statistics.long_form(sheets)), nl=False)
+        tell_notes(sheets)
+    else:
         render = formats.latex if output_format == "latex" else formats.markdown
-        click.echo(render(boards), nl=False)
-        return
-    click.echo(formats.csv(statistics.long_form(rows, criteria.metric_name)), nl=False)
-    for board in boards:  # a CSV has no room for them
-        options.tell(board.caption)
-        for note in board.notes:
-            options.tell(f"  {note.text} {note.command or ''}".rstrip())
+        click.echo(render(tables.leaderboards(sheets, gains)), nl=False)

@@ -24,7 +24,7 @@ class Criteria:
     @property
     def needs(self) -> set[str]:
         of_rules = [name for rule in self.rules.values() for name in rule.needs]
-        return {*self.metric.needs, *self.select_metric.needs, *of_rules}
+        return {"examples", *self.metric.needs, *self.select_metric.needs, *of_rules}
 
 
 def load_criteria(

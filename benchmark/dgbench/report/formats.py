@@ -52,7 +52,7 @@ def latex(tables: Sequence[Table]) -> str:
 
 
 def csv(scores: pd.DataFrame) -> str:
-    text_columns = ["dataset", "target", "algorithm", "rule", "metric"]
+    text_columns = [name for name in scores.columns if name not in ("trial", "value")]
     safe = scores.assign(**{name: scores[name].map(_spreadsheet_text) for name in text_columns})
     return safe.to_csv(index=False, lineterminator="\n")
 
@@ -105,5 +105,7 @@ def _latex_table(table: Table) -> str:
 
 def _spreadsheet_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running a name. "-90%" is harmless as it is."""
-    is_formula = re.match(r"\s*[=@+-]|[\t\r]", text) and not re.fullmatch(r"[+-][\d.]+%?", text)
+    is_formula = re.match(r"\s*[=@+-]|[\t\r]", text) and not re.fullmatch(
+        r"[+-][\d.]+(e[+-]\d+|%)?", text
+    )
     return f"'{text}" if is_formula else text

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dgbench import names
 from dgbench.planning.plan import AlgorithmPlan, Plan
+from dgbench.report.axis import Axis, has
 from dgbench.report.criteria import Criteria
 from dgbench.report.selection import Row
 from dgbench.store.results import UNTRAINED
@@ -23,20 +24,49 @@ class Note:
     command: str | None = None
 
 
-def caption(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> str:
+def caption(
+    plan: Plan, criteria: Criteria, rows: Sequence[Row], subject: str, by: str | None
+) -> str:
+    """What follows the dataset's name."""
     dataset, rule = rows[0].dataset, rows[0].rule
-    metric = criteria.metric_name + (" (%)" if criteria.metric.percent else "")
-    where = "all of the held-out target" if plan.score_target == "whole" else "the held-out target"
-    direction = "" if criteria.metric.higher_is_better else " (lower is better)"
     spread = "mean ± standard error over " if plan.trials > 1 else ""
-    across = " across trials" if plan.select == "across-trials" else ""
+    across = " across trials" if plan.select == "across-trials" and not by else ""
     oracle = " (ORACLE: it selects with target data)" if criteria.rules[rule].oracle else ""
+    against = f", against {by} (ANALYSIS, not selection)" if by else ""
     return (
-        f"{dataset.label}: {metric} on {where}{direction}, {spread}"
+        f"{subject}{against}, {spread}"
         f"{names.count(plan.trials, 'trial')}. Rule: {rule}{oracle}, by {plan.select_metric}"
         f"{across}. Backbone: {dataset.backbone.name}; {names.count(dataset.steps, 'step')}; "
         f"{names.count(plan.candidates, 'candidate')} per trial."
     )
+
+
+def sensitivity_notes(axis: Axis, rows: Sequence[Row]) -> list[Note]:
+    """For scores against a hyperparameter."""
+    hparam, algorithms = axis.hparam, [row.algorithm for row in rows]
+    found = [
+        f"The rule chose each run's checkpoint, but not {hparam}. Choosing {hparam} from these "
+        "scores would be tuning on the target."
+    ]
+    if lacking := [a.label for a in algorithms if not has(a, hparam)]:
+        found.append(f"Without {hparam}, and so the same in each column: {', '.join(lacking)}.")
+    varying = dict.fromkeys(
+        name
+        for algorithm in algorithms
+        for trial in algorithm.settings
+        for setting in trial
+        for name, value in setting.items()
+        if name != hparam and value != algorithm.settings[0][0][name]
+    )
+    if varying:
+        found.append(f"Scores are averaged, not tuned, over the values of {', '.join(varying)}.")
+    if any(
+        len({frozenset(axis.label_of(s[hparam]) for s in trial) for trial in a.settings}) > 1
+        for a in algorithms
+        if has(a, hparam)
+    ):
+        found.append("Values were drawn at random, and a cell covers the trials that drew one.")
+    return list(map(Note, found))
 
 
 def notes(plan: Plan, criteria: Criteria, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
@@ -69,6 +99,7 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     found = [
         Note(" ".join(f"{name}: {', '.join(words)}." for name, words in parts.items() if words))
     ]
+    found += map(Note, dataset.table_notes)
     if any(len(target.domains) > 1 for target in dataset.targets[0]):
         found.append(Note("Domains that are held out together are scored as one pooled set."))
     if rule.oracle and plan.select == "across-trials" and plan.trials > 1:

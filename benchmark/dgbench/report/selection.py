@@ -15,7 +15,7 @@ from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
 from dgbench.report import views
 from dgbench.report.criteria import Criteria
 from dgbench.store import Store
-from dgbench.store.results import Result
+from dgbench.store.results import Probe, Result
 from dgbench.store.runs import DamagedFileError
 
 Gap: TypeAlias = Literal["missing", "failed", "damaged"]
@@ -24,11 +24,19 @@ Reader: TypeAlias = Callable[[Run], Result | Gap]
 
 @dataclass(frozen=True)
 class Selection:
-    run_id: str
-    candidate: int
+    run: Run
     step: int
     #: The reported metric on the target.
     value: float
+    probe: Probe | None
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id
+
+    @property
+    def candidate(self) -> int:
+        return self.run.candidate
 
 
 @dataclass
@@ -40,10 +48,14 @@ class Row:
     rule: str
     #: By target label, then trial. None where a run is lacking or no checkpoint competed.
     selections: dict[str, list[Selection | None]] = field(default_factory=dict)
+    #: In place of `selections`, where no setting is chosen: by target label, trial and setting.
+    each_setting: dict[str, list[list[Selection | None]]] = field(default_factory=dict)
     #: The runs that it needs and lacks, by id.
     gaps: dict[str, tuple[Run, Gap]] = field(default_factory=dict)
     #: Cells that have all their runs and still nothing to report.
     barren: list[str] = field(default_factory=list)
+    #: The invariance probe's floor, by target label and trial.
+    probe_floors: dict[tuple[str, int], float] = field(default_factory=dict)
     diverged: set[str] = field(default_factory=set)
     untrained: set[str] = field(default_factory=set)
     source_hashes: set[str] = field(default_factory=set)
@@ -60,14 +72,14 @@ class _Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class _Entrant:
-    run_id: str
-    candidate: int
+    run: Run
+    probe: Probe | None
     #: Both by step. The rule sees the first alone.
     scores: Mapping[int, float]
     target_scores: Mapping[int, float]
 
     def at(self, step: int) -> Selection:
-        return Selection(self.run_id, self.candidate, step, self.target_scores[step])
+        return Selection(self.run, step, self.target_scores[step], self.probe)
 
 
 def reader(store: Store, criteria: Criteria) -> Reader:
@@ -86,12 +98,13 @@ def reader(store: Store, criteria: Criteria) -> Reader:
     return read
 
 
-def select(plan: Plan, criteria: Criteria, read: Reader) -> list[Row]:
+def select(plan: Plan, criteria: Criteria, read: Reader, each_setting: bool = False) -> list[Row]:
+    """With `each_setting`, the rules choose each run's checkpoint, but not among the settings."""
     return [
         row
         for dataset in plan.datasets
         for algorithm in dataset.algorithms
-        for row in _Contest(plan, dataset, algorithm, criteria, read).rows()
+        for row in _Contest(plan, dataset, algorithm, criteria, read).rows(each_setting)
     ]
 
 
@@ -110,7 +123,7 @@ class _Contest:
         self._criteria, self._read = criteria, read
         self._rows = {name: Row(dataset, algorithm, name) for name in criteria.rules}
 
-    def rows(self) -> list[Row]:
+    def rows(self, each_setting: bool) -> list[Row]:
         # By rule and target label, then trial, then setting. None stands for a lacking run.
         entrants: dict[tuple[str, str], list[list[_Entrant | None]]] = defaultdict(
             lambda: [[] for _ in range(self._plan.trials)]
@@ -127,7 +140,16 @@ class _Contest:
                     entrant = self._entrant(cell, trial, setting, loaded)
                     entrants[cell.row.rule, cell.target.label][trial].append(entrant)
         for (rule, label), by_trial in entrants.items():
-            self._rows[rule].selections[label] = self._decide(self._rows[rule], label, by_trial)
+            row = self._rows[rule]
+            if each_setting:
+                row.each_setting[label] = [
+                    [self._decide_among(row, label, [[entrant]])[0] for entrant in trial]
+                    for trial in by_trial
+                ]
+            elif self._plan.select == "across-trials":
+                row.selections[label] = list(self._decide_among(row, label, by_trial))
+            else:
+                row.selections[label] = [self._decide_among(row, label, [t])[0] for t in by_trial]
         return list(self._rows.values())
 
     def _cell(self, row: Row, target: Target) -> _Cell:
@@ -162,32 +184,33 @@ class _Contest:
         if len(results) <= len(requests):
             return None
         run, (main, *others) = loaded[target.holdout()][0], results
+        if main.probe:
+            row.probe_floors[target.label, trial] = main.probe.floor
         extra = dict(zip(requests, others, strict=True))
         return _Entrant(
-            run.id,
-            run.candidate,
+            run,
+            main.probe,
             views.selection_scores(row.rule, self._criteria, run.spec.hparams, roles, main, extra),
             views.target_scores(self._criteria, target.domains, self._plan.score_target, main),
         )
 
-    def _decide(
+    def _decide_among(
         self, row: Row, label: str, by_trial: list[list[_Entrant | None]]
-    ) -> list[Selection | None]:
-        """A search that lacks a run selects nothing: the best of the rest is a different budget."""
-        rule = self._criteria.rules[row.rule]
-        together = self._plan.select == "across-trials"
-        selections: list[Selection | None] = []
-        for group in [by_trial] if together else [[trial] for trial in by_trial]:
-            present = [[entrant for entrant in trial if entrant] for trial in group]
-            chosen = None
-            if present == group:
-                with blaming(f"the rule {row.rule}"):
-                    chosen = (_across_trials if together else _per_trial)(rule, present)
-                is_barren = chosen is None or any(math.isnan(each.value) for each in chosen)
-                if is_barren and label not in row.barren:
-                    row.barren.append(label)
-            selections += chosen or [None] * len(group)
-        return selections
+    ) -> Sequence[Selection | None]:
+        """One setting for all these trials.
+
+        A search that lacks a run selects nothing: the best of the rest is a different budget.
+        """
+        present = [[entrant for entrant in trial if entrant] for trial in by_trial]
+        chosen = None
+        if present == by_trial:
+            decide = _across_trials if self._plan.select == "across-trials" else _per_trial
+            with blaming(f"the rule {row.rule}"):
+                chosen = decide(self._criteria.rules[row.rule], present)
+            is_barren = chosen is None or any(math.isnan(each.value) for each in chosen)
+            if is_barren and label not in row.barren:
+                row.barren.append(label)
+        return chosen or [None] * len(by_trial)
 
 
 def _per_trial(

@@ -1,16 +1,17 @@
-"""Leaderboards: one table for each dataset and rule, as text cells that any format can render."""
+"""Leaderboards, as text cells that any format can render."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dgbench.api.metric import Metric
-from dgbench.planning.plan import Plan
-from dgbench.report.criteria import Criteria
-from dgbench.report.notes import Note, Relaunch, caption, notes
-from dgbench.report.selection import Row
-from dgbench.report.statistics import summarise
+import pandas as pd
+
+from dgbench import names
+from dgbench.errors import under_key
+from dgbench.report.measures import WHOLE
+from dgbench.report.notes import Note
+from dgbench.report.sheets import Sheet
+from dgbench.report.statistics import relative_gain, summarise
 
 HOLE = "–"
 
@@ -23,29 +24,66 @@ class Table:
     notes: Sequence[Note]
 
 
-def leaderboards(
-    plan: Plan, criteria: Criteria, rows: Sequence[Row], relaunch: Relaunch
-) -> list[Table]:
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[row.dataset.label, row.rule].append(row)
+def leaderboards(sheets: Sequence[Sheet], gains: Sequence[tuple[str, str]] = ()) -> list[Table]:
+    """`gains` adds a row for each pair: the first algorithm's relative gain over the second."""
+    return [table for sheet in sheets for table in _tables(sheet, gains)]
+
+
+def _tables(sheet: Sheet, gains: Sequence[tuple[str, str]]) -> list[Table]:
+    """The columns are the targets, or else the parts, with a table for each target."""
+    # By row: its label, and its cells by part and then target.
+    rows = [(label, _scores(sheet, label)) for label in sheet.scores]
+    rows += [_gains(sheet, *pair) for pair in gains]
+    notes = [*sheet.notes, *([_GAIN_NOTE] if gains else [])]
+    if list(sheet.parts) == [WHOLE]:
+        body = [[label, *cells] for label, [cells] in rows]
+        return [Table(sheet.caption(), ["Algorithm", *sheet.targets, "Avg"], body, notes)]
     return [
         Table(
-            caption=caption(plan, criteria, group),
-            header=["Algorithm", *group[0].selections, "Avg"],
-            body=[[row.algorithm.label, *_cells(row, criteria.metric)] for row in group],
-            notes=notes(plan, criteria, group, relaunch),
+            sheet.caption(target),
+            ["Algorithm", *sheet.parts],
+            [[label, *(cells[i] for cells in by_part)] for label, by_part in rows],
+            notes,
         )
-        for group in groups.values()
+        for i, target in enumerate(sheet.panels)
     ]
 
 
-def format_score(value: float, metric: Metric) -> str:
-    return f"{100 * value:.1f}" if metric.percent else f"{value:.3f}"
+_GAIN_NOTE = Note(
+    "A gain is the difference of two means as a percentage of the second, and is positive where "
+    "the first is better. Its standard error comes from paired trials."
+)
 
 
-def _cells(row: Row, metric: Metric) -> list[str]:
+def _scores(sheet: Sheet, algorithm: str) -> list[list[str]]:
+    by_part = [sheet.at(algorithm, part) for part in sheet.parts]
     return [
-        " ± ".join(format_score(v, metric) for v in (mean, error) if not math.isnan(v)) or HOLE
-        for mean, error in summarise(row).to_numpy()
+        _cells(sheet, None if scores is None else summarise(scores), sheet.measure.percent)
+        for scores in by_part
     ]
+
+
+def _gains(sheet: Sheet, *typed: str) -> tuple[str, list[list[str]]]:
+    with under_key("--gain"):
+        first, second = (names.match(name, sheet.scores, "algorithm") for name in typed)
+    by_part = []
+    for part in sheet.parts:
+        scores, baseline = sheet.at(first, part), sheet.at(second, part)
+        gain = None if scores is None or baseline is None else relative_gain(scores, baseline)
+        if gain is not None and not sheet.measure.higher_is_better:
+            gain["mean"] *= -1
+        by_part.append(_cells(sheet, gain, percent=True))
+    return f"Gain of {first} over {second} (%)", by_part
+
+
+def _cells(sheet: Sheet, summary: pd.DataFrame | None, percent: bool) -> list[str]:
+    if summary is None:
+        return [HOLE] * (len(sheet.targets) + 1)
+    return [
+        " ± ".join(_number(v, percent) for v in (mean, error) if not math.isnan(v)) or HOLE
+        for mean, error in summary.to_numpy()
+    ]
+
+
+def _number(value: float, percent: bool) -> str:
+    return f"{100 * value:z.1f}" if percent else f"{value:z.3f}"

@@ -1,6 +1,7 @@
 """The wall between the target and the rules: what each side may see of a run's result."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 from dgbench import names
 from dgbench.api.metric import Sums
@@ -63,10 +64,23 @@ def target_scores(
     """What is reported, by step. Targets that are held out together are scored as one set."""
     if not main.steps:
         return {}
+    with blaming(f"the metric {criteria.metric_name}"):
+        scores = criteria.metric(target_sums(targets, score_target, main))
+    return dict(zip(main.steps, scores.tolist(), strict=True))
+
+
+def target_sums(targets: tuple[str, ...], score_target: ScoreTarget, main: Result) -> Sums:
     parts = ("in", "out") if score_target == "whole" else ("in",)
     rows = [
         i for i, (domain, part) in enumerate(main.splits) if domain in targets and part in parts
     ]
-    pooled = {name: values[rows].sum(axis=0) for name, values in main.sums.items()}
+    return {name: values[rows].sum(axis=0) for name, values in main.sums.items()}
+
+
+def class_score(criteria: Criteria, sums: Sums, classes: Sequence[int]) -> float:
+    """The metric of one checkpoint on these classes. NaN if the target has none of them."""
+    narrowed = {name: values[:, classes] for name, values in sums.items()}
+    if not narrowed["examples"].any():
+        return math.nan
     with blaming(f"the metric {criteria.metric_name}"):
-        return dict(zip(main.steps, criteria.metric(pooled).tolist(), strict=True))
+        return float(criteria.metric(narrowed)[0])

@@ -1,0 +1,103 @@
+"""A hyperparameter's values, or ranges of them, as the columns of a table or the x of a plot."""
+
+import bisect
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Self
+
+from dgbench import names
+from dgbench.api.space import Value
+from dgbench.errors import under_key
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
+
+#: Random draws with more distinct values than this are grouped, into `RANGES` ranges.
+MOST_VALUES, RANGES = 8, 5
+
+
+@dataclass(frozen=True)
+class Axis:
+    hparam: str
+    #: The values in each column, in order: one, or those of a range.
+    columns: Sequence[Sequence[Value]]
+    labels: Sequence[str]
+
+    @classmethod
+    def of(cls, hparam: str, dataset: DatasetPlan) -> Self:
+        by_algorithm = [
+            [{setting[hparam] for setting in trial} for trial in algorithm.settings]
+            for algorithm in dataset.algorithms
+            if has(algorithm, hparam)
+        ]
+        values = {value for trials in by_algorithm for trial in trials for value in trial}
+        if not all(map(_is_number, values)):
+            spelt = sorted(values, key=_spell)
+            return cls(hparam, [[value] for value in spelt], list(map(_spell, spelt)))
+        ordered = sorted(values, key=float)
+        columns = [[value] for value in ordered]
+        on_grid = all(_is_grid(a, hparam) for a in dataset.algorithms if has(a, hparam))
+        if len(ordered) > MOST_VALUES and not on_grid:
+            cuts = [len(ordered) * k // RANGES for k in range(RANGES + 1)]
+            columns = [ordered[cuts[k] : cuts[k + 1]] for k in range(RANGES)]
+        return cls(hparam, columns, _labels(columns))
+
+    @property
+    def has_ranges(self) -> bool:
+        return any(len(column) > 1 for column in self.columns)
+
+    @property
+    def positions(self) -> list[float] | None:
+        """The middle value of each column. None unless they are numbers."""
+        if not all(_is_number(column[0]) for column in self.columns):
+            return None
+        return [median(map(float, column)) for column in self.columns]
+
+    def label_of(self, value: Value) -> str:
+        if not self.has_ranges:
+            return self.labels[self.columns.index([value])]
+        starts = [float(column[0]) for column in self.columns]
+        return self.labels[bisect.bisect_right(starts, float(value)) - 1]
+
+
+def find_hparam(typed: str, plan: Plan) -> str:
+    settings = [a.settings[0][0] for dataset in plan.datasets for a in dataset.algorithms]
+    known = dict.fromkeys(name for setting in settings for name in setting)
+    with under_key("--by"):
+        return names.match(typed, known, "hyperparameter")
+
+
+def has(algorithm: AlgorithmPlan, hparam: str) -> bool:
+    return hparam in algorithm.settings[0][0]
+
+
+def _is_grid(algorithm: AlgorithmPlan, hparam: str) -> bool:
+    """Whether the first candidate already takes every value: none was drawn."""
+    first = {setting[hparam] for setting in algorithm.settings[0][: algorithm.grid_size]}
+    return all(setting[hparam] in first for trial in algorithm.settings for setting in trial)
+
+
+def _is_number(value: Value) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _spell(value: Value) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _labels(columns: Sequence[Sequence[Value]]) -> list[str]:
+    """With the fewest digits that keep the columns apart."""
+    for digits in range(3, 18):
+        ends = [[_rounded(column[i], digits) for i in (0, -1)] for column in columns]
+        labels = [low if low == high else f"{low} to {high}" for low, high in ends]
+        if len(set(labels)) == len(labels):
+            break
+    return labels
+
+
+def _rounded(value: Value, digits: int) -> str:
+    """A value that someone typed, such as 0.1234 or 5000, is left as it is."""
+    short = f"{float(value):.6g}"
+    if float(value).is_integer() and abs(float(value)) < 1e15:
+        return str(int(value))
+    return short if float(short) == value else f"{float(value):.{digits}g}"

@@ -1,0 +1,124 @@
+"""Scores against a hyperparameter: a panel for each target, and a line for each algorithm."""
+
+import itertools
+import math
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dgbench import names
+from dgbench.errors import InputError
+from dgbench.report.axis import Axis
+from dgbench.report.measures import WHOLE
+from dgbench.report.sheets import Sheet
+from dgbench.report.statistics import summarise
+
+FORMATS = ("png", "pdf", "svg")
+MAX_PANELS = 100
+
+_COLUMNS, _WIDTH, _HEIGHT = 4, 4.6, 3.4
+# Okabe and Ito's colours, which most colour-blind readers can tell apart.
+_COLOURS = ("#000000", "#E69F00", "#56B4E9", "#009E73", "#D55E00", "#0072B2", "#CC79A7")
+_MARKERS = "osD^vP<>X*hp"
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a name stays text
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+}
+
+
+def save(sheets: Sequence[Sheet], path: Path) -> None:
+    with mpl.rc_context(_STYLE):
+        try:
+            draw(sheets).savefig(path, dpi=150)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+
+
+def draw(sheets: Sequence[Sheet]) -> Figure:
+    panels = [(sheet, i) for sheet in sheets for i in range(len(sheet.panels))]
+    if len(panels) > MAX_PANELS:
+        raise InputError(
+            f"this plot would have {len(panels):,} panels, and the limit is {MAX_PANELS}; "
+            "narrow it with --dataset, --target or --rule"
+        )
+    columns = min(len(panels), _COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    width = _WIDTH * columns + 2
+    figure = Figure((width, _HEIGHT * rows + 0.8), layout="constrained")
+    algorithms = dict.fromkeys(label for sheet in sheets for label in sheet.scores)
+    looks = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
+    look_of = dict(zip(algorithms, looks, strict=False))
+    lines: dict[str, Artist] = {}
+    for number, (sheet, panel) in enumerate(panels, 1):
+        lines |= _draw_panel(figure.add_subplot(rows, columns, number), sheet, panel, look_of)
+    figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
+    figure.supxlabel(textwrap.fill(_footer(sheets), int(16 * width)), fontsize="small")
+    return figure
+
+
+def _draw_panel(
+    axes: Axes, sheet: Sheet, panel: int, look_of: dict[str, tuple[str, str]]
+) -> dict[str, Artist]:
+    assert sheet.axis is not None
+    x = _place_axis(axes, sheet.axis)
+    scale = 100 if sheet.measure.percent else 1
+    lines: dict[str, Artist] = {}
+    for algorithm, by_part in sheet.scores.items():
+        colour, marker = look_of[algorithm]
+        summaries = [summarise(scores).iloc[panel] for scores in by_part.values()]
+        mean, error = scale * np.array(summaries).T
+        low, high = mean - error, mean + error
+        if WHOLE in by_part:
+            lines[algorithm] = axes.axhline(mean[0], color=colour, linestyle="--", linewidth=1)
+            if np.isfinite(error[0]):
+                axes.axhspan(low[0], high[0], color=colour, alpha=0.1, linewidth=0)
+            continue
+        at = [x[part] for part in by_part]
+        [lines[algorithm]] = axes.plot(at, mean, color=colour, marker=marker, markersize=4)
+        axes.fill_between(at, low, high, color=colour, alpha=0.18, linewidth=0)
+        axes.vlines(at, low, high, color=colour, linewidth=0.6)  # a lone point has no band
+    oracle = ", an ORACLE" if sheet.measure.criteria.rules[sheet.rule].oracle else ""
+    title = f"{sheet.dataset}, {sheet.panels[panel]}\nCheckpoints by {sheet.rule}{oracle}"
+    axes.set_title(title, fontsize="medium")
+    axes.set_ylabel(sheet.measure.label + (f", classes {sheet.classes}" if sheet.classes else ""))
+    axes.grid(alpha=0.25)
+    return lines
+
+
+def _place_axis(axes: Axes, axis: Axis) -> dict[str, float]:
+    """Where each column is drawn: to scale where that can be read, and else evenly spaced."""
+    positions = axis.positions or []
+    sizes = [abs(position) for position in positions if position]
+    is_wide = bool(sizes) and max(sizes) >= 20 * min(sizes)
+    if is_wide and min(positions) > 0:
+        axes.set_xscale("log")
+    elif is_wide or not positions:
+        positions = list(map(float, range(len(axis.labels))))
+    every = math.ceil(len(positions) / 10)
+    crowded = sum(map(len, axis.labels[::every])) > 36
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+    axes.set_xticks(positions[::every], axis.labels[::every], **slant)
+    axes.set_xticks([], minor=True)
+    axes.set_xlabel(axis.hparam)
+    return dict(zip(axis.labels, positions, strict=True))
+
+
+def _footer(sheets: Sequence[Sheet]) -> str:
+    trials = sheets[0].measure.plan.trials
+    text = f"ANALYSIS, not selection. {'Mean ± standard error over ' if trials > 1 else ''}"
+    text += f"{names.count(trials, 'trial')}."
+    every = [by_part for sheet in sheets for by_part in sheet.scores.values()]
+    if any(WHOLE in by_part for by_part in every):
+        text += " A dashed line does not depend on the hyperparameter."
+    if any(scores.isna().any(axis=None) for by_part in every for scores in by_part.values()):
+        text += " INCOMPLETE: points that lack a score in some run are left out."
+    return text

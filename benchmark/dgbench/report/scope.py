@@ -1,0 +1,27 @@
+"""Narrowing a launched sweep to some of its datasets and targets."""
+
+from collections.abc import Sequence
+
+from dgbench import names
+from dgbench.errors import under_key
+from dgbench.planning.plan import DatasetPlan, Plan
+
+
+def narrowed(plan: Plan, datasets: Sequence[str], targets: Sequence[str]) -> Plan:
+    """An empty list keeps all. A dataset that has none of the targets is left out."""
+    kept = list(plan.datasets)
+    if datasets:
+        with under_key("--dataset"):
+            wanted = {names.match(name, [d.label for d in kept], "dataset") for name in datasets}
+        kept = [dataset for dataset in kept if dataset.label in wanted]
+    if targets:
+        known = dict.fromkeys(target.label for dataset in kept for target in dataset.targets[0])
+        with under_key("--target"):
+            wanted = {names.match(name, known, "target") for name in targets}
+        kept = [_with_targets(dataset, wanted) for dataset in kept]
+    return plan.model_copy(update={"datasets": tuple(d for d in kept if d.targets[0])})
+
+
+def _with_targets(dataset: DatasetPlan, labels: set[str]) -> DatasetPlan:
+    targets = tuple(tuple(t for t in trial if t.label in labels) for trial in dataset.targets)
+    return dataset.model_copy(update={"targets": targets})

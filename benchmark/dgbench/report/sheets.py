@@ -1,0 +1,132 @@
+"""All the scores on one dataset under one rule: what a table, a CSV or a plot is drawn from."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TypeAlias
+
+import pandas as pd
+
+from dgbench.errors import InputError
+from dgbench.report.axis import Axis, has
+from dgbench.report.measures import FLOOR, WHOLE, Measure
+from dgbench.report.notes import Note, Relaunch, caption, notes, sensitivity_notes
+from dgbench.report.selection import Reader, Row, Selection, select
+
+#: Targets × trials, with NaN for a hole.
+Scores: TypeAlias = pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Sheet:
+    dataset: str
+    rule: str
+    targets: Sequence[str]
+    measure: Measure
+    #: What the scores are divided by: classes, the columns of `axis`, or nothing (`WHOLE`).
+    parts: Sequence[str]
+    axis: Axis | None
+    #: By algorithm, then part. One that lacks the axis's hyperparameter has `WHOLE` alone.
+    scores: Mapping[str, Mapping[str, Scores]]
+    description: str
+    notes: Sequence[Note]
+    #: The one set of classes that is scored along `axis`, if any.
+    classes: str
+
+    @property
+    def panels(self) -> list[str]:
+        """The titles of the lines of `statistics.summarise` that are worth a table or a plot."""
+        average = [f"average of {len(self.targets)} targets"] if len(self.targets) > 1 else []
+        return [*(f"target {target}" for target in self.targets), *average]
+
+    def caption(self, panel: str | None = None) -> str:
+        return f"{self.dataset}{f', {panel}' if panel else ''}: {self.description}"
+
+    def at(self, algorithm: str, part: str) -> Scores | None:
+        """None for a value that the algorithm never tried."""
+        return self.scores[algorithm].get(part, self.scores[algorithm].get(WHOLE))
+
+
+def make_sheets(
+    measure: Measure, read: Reader, relaunch: Relaunch, by: str | None = None
+) -> list[Sheet]:
+    """With `by`, every setting is reported, grouped by that hyperparameter, and none is chosen."""
+    plan = measure.plan
+    if by:
+        kept = [d for d in plan.datasets if any(has(a, by) for a in d.algorithms)]
+        plan = plan.model_copy(update={"datasets": tuple(kept)})
+        if any(len(measure.parts(dataset)) > 1 for dataset in kept):
+            raise InputError("--by can be combined with one set of classes, but not with several")
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in select(plan, measure.criteria, read, each_setting=bool(by)):
+        groups[row.dataset.label, row.rule].append(row)
+    return [_sheet(rows, measure, relaunch, by) for rows in groups.values()]
+
+
+def _sheet(rows: Sequence[Row], measure: Measure, relaunch: Relaunch, by: str | None) -> Sheet:
+    plan, criteria, dataset = measure.plan, measure.criteria, rows[0].dataset
+    targets = [target.label for target in dataset.targets[0]]
+    axis = Axis.of(by, dataset) if by else None
+    scores = {
+        row.algorithm.label: _along(axis, row, measure) if axis else _selected(row, measure)
+        for row in rows
+    }
+    if floors := measure.floors(rows):
+        cells = {
+            t: [floors.get((each, t), math.nan) for each in targets] for t in range(plan.trials)
+        }
+        scores[FLOOR] = {WHOLE: pd.DataFrame(cells, index=targets)}
+    frames = [frame for by_part in scores.values() for frame in by_part.values()]
+    has_holes = any(frame.isna().any(axis=None) for frame in frames)
+    return Sheet(
+        dataset=dataset.label,
+        rule=rows[0].rule,
+        targets=targets,
+        measure=measure,
+        parts=axis.labels if axis else measure.parts(dataset),
+        axis=axis,
+        scores=scores,
+        classes=measure.parts(dataset)[0] if axis else WHOLE,
+        description=caption(plan, criteria, rows, measure.subject(dataset), by),
+        notes=[
+            *(sensitivity_notes(axis, rows) if axis else []),
+            *map(Note, measure.notes(dataset, has_holes)),
+            *notes(plan, criteria, rows, relaunch),
+        ],
+    )
+
+
+def _selected(row: Row, measure: Measure) -> dict[str, Scores]:
+    parts = measure.parts(row.dataset)
+    cells: dict[str, dict[int, list[float]]] = {part: defaultdict(list) for part in parts}
+    for trial, targets in enumerate(row.dataset.targets):
+        for target in targets:
+            selection = row.selections[target.label][trial]
+            values = measure.values(selection, target) if selection else [math.nan] * len(parts)
+            for part, value in zip(parts, values, strict=True):
+                cells[part][trial].append(value)
+    return {part: pd.DataFrame(each, index=list(row.selections)) for part, each in cells.items()}
+
+
+def _along(axis: Axis, row: Row, measure: Measure) -> dict[str, Scores]:
+    """The mean of a trial's settings in each column.
+
+    Their best would favour the columns that happened to get more draws.
+    """
+    cells: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for trial, settings in enumerate(row.algorithm.settings):
+        parts = [axis.label_of(s[axis.hparam]) if axis.hparam in s else WHOLE for s in settings]
+        for target in row.dataset.targets[trial]:
+            grouped: dict[str, list[Selection | None]] = defaultdict(list)
+            for part, selection in zip(parts, row.each_setting[target.label][trial], strict=True):
+                grouped[part].append(selection)
+            for part, selections in grouped.items():
+                values = [measure.values(s, target)[0] if s else math.nan for s in selections]
+                cells[part][trial].append(fmean(values))
+    return {
+        part: pd.DataFrame(cells[part], index=list(row.each_setting))
+        for part in [WHOLE, *axis.labels]
+        if part in cells
+    }
