@@ -1,10 +1,14 @@
+import functools
+import http.server
 import os
+import threading
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from dgbench.store import Store
+from dgbench_plugins.datasets import mnistr_digits, wisdm_files
 from tests.helpers import Commands
 
 settings.register_profile(
@@ -27,6 +31,24 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("DGBENCH_STORE", raising=False)
     monkeypatch.delenv("DGBENCH_DATA", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_downloads(monkeypatch):
+    """A test that wants a download points these at `server`."""
+    monkeypatch.setattr(mnistr_digits, "ORIGINAL_URL", "offline://digits")
+    monkeypatch.setattr(wisdm_files, "ARCHIVE_URL", "offline://wisdm")
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    """The address of a local server that offers the test's folder."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as local:
+        threading.Thread(target=local.serve_forever, args=[0.01]).start()
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield f"http://127.0.0.1:{local.server_port}"
+        local.shutdown()
 
 
 @pytest.fixture

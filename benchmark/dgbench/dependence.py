@@ -33,6 +33,22 @@ class Dependence:
         """H(d|y) / H(d): 1 if the two are independent. None where there is only one domain."""
         return min(self.entropy_given_class / self.entropy, 1.0) if self.entropy else None
 
+    def meaning(self) -> str:
+        """What it implies for methods that learn domain-invariant features."""
+        if self.ratio is None:
+            return "With one domain, domain-invariant methods have nothing to remove."
+        if self.ratio > 1 - 1e-12:
+            return (
+                "Class and domain are independent, so features can hide the domain entirely and "
+                "still determine the class."
+            )
+        how, loss = ("weakly dependent", "a little") if self.ratio > 0.99 else ("dependent", "some")
+        return (
+            f"Class and domain are {how}: the class carries {100 * (1 - self.ratio):.3g}% of the "
+            f"domain's entropy, so features that hide the domain entirely must lose {loss} of the "
+            "class too, which methods that aim at H(d|y) and not at H(d) avoid."
+        )
+
 
 def _entropy_within_columns(table: NDArray[np.float64]) -> float:
     rows, columns = table.nonzero()

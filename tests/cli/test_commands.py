@@ -8,6 +8,7 @@ import pytest
 
 from dgbench.store import Store
 from tests.helpers import TOYS, plan_of, train_into, write_sweep
+from tests.stand_ins import write_stand_ins
 
 RUN = ["run", "--plugin", TOYS, "--dataset", "blobs", "--target", "north", "--device", "cpu"]
 
@@ -25,6 +26,8 @@ RUN = ["run", "--plugin", TOYS, "--dataset", "blobs", "--target", "north", "--de
         "table toy --format latex --rule oracle --metric f1",
         "table toy --format csv",
         "list rules",
+        "table toy --by lr --classes cat",
+        "plot toy --by lr",
     ],
 )
 def test_commands_that_only_read_never_import_torch(store, arguments):
@@ -39,10 +42,10 @@ def test_commands_that_only_read_never_import_torch(store, arguments):
 @pytest.mark.parametrize(
     ("what", "expected"),
     [
-        ("algorithms", {"ERM", "CORAL", "AFLAC"}),
-        ("datasets", {"MNISTR", "BMNISTR-1", "BMNISTR-2", "BMNISTR-3", "BMNISTR-4"}),
+        ("algorithms", {"ERM", "CORAL", "DAN", "CIDDG", "AFLAC-Abl", "AFLAC"}),
+        ("datasets", {"MNISTR", "BMNISTR-1", "BMNISTR-2", "BMNISTR-3", "BMNISTR-4", "WISDM"}),
         ("rules", {"training-domain", "leave-one-domain-out", "oracle"}),
-        ("backbones", {"mnistr-cnn", "mlp"}),
+        ("backbones", {"mnistr-cnn", "wisdm-cnn", "mlp"}),
         ("metrics", {"accuracy", "balanced-accuracy", "f1", "worst-class"}),
         ("sweeps", {"quickstart"}),
         ("plugins", {"dgbench:algorithms", "dgbench:selection"}),
@@ -55,9 +58,20 @@ def test_list_shows_the_built_ins(dgbench, what, expected):
     assert expected <= set(dgbench("list", what).stdout.split())
 
 
-def test_every_bundled_sweep_plans(dgbench):
-    for sweep in dgbench.json("list", "sweeps"):
-        assert dgbench.json("sweep", "plan", sweep["name"].upper())
+def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench):
+    write_stand_ins(Path("data"))
+    planned = {
+        name: len(dgbench.json("sweep", "plan", name.upper(), "--data-dir", "data"))
+        for name in (sweep["name"] for sweep in dgbench.json("list", "sweeps"))
+    }
+    # ERM once, and four methods at each γ; then the targets and the trials.
+    assert planned == {
+        "quickstart": 3 * 2 * 2,
+        "aflac-bmnistr": (1 + 4 * 6) * (4 * 6) * 10,
+        "aflac-bmnistr-reduced": (1 + 4 * 4) * 1 * 5,
+        "aflac-wisdm": (1 + 4 * 6) * 3 * 25,
+        "aflac-wisdm-reduced": (1 + 4 * 3) * 2 * 3,
+    }
 
 
 def test_plan_counts_new_and_done_runs_and_names_the_rule_behind_extra_ones(dgbench, store):
@@ -111,6 +125,7 @@ def test_a_table_is_of_the_sweep_as_launched_and_never_of_a_namesake(dgbench, st
         ("sweep logs toy --run zz", "0 runs of toy"),
         ("table toy --rule orakle", "Did you mean 'oracle'?"),
         ("table toy --metric f2", "Did you mean 'f1'?"),
+        ("data describe MNISTR --target M5", "--target: MNISTR: unknown target 'M5'"),
         ("data describe MNIST", "Did you mean 'MNISTR'?"),
         ("data describe MNISTR --set digits=orignal", "Did you mean 'original'?"),
         ("run -a ERM", "--dataset and --target"),

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 import dgbench as dg
-from dgbench_plugins.algorithms.aflac import AFLAC, annealing
 from dgbench_plugins.algorithms.coral import CORAL, moment_distance
 from dgbench_plugins.algorithms.erm import ERM
-from dgbench_plugins.backbones.mnistr_cnn import MNISTRCNN
-from dgbench_plugins.datasets.mnistr import BMNISTR1
 from tests.helpers import assert_same_evaluations, finish, trainer_of
+
+ADVERSARIAL = ["DAN", "CIDDG", "AFLAC-Abl", "AFLAC"]
 
 
 class Direct(dg.Backbone):
@@ -91,61 +90,9 @@ def test_updates_follow_the_reference_trajectory(cls, shared_data):
         np.testing.assert_allclose(algorithm(probe).detach(), logits, atol=1e-6)
 
 
-@pytest.fixture
-def aflac():
-    """On BMNISTR-1's five sources for M0, before the split, with a uniform discriminator."""
-    dataset = BMNISTR1(BMNISTR1.Options(), None)
-    dataset.prepare()
-    counts = np.array([np.bincount(dataset.examples(d, 0).y) for d in dataset.domains[1:]])
-    algorithm = create(AFLAC, counts / counts.sum(), {"gamma": 10.0})
-    nn.init.zeros_(algorithm.discriminator[-1].weight)
-    nn.init.zeros_(algorithm.discriminator[-1].bias)
-    return algorithm
-
-
-def test_aflacs_domain_given_class_is_the_papers(aflac):
-    thinned = [count / 275 for count in (85, 70, 55, 40, 25)]
-    np.testing.assert_allclose(aflac.domain_given_class, [thinned] * 5 + [[0.2] * 5] * 5, rtol=1e-6)
-
-
-@pytest.mark.parametrize("label", range(10))
-def test_aflacs_kl_against_a_uniform_discriminator_is_the_papers(aflac, label):
-    aflac.loss(batch_of(torch.ones(2, 1), [label] * 2, [1, 1, 0, 0, 0]))
-    assert aflac.logged.take()["kl"] == pytest.approx(0.077941 if label <= 4 else 0, abs=5e-7)
-
-
-@pytest.mark.parametrize(("t", "factor"), [(1, 0.462117), (5, 0.986614), (10, 0.999909)])
-def test_aflacs_annealing_is_the_papers_and_counts_steps_from_1(aflac, t, factor):
-    assert annealing(t / 10) == pytest.approx(factor, abs=5e-7)
-    aflac.step = t - 1
-    loss = aflac.loss(batch_of(torch.ones(2, 1), [0, 9], [2, 0, 0, 0, 0]))
-    assert loss.item() == pytest.approx(math.log(10) + 10 * factor * 0.077941 / 2, abs=1e-5)
-
-
-def test_aflac_takes_empty_cells_and_absent_classes_without_nan():
-    algorithm = create(AFLAC, [[0.5, 0.25, 0], [0, 0.25, 0]], {"gamma": 1.0})
-    assert algorithm.domain_given_class.tolist() == [[1, 0], [0.5, 0.5], [0, 0]]
-    algorithm.loss(batch_of(torch.ones(2, 1), [0, 1], [1, 1])).backward()
-    assert all(parameter.grad.isfinite().all() for parameter in algorithm.parameters())
-
-
-def test_each_of_aflacs_two_steps_moves_its_own_network_alone():
-    algorithm = trainer_of(algorithms=["AFLAC"]).algorithm
-    moves, minimize = [], algorithm.minimize
-
-    def watched(*arguments):
-        before = {name: value.clone() for name, value in algorithm.named_parameters()}
-        minimize(*arguments)
-        after = algorithm.named_parameters()
-        moves.append({n.split(".")[0] for n, value in after if not value.equal(before[n])})
-
-    algorithm.minimize = watched
-    for _ in range(2):
-        algorithm.update(algorithm.draw())
-    assert moves == [{"discriminator"}, {"backbone"}] * 2
-
-
-@pytest.mark.parametrize(("name", "weight"), [("AFLAC", "gamma"), ("CORAL", "mmd_gamma")])
+@pytest.mark.parametrize(
+    ("name", "weight"), [*((name, "gamma") for name in ADVERSARIAL), ("CORAL", "mmd_gamma")]
+)
 def test_with_no_weight_on_its_penalty_a_method_is_exactly_erm(name, weight):
     erm = finish(trainer_of(sampler="pooled"))
     off, on = (
@@ -156,16 +103,10 @@ def test_with_no_weight_on_its_penalty_a_method_is_exactly_erm(name, weight):
     assert not np.array_equal(on.sums["loss"], erm.sums["loss"])
 
 
-@pytest.mark.parametrize("name", ["AFLAC", "CORAL"])
+@pytest.mark.parametrize("name", [*ADVERSARIAL, "CORAL"])
 def test_with_one_source_a_method_is_exactly_erm(name):
     results = [
         finish(trainer_of(algorithms=[algorithm], targets=[["north", "east", "south"]]))
         for algorithm in (name, "ERM")
     ]
     assert_same_evaluations(*results)
-
-
-def test_the_networks_have_the_papers_parameter_counts():
-    algorithm = create(AFLAC, [[0.02] * 10] * 5, {}, lambda: MNISTRCNN((1, 16, 16), 10))
-    parts = algorithm.backbone.stages, algorithm.backbone.head, algorithm.discriminator
-    assert [sum(p.numel() for p in part.parameters()) for part in parts] == [126280, 21210, 10605]

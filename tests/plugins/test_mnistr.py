@@ -1,14 +1,12 @@
-import functools
 import gzip
 import hashlib
-import http.server
 import pickle
-import threading
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import ndimage, stats
+from scipy import ndimage
 
 import dgbench as dg
 from dgbench_plugins.datasets import mnistr_digits
@@ -32,12 +30,22 @@ def test_counts_are_those_of_the_papers_table_1(dgbench, name):
     }
 
 
-def test_the_sources_for_m0_have_the_papers_entropies(dgbench):
-    domains = dgbench.json("data", "describe", "BMNISTR-1")["domains"]
-    counts = np.array([list(each.values()) for each in domains.values()])[1:]
-    assert stats.entropy(counts.sum(axis=1)) == pytest.approx(1.600022, abs=5e-7)
-    conditional = stats.entropy(counts.ravel()) - stats.entropy(counts.sum(axis=0))
-    assert conditional == pytest.approx(1.581781, abs=5e-7)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("BMNISTR-1", (1.600022, 1.581781, 0.988600)),
+        ("BMNISTR-2", (1.588786, 1.515271, 0.953729)),
+        ("BMNISTR-3", (1.605971, 1.600934, 0.996864)),
+        ("BMNISTR-4", (1.581967, 1.531460, 0.968073)),
+    ],
+)
+def test_the_sources_for_m0_have_the_entropies_that_table_1_implies(dgbench, name, expected):
+    found = dgbench.json("data", "describe", name, "--target", "m0")["dependence"]
+    assert found["sources"] == ["M15", "M30", "M45", "M60", "M75"]
+    figures = [found[key] for key in ("entropy", "entropy_given_class", "ratio")]
+    assert figures == pytest.approx(expected, abs=5e-7)
+    text = dgbench("data", "describe", name, "--target", "M0").stdout
+    assert re.findall(r"= (\d\.\d{6})$", text, re.MULTILINE) == [f"{x:.6f}" for x in expected]
 
 
 def test_the_card_says_whose_digits_these_are(dgbench):
@@ -84,16 +92,10 @@ def test_the_original_digits_are_read_from_the_data_directory(dgbench, shared_da
 
 
 @pytest.fixture
-def served(monkeypatch, tmp_path):
+def served(monkeypatch, server):
     """The file that a local server offers in place of the authors' one."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        url = f"http://127.0.0.1:{server.server_port}/digits.gz"
-        monkeypatch.setattr(mnistr_digits, "ORIGINAL_URL", url)
-        yield tmp_path / "digits.gz"
-        server.shutdown()
+    monkeypatch.setattr(mnistr_digits, "ORIGINAL_URL", f"{server}/digits.gz")
+    return Path("digits.gz")
 
 
 def test_the_download_gives_the_same_runs_as_the_npz_and_is_kept(served, monkeypatch):

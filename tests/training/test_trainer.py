@@ -178,14 +178,14 @@ def test_an_easy_task_is_learnt_from_domains_smaller_than_the_batch(optimizer):
 
 
 @pytest.mark.parametrize("device", ACCELERATORS)
-@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "AFLAC"])
+@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "DAN", "CIDDG", "AFLAC"])
 def test_an_accelerator_agrees_with_the_cpu_and_resumes(algorithm, device):
     on_cpu = finish(trainer_of(algorithms=[algorithm]))
     there = finish(interrupted_at(5, algorithms=[algorithm], device=device))
     np.testing.assert_allclose(there.sums["loss"], on_cpu.sums["loss"], rtol=1e-2)
 
 
-@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "AFLAC"])
+@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "DAN", "AFLAC"])
 def test_a_step_keeps_everything_on_the_device_and_reads_nothing_back(algorithm, monkeypatch):
     """The meta device has no data, so a stray CPU tensor or an `.item()` raises."""
     for function in ("seed_all", "get_state", "set_state"):  # it has no generator either

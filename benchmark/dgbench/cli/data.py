@@ -1,15 +1,22 @@
 """`dgbench data`."""
 
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from dgbench import names
 from dgbench.cli import options
 from dgbench.errors import blaming, under_key
 
 if TYPE_CHECKING:
+    from dgbench.dependence import Dependence
     from dgbench.store import Store
+
+_MOST_DOMAIN_COLUMNS = 8
 
 
 @click.group()
@@ -26,6 +33,12 @@ def data() -> None:
     metavar="OPTION=VALUE",
     help="Set one of the dataset's options, such as digits=original. Repeatable.",
 )
+@click.option(
+    "--target",
+    "targets",
+    multiple=True,
+    help="Leave this domain, or drawn target, out of the entropies. Repeatable.",
+)
 @click.option("--trial", type=click.IntRange(0), default=0, help="For data that vary by trial.")
 @options.plugin_files
 @options.text_or_json
@@ -33,14 +46,16 @@ def data() -> None:
 def describe(
     name: str,
     overrides: tuple[str, ...],
+    targets: tuple[str, ...],
     trial: int,
     plugin_files: tuple[Path, ...],
     output_format: str,
     store: "Store",
     data_dir: str | None,
 ) -> None:
-    """Show a dataset's card, its defaults, and its examples by domain and class."""
-    from dgbench.planning.datasets import card, class_counts, open_dataset
+    """Show a dataset's card, its counts, and how much the class tells about the domain."""
+    from dgbench.dependence import Dependence
+    from dgbench.planning.datasets import card, class_counts, open_dataset, sources_without
     from dgbench.planning.sweep_file import Training, with_overrides
     from dgbench.registry import Registry
 
@@ -52,14 +67,53 @@ def describe(
     with blaming(name):
         dataset = open_dataset(cls, given, data_dir)
         counts = class_counts(dataset, trial)
+    with under_key("--target"), blaming(name):
+        sources = sources_without(targets, dataset, trial)
+    dependence = Dependence.of([list(counts[domain].values()) for domain in sources])
+    settled = dataset.options.model_dump(mode="json")
     defaults = {key: getattr(dataset, key) for key in Training.model_fields}
     if output_format == "json":
-        about = {"name": name, "input_shape": dataset.input_shape, "defaults": defaults}
-        options.echo_json(about | {"options": given.model_dump(mode="json"), "domains": counts})
+        options.echo_json(
+            {
+                "name": name,
+                "input_shape": dataset.input_shape,
+                "defaults": defaults,
+                "options": settled,
+                "notes": list(dataset.table_notes),
+                "domains": counts,
+                "dependence": {"sources": sources, **asdict(dependence), "ratio": dependence.ratio},
+            }
+        )
         return
     click.echo(f"{name}\n\n{card(cls)}\n\nInput shape: {tuple(dataset.input_shape)}")
-    click.echo(f"Options: {options.settings_line(given.model_dump()) or 'none'}")
-    click.echo(f"Defaults: {options.settings_line(defaults)}\n")
-    rows = [[label, *(each[label] for each in counts.values())] for label in dataset.classes]
-    totals = ["total", *(sum(each.values()) for each in counts.values())]
-    options.echo_grid(["class", *counts], [*rows, totals])
+    click.echo(f"Options: {options.settings_line(settled) or 'none'}")
+    click.echo(
+        "\n".join([f"Defaults: {options.settings_line(defaults)}", *dataset.table_notes, ""])
+    )
+    _echo_counts(counts)
+    scope = (
+        f"the {names.count(len(sources), 'source')}" if targets else f"all {len(sources)} domains"
+    )
+    _echo_dependence(dependence, scope)
+
+
+def _echo_counts(counts: Mapping[str, Mapping[str, int]]) -> None:
+    """With many domains and fewer classes, the domains are the rows."""
+    classes = list(next(iter(counts.values())))
+    grid: list[Sequence[Any]] = [
+        ["class", *counts],
+        *([label, *(each[label] for each in counts.values())] for label in classes),
+        ["total", *(sum(each.values()) for each in counts.values())],
+    ]
+    if len(counts) > max(len(classes), _MOST_DOMAIN_COLUMNS):
+        grid = list(zip(["domain", *counts], *grid[1:], strict=True))
+    options.echo_grid(grid[0], grid[1:])
+
+
+def _echo_dependence(dependence: "Dependence", scope: str) -> None:
+    click.echo(f"\nDomain d and class y, over {scope}, with entropies in nats:")
+    click.echo(f"  H(d)          = {dependence.entropy:.6f}")
+    click.echo(f"  H(d|y)        = {dependence.entropy_given_class:.6f}")
+    if dependence.ratio is not None:
+        click.echo(f"  H(d|y) / H(d) = {dependence.ratio:.6f}")
+    click.echo(textwrap.fill(dependence.meaning(), 100))

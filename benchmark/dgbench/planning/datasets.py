@@ -28,6 +28,8 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
             raise InputError(f"its `{attribute}` should be two or more different strings")
     if not isinstance(dataset.input_shape, Sequence):
         raise InputError(f"its `input_shape` should be a tuple, such as ({dataset.input_shape},)")
+    if isinstance(dataset.table_notes, str):
+        raise InputError("its `table_notes` should be a list of sentences, and not one string")
     return dataset
 
 
@@ -44,6 +46,17 @@ def class_counts(dataset: Dataset, trial: int) -> dict[str, dict[str, int]]:
         numbers = np.bincount(labels, minlength=len(dataset.classes)).tolist()
         counts[domain] = dict(zip(dataset.classes, numbers, strict=True))
     return counts
+
+
+def sources_without(typed: Sequence[str], dataset: Dataset, trial: int) -> list[str]:
+    """The domains that remain. Each name is a domain, or a target that the dataset draws."""
+    known: dict[str, Sequence[str]] = {domain: [domain] for domain in dataset.domains}
+    if not all(names.find(name, known) for name in typed):
+        known = {**dataset.targets(trial), **known}
+    held_out = {domain for name in typed for domain in known[names.match(name, known, "target")]}
+    if held_out.issuperset(dataset.domains):
+        raise InputError("holding out all of these leaves no source domain")
+    return [domain for domain in dataset.domains if domain not in held_out]
 
 
 def chosen_targets(

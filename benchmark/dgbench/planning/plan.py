@@ -123,8 +123,10 @@ class Run:
     def __str__(self) -> str:
         spec = self.spec
         fold = f", fold {spec.fold[0]}" if spec.fold else ""
+        many = len(spec.held_out) > 4
+        held_out = f"{len(spec.held_out)} domains" if many else "+".join(spec.held_out)
         return (
-            f"{self.algorithm.label} on {self.dataset.label} without {'+'.join(spec.held_out)}, "
+            f"{self.algorithm.label} on {self.dataset.label} without {held_out}, "
             f"trial {spec.trial}, candidate {self.candidate}{fold} [{self.id}]"
         )
 

@@ -75,6 +75,7 @@ class _Planner:
         select_metric = self._check_selection()
         entries = self.resolver.datasets()
         algorithms = self.resolver.algorithms()
+        self._check_probe(algorithms)
         drafts = self._drafts(entries)
         searches = {
             label: [self._search(label, entry, draft) for draft in drafts]
@@ -118,11 +119,30 @@ class _Planner:
                 refuse_oracle_on_whole_target(name, rule, self.sweep.score_target)
         return metric
 
+    def _check_probe(self, algorithms: Mapping[str, AlgorithmEntry]) -> None:
+        if not self.sweep.probe:
+            if "probe_steps" in self.sweep.model_fields_set:
+                self.warn("probe_steps has no effect without probe = true")
+            return
+        for label, entry in algorithms.items():
+            # Its `forward` may not use the features that the default would hand to the probe.
+            nearest = next(
+                c for c in entry.cls.__mro__ if {"forward", "probed_features"} & {*vars(c)}
+            )
+            if "probed_features" not in vars(nearest):
+                raise InputError(
+                    f"{label} overrides `forward`, so it has to define `probed_features` too: "
+                    "the features that its logits come from",
+                    "probe",
+                )
+
     def _drafts(self, entries: Mapping[str, DatasetEntry]) -> list[_Draft]:
         datasets = {}
         for label, entry in entries.items():
             with under_key("datasets"), blaming(label):
                 datasets[label] = open_dataset(entry.cls, entry.options, self.origin.data_dir)
+            for note in datasets[label].table_notes:
+                self.warn(f"{label}: {note}")
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
         drafts = [

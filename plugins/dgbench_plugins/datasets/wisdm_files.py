@@ -24,6 +24,7 @@ WINDOWS_FILE = "windows.npz"
 ARCHIVE = "WISDM_ar_latest.tar.gz"
 ARCHIVE_URL = f"https://www.cis.fordham.edu/wisdm/includes/datasets/latest/{ARCHIVE}"
 ARCHIVE_SHA256 = "e573791269aab4a629721cf04b6031b7cbf8e14261cd2bc86e65887a2bc592d7"
+RAW_SHA256 = "9aba4b1eaece56ab6d9187b16fc010c176e464750a4ec44c9d833514ecc1fa2e"
 #: The real raw file has about 50 MB.
 MAX_BYTES = 500 * 10**6
 
@@ -89,7 +90,9 @@ def _download(folder: Path) -> Path:
 
 
 def _read_raw(file: Path) -> Recordings:
-    records = wisdm_records.parse(_raw_text(file))
+    text = _raw_text(file)
+    is_whole = hashlib.sha256(text.encode()).hexdigest() == RAW_SHA256  # however it ends
+    records = wisdm_records.parse(text + "\n" if is_whole else text)
     signals = [
         (user, Signal(activity, np.array(values, dtype=np.float32).reshape(-1, 3).T))
         for (user, activity), values in sorted(records.values.items())

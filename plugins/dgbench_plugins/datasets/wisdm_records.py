@@ -60,18 +60,18 @@ def parse(text: str) -> Records:
                 if records.kept or number > _TITLE_LINES or fields[0].strip().isdigit():
                     records.dropped += 1
                     records.first_dropped = records.first_dropped or f"line {number:,}"
+    # A cut inside z leaves a record that looks whole, except for its semicolon.
+    ending = text.rstrip(" \t")[-1:]
+    if records.kept and ending not in ";\r\n" and (last_was_dropped or ";" in text):
+        raise dg.InputError(
+            f"it is cut short: it ends inside a record, on line {len(lines):,}. Download it again"
+        )
     if not records.kept or records.dropped > 1 + _MOST_DROPPED * records.kept:
         first = next((line for line in lines if line.strip()), None)
         where = f"{records.dropped:,} are not, from {records.first_dropped} on"
         raise dg.InputError(
             "it is not WISDM v1.1's raw file, whose records are `user,activity,timestamp,x,y,z;`: "
             + (where if records.kept else f"it starts {first[:60]!r}" if first else "it is empty")
-        )
-    # A cut inside z leaves a record that looks whole, except for its semicolon.
-    ending = text.rstrip(" \t")[-1]
-    if ending not in ";\r\n" and (last_was_dropped or ";" in text):
-        raise dg.InputError(
-            f"it is cut short: it ends inside a record, on line {len(lines):,}. Download it again"
         )
     return records
 
