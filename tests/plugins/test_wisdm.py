@@ -72,7 +72,7 @@ def test_the_raw_files_quirks_lose_only_the_record_without_z(dgbench):
         "Jogging"
     ]
     said = dgbench("data", "describe", "WISDM", "--data-dir", ".", "--set", "window=2").stdout
-    assert "8 kept and 1 dropped as incomplete (the first is on line 4)" in said
+    assert "8 kept and 1 dropped (the first is on line 4: it is incomplete)" in said
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,9 @@ def test_the_raw_files_quirks_lose_only_the_record_without_z(dgbench):
         lambda text: text.replace(",", ", "),
         lambda text: "WISDM, raw\n\nuser,activity,timestamp,x,y,z\n" + text + ",,,,,\n",
         lambda text: text.replace(";2", "\n2").replace(";", ""),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",Jogging,", ',"Jogging",'),
+        lambda text: text.replace(";2", "\n2").translate(str.maketrans(",.", ";,", ";")),
         archive_of,
     ],
 )
@@ -135,7 +138,8 @@ def test_defaults_are_the_papers():
         (QUIRKS + "1679,LyingDown,1370520469556,0.29,-0.63,-0.22;\n", "v2.0, Actitracker"),
         ("@relation person_activities_labeled\n", "ARFF"),
         (archive_of(QUIRKS, "readme.txt"), "has no WISDM_ar_v1.1_raw.txt"),
-        (QUIRKS + "1,Walking,0,nan,0,0;\n1,Flying,0,0,0,0;\n", "3 are not, from line 4 on"),
+        (QUIRKS + "1,Walking,0,nan,0,0;\n1,Flying,0,0,0,0;\n", "3 are not (the first is on line 4"),
+        ("1,Flying,0,0,0,0;\n", "line 1: 'Flying' is not one of the six activities"),
         (QUIRKS, "fewer than two users have windows of 60 frames"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",

@@ -38,7 +38,7 @@ class Records:
 
     def summary(self) -> str:
         text = f"Records in the raw file: {self.kept:,} kept and {self.dropped:,} dropped"
-        text += f" as incomplete (the first is on {self.first_dropped})." if self.dropped else "."
+        text += f" (the first is on {self.first_dropped})." if self.dropped else "."
         if abs(self.kept - PUBLISHED_RECORDS) > 100:
             text += f" WISDM v1.1 has {PUBLISHED_RECORDS:,}, so this file is cut short or altered."
         return text
@@ -47,6 +47,7 @@ class Records:
 def parse(text: str) -> Records:
     """Raises InputError for text that is not this file, or ends in the middle of a record."""
     refuse_web_page(text)
+    text = _with_commas(text)
     records = Records()
     lines = text.splitlines()
     last_was_dropped = False
@@ -55,11 +56,12 @@ def parse(text: str) -> Records:
             if not piece.strip(", \t"):
                 continue
             fields = piece.split(",")
-            if last_was_dropped := not _keep(fields, records):
+            problem = _keep(fields, records)
+            if last_was_dropped := bool(problem):
                 _refuse_other_datasets(fields, number)
                 if records.kept or number > _TITLE_LINES or fields[0].strip().isdigit():
                     records.dropped += 1
-                    records.first_dropped = records.first_dropped or f"line {number:,}"
+                    records.first_dropped = records.first_dropped or f"line {number:,}: {problem}"
     # A cut inside z leaves a record that looks whole, except for its semicolon.
     ending = text.rstrip(" \t")[-1:]
     if records.kept and ending not in ";\r\n" and (last_was_dropped or ";" in text):
@@ -68,10 +70,16 @@ def parse(text: str) -> Records:
         )
     if not records.kept or records.dropped > 1 + _MOST_DROPPED * records.kept:
         first = next((line for line in lines if line.strip()), None)
-        where = f"{records.dropped:,} are not, from {records.first_dropped} on"
+        where = f"{records.dropped:,} are not (the first is on {records.first_dropped})"
         raise dg.InputError(
             "it is not WISDM v1.1's raw file, whose records are `user,activity,timestamp,x,y,z;`: "
-            + (where if records.kept else f"it starts {first[:60]!r}" if first else "it is empty")
+            + (
+                where
+                if records.dropped
+                else f"it starts {first[:60]!r}"
+                if first
+                else "it is empty"
+            )
         )
     return records
 
@@ -83,18 +91,32 @@ def refuse_web_page(text: str) -> None:
         )
 
 
-def _keep(fields: list[str], records: Records) -> bool:
+def _with_commas(text: str) -> str:
+    """Undoes a spreadsheet's quotes, or its tabs or semicolons and their decimal commas."""
+    text = text.replace('"', "")
+    if other := re.search(r"^\d+([;\t])[A-Za-z]", text[:5000], re.MULTILINE):
+        return text.translate({ord(other[1]): ",", ord(","): "."})
+    return text
+
+
+def _keep(fields: list[str], records: Records) -> str | None:
+    """Adds the record, or else says what is wrong with it."""
+    if len(fields) < 6 or not fields[5].strip():
+        return "it is incomplete"
+    user, activity, _, x, y, z, *rest = fields
+    if "".join(rest).strip():
+        return "it has more than six fields"
+    if (label := _ACTIVITY_NUMBERS.get(activity.strip().casefold())) is None:
+        return f"{activity[:30]!r} is not one of the six activities"
     try:
-        user, activity, _, x, y, z, *rest = fields
-        key = int(user), _ACTIVITY_NUMBERS[activity.strip().casefold()]
-        values = float(x), float(y), float(z)
-    except (ValueError, KeyError):
-        return False
-    if "".join(rest).strip() or not sum(map(abs, values)) < _LARGEST_VALUE:
-        return False
+        key, values = (int(user), label), (float(x), float(y), float(z))
+    except ValueError:
+        return "its user is not a whole number, or its x, y or z is not a number"
+    if not sum(map(abs, values)) < _LARGEST_VALUE:
+        return "its x, y or z is no acceleration"
     records.values[key].extend(values)
     records.kept += 1
-    return True
+    return None
 
 
 def _refuse_other_datasets(fields: list[str], line: int) -> None:
