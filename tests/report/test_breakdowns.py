@@ -142,6 +142,11 @@ def test_a_gain_that_is_the_same_in_each_trial_has_no_error(baseline, factor):
     assert list(gain) == pytest.approx([factor - 1, 0], abs=1e-9)
 
 
+def test_a_gain_pairs_the_trials_in_which_a_value_was_drawn():
+    drawn, baseline = pd.DataFrame({0: [0.6], 2: [0.3]}), pd.DataFrame([[0.4, 0.9, 0.2]])
+    assert list(relative_gain(drawn, baseline).iloc[0]) == pytest.approx([0.5, 0], abs=1e-9)
+
+
 def by_gamma(run):
     """Step 8 is selected, and scores 10 · γ + 2 · trial, plus 20 on east. ERM counts as 5."""
     [target] = run.spec.held_out

@@ -43,10 +43,10 @@ def summarise(scores: Scores) -> pd.DataFrame:
 def relative_gain(scores: Scores, baseline: Scores) -> pd.DataFrame:
     """As `summarise`, for (mean − the baseline's mean) / the baseline's mean.
 
-    Trials are paired, and the error is that of a ratio of means, to first order. A baseline whose
-    mean is not positive gives NaN.
+    It pairs the trials that both cover, and the error is that of a ratio of means, to first order.
+    A baseline whose mean is not positive gives NaN.
     """
-    scores, baseline = map(_with_average, scores.align(baseline, axis=1))
+    scores, baseline = map(_with_average, scores.align(baseline, join="inner", axis=1))
     base = _mean(baseline).where(lambda mean: mean > 0, math.nan)
     ratio = _mean(scores) / base
     residuals = scores - baseline.mul(ratio, axis=0)
