@@ -58,7 +58,8 @@ class WISDM(dg.Dataset):
         sources. A list gives a column each. The default, [26, 10], is the paper's 10/26 and 26/10.
 
     Defaults are those of the AFLAC paper (Akuzawa, Iwasawa and Matsuo, 2019), except that runs
-    are evaluated every 200 steps and not every epoch, and that the learning rate is searched.
+    are evaluated every 200 steps and not every epoch, and that the learning rate is searched. The
+    paper's discriminator also needs `discriminator_dropout = 0.5`, which the bundled sweeps set.
 
     Credit: recorded and labelled by the WISDM Lab, Fordham University. It asks that you cite
     Kwapisz, Weiss and Moore (2010), "Activity Recognition using Cell Phone Accelerometers", and
