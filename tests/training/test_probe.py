@@ -1,11 +1,12 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from dgbench import InputError
 from dgbench.store.results import Result
-from dgbench.training.probe import held_out_accuracy
+from dgbench.training.probe import Sample, held_out_accuracy
 from tests.helpers import assert_same_evaluations, finish, interrupted_at, plan_of, trainer_of
 
 PROBE = {"probe": True, "probe_steps": 200}
@@ -54,7 +55,32 @@ def test_shrinking_or_inflating_features_hides_nothing(scale):
     torch.manual_seed(0)
     d = torch.arange(100) % 2
     x = scale * torch.stack([d + 0.05 * torch.randn(100), torch.zeros(100)], dim=1)
-    assert held_out_accuracy(x[:80], d[:80], x[80:], d[80:], 100) == 1
+    every = Sample(x, d, np.arange(100))
+    assert (
+        held_out_accuracy(every.where(every.items < 80), every.where(every.items >= 80), 100) == 1
+    )
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_noise_or_shared_items_do_not_pull_it_below_the_floor(shared):
+    # Class 0 is twice as common in domain 0, and class 1 in domain 1: the floor is 2/3.
+    torch.manual_seed(0)
+    np.random.seed(0)
+    counts = {(0, 0): 1000, (0, 1): 500, (1, 0): 500, (1, 1): 1000}
+    d, y, rank = np.array([(*cell, i) for cell, n in counts.items() for i in range(n)]).T
+    items = 1000 * y + rank if shared else np.arange(3000)
+    x = torch.cat([torch.tensor(y)[:, None].expand(-1, 5), torch.randn(3000, 20)[items]], dim=1)
+    every, out = Sample(x, torch.tensor(d), items), np.random.rand(3000) < 0.2
+    accuracy = held_out_accuracy(every.where(~out), every.where(out), 2000)
+    assert accuracy == pytest.approx((d == y)[out].mean(), abs=0.04)
+
+
+def test_mnistr_says_which_rows_show_the_same_digit():
+    data = trainer_of(datasets=["BMNISTR-1"], targets=["M0"])._run_data
+    digits, views = np.unique(data.items, return_counts=True)
+    assert len(digits) == 1000
+    assert (views == 6).sum() == 5 * 100 + 5 * 25
+    assert (data.labels == data.items // 100).all()
 
 
 def test_it_changes_no_evaluation_survives_a_resume_and_is_stored():

@@ -33,6 +33,9 @@ class Examples:
     y: NDArray[Any]
     #: A boolean mask of the "out" split, for a dataset that fixes its own. Default: a random 20%.
     out: NDArray[np.bool_] | None = None
+    #: Where domains hold views of the same things, such as one digit at several angles: the number
+    #: of the thing that each example shows. The invariance probe is scored on things new to it.
+    item: NDArray[Any] | None = None
 
 
 class Dataset(ABC):
@@ -103,7 +106,7 @@ class Dataset(ABC):
         for domain in self.domains:
             examples = checked_examples(self, domain, trial)
             content.update(repr(examples.x.shape).encode())
-            for array in (examples.x, examples.y, examples.out):
+            for array in (examples.x, examples.y, examples.out, examples.item):
                 if array is not None:
                     content.update(array.data)
         return content.hexdigest()
@@ -116,6 +119,7 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         raise InputError(f"`examples` should return dgbench.Examples(x, y), not {type(given)}")
     x, y = np.ascontiguousarray(given.x, dtype=np.float32), np.asarray(given.y)
     out = None if given.out is None else np.ascontiguousarray(given.out)
+    item = None if given.item is None else np.asarray(given.item)
     n_classes = len(dataset.classes)
     if y.ndim != 1 or x.shape != (len(y), *dataset.input_shape):
         problem = (
@@ -130,6 +134,10 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         problem = "x holds NaN or infinite values"
     elif out is not None and (out.dtype != bool or out.shape != y.shape or len(set(out)) < 2):
         problem = "out must be a boolean mask that leaves neither split empty"
+    elif item is not None and (
+        item.dtype.kind not in "iu" or item.shape != y.shape or item.min() < 0
+    ):
+        problem = "item must be an integer from 0 up for each example"
     else:
-        return Examples(x, y.astype(np.int64), out)
+        return Examples(x, y.astype(np.int64), out, None if item is None else item.astype(np.int64))
     raise InputError(f"domain {domain!r}: {problem}")

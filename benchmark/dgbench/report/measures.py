@@ -109,12 +109,13 @@ class ProbeMeasure(Measure):
     def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
         steps = names.count(dataset.probe_steps, "step")
         return [
-            f"The probe is a fresh network. It trains for {steps} on the frozen features of the "
-            "run's last step, which need not be the selected one, and is scored on the sources' "
-            "validation splits.",
+            f"The probe is a fresh network. It trains for up to {steps} on the frozen features "
+            "of the run's last step, which need not be the selected one, and is scored on the "
+            "sources' validation splits.",
             "The floor is the accuracy of the best guess from the class alone. Features that "
-            "determine the class give at least that much away, up to sampling noise.",
-            *(["A run that diverged has no probe, and leaves a cell empty."] if has_holes else []),
+            "determine the class give at least that much away, though a probe with few examples "
+            "can fall a little short of it.",
+            *(["Only a run that reached its last step has a probe."] if has_holes else []),
         ]
 
     def floors(self, rows: Sequence[Row]) -> dict[tuple[str, int], float]:

@@ -26,6 +26,11 @@ class TrialData:
         examples = [checked_examples(dataset, domain, trial) for domain in self.domains]
         self.x = torch.from_numpy(np.concatenate([each.x for each in examples])).to(device)
         self.labels: Rows = np.concatenate([each.y for each in examples])
+        given = np.concatenate(
+            [np.full(len(e.y), -1) if e.item is None else e.item for e in examples]
+        )
+        #: What each row is a view of. One that the dataset does not number is a thing of its own.
+        self.items: Rows = np.where(given < 0, -1 - np.arange(len(given)), given)
         self._trial = trial
         self._sizes = [len(each.y) for each in examples]
         self._fixed_out = [each.out for each in examples]
@@ -42,7 +47,7 @@ class TrialData:
 class RunData:
     def __init__(self, spec: RunSpec, data: TrialData) -> None:
         self._spec, self._data = spec, data
-        self.device, self.labels = data.device, data.labels
+        self.device, self.labels, self.items = data.device, data.labels, data.items
         #: What every run evaluates, whatever the rules, so that sweeps can share it.
         self.evaluated: dict[Split, Rows] = {}
         #: By source domain.

@@ -60,7 +60,9 @@ class MNISTR(dg.Dataset):
         position = self.domains.index(domain)
         labels, rank_in_class = np.divmod(np.arange(1000), 100)
         keep = (labels >= 5) | (rank_in_class < self.kept[position])
-        return dg.Examples(self._digits.images[position, keep, None], labels[keep])
+        return dg.Examples(
+            self._digits.images[position, keep, None], labels[keep], item=np.flatnonzero(keep)
+        )
 
     def fingerprint(self, trial: int) -> str:
         return hashlib.sha256(f"{self._digits.fingerprint} {self.kept}".encode()).hexdigest()
