@@ -38,6 +38,13 @@ def write_sweep(tables="", name="toy", **keys):
     return path
 
 
+def hierarchy_table(
+    groups="{ furry = ['cat', 'dog'], slimy = ['eel'] }", rest="coarse = ['south', 'west']"
+):
+    """Lays groups over Blobs. With the target north, east is the one exact source."""
+    return f"[hierarchy.Blobs]\ngroups = {groups}\n{rest}\n"
+
+
 def plan_of(tables="", *, overrides=(), warn=lambda _: None, data_dir=None, **keys):
     origin = read_origin(write_sweep(tables, **keys))
     update = {"overrides": tuple(overrides), "data_dir": data_dir and str(data_dir)}

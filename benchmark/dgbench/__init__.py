@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from dgbench.api.algorithm import Setup as Setup
     from dgbench.api.backbone import Backbone as Backbone
     from dgbench.api.batch import Batch as Batch
+    from dgbench.api.batch import CoarseBatch as CoarseBatch
     from dgbench.api.dataset import Dataset as Dataset
     from dgbench.api.dataset import Examples as Examples
     from dgbench.api.dataset import Preprocessing as Preprocessing
+    from dgbench.api.hierarchy import Hierarchy as Hierarchy
     from dgbench.api.hooks import hookimpl as hookimpl
     from dgbench.api.metric import Metric as Metric
     from dgbench.api.metric import Scores as Scores
@@ -37,8 +39,9 @@ else:
     _EXPORTS = {
         "api.algorithm": ["Algorithm", "Setup"],
         "api.backbone": ["Backbone"],
-        "api.batch": ["Batch"],
+        "api.batch": ["Batch", "CoarseBatch"],
         "api.dataset": ["Dataset", "Examples", "Preprocessing"],
+        "api.hierarchy": ["Hierarchy"],
         "api.hooks": ["hookimpl"],
         "api.metric": ["Metric", "Scores", "Sums"],
         "api.options": ["Options"],

@@ -49,8 +49,10 @@ class Algorithm(nn.Module):
     version: ClassVar[int] = 1
     #: Hyperparameters of its own, and any shared ones that it redefines.
     space: ClassVar[Space] = {}
-    #: Planning refuses runs with fewer source domains.
+    #: Planning refuses runs with fewer exactly labelled sources.
     min_domains: ClassVar[int] = 1
+    #: Whether it trains on `Batch.coarse` too. Planning then refuses runs with no coarse source.
+    uses_hierarchy: ClassVar[bool] = False
     #: Hyperparameters that count warm-up steps. Planning flags runs that end inside one.
     warmup: ClassVar[tuple[str, ...]] = ()
 
@@ -64,6 +66,8 @@ class Algorithm(nn.Module):
         self.logged = RunningMeans()
         #: How many updates have been made: 0 during the first.
         self.step = 0
+        #: Earlier checkpoints are not evaluated, so no rule can choose one. The last always is.
+        self.first_scored_step = 0
 
     @classmethod
     def create(cls, setup: Setup, device: torch.device | str = "cpu") -> Self:

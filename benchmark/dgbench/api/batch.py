@@ -6,22 +6,16 @@ import torch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
-    """Rows from the source domains, grouped by domain in the order of `Task.domains`.
-
-    The pooled sampler gives domains unequal numbers of rows, and sometimes none.
-    """
-
+class _Rows:
     x: torch.Tensor
-    y: torch.Tensor
     domain: torch.Tensor
     #: Which training example each row is.
     index: torch.Tensor
-    #: Rows per source domain, zeros included. Plain ints, so reading them never waits for a GPU.
+    #: Rows per domain, zeros included. Plain ints, so reading them never waits for a GPU.
     sizes: tuple[int, ...]
 
     def __len__(self) -> int:
-        return len(self.y)
+        return len(self.domain)
 
     @property
     def present(self) -> list[int]:
@@ -36,3 +30,22 @@ class Batch:
     def mean_by_domain(self, values: torch.Tensor) -> torch.Tensor:
         """Averages per-row values within each domain that is present."""
         return torch.stack([piece.mean(dim=0) for piece in self.by_domain(values)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoarseBatch(_Rows):
+    """Rows that have a group and no class, in the order of `Task.hierarchy.coarse_domains`."""
+
+    group: torch.Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch(_Rows):
+    """Rows from the exactly labelled sources, grouped by domain in the order of `Task.domains`.
+
+    The pooled sampler gives domains unequal numbers of rows, and sometimes none.
+    """
+
+    y: torch.Tensor
+    #: Drawn only for an algorithm that sets `uses_hierarchy`.
+    coarse: CoarseBatch | None = None

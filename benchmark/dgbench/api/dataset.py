@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dgbench.api import options as options_api
+from dgbench.api.hierarchy import checked_groups
 from dgbench.api.space import Space
 from dgbench.errors import InputError
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 #: Turns a batch of inputs into what the network receives, of the same shape.
 Preprocessing: TypeAlias = Callable[["Tensor"], "Tensor"]
-SamplerName: TypeAlias = Literal["per-domain", "pooled", "class-balanced"]
+SamplerName: TypeAlias = Literal["per-domain", "pooled", "class-balanced", "full"]
 OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
 
 
@@ -36,6 +37,8 @@ class Examples:
     #: Where domains hold views of the same things, such as one digit at several angles: the number
     #: of the thing that each example shows. The invariance probe is scored on things new to it.
     item: NDArray[Any] | None = None
+    #: Whether `y` holds positions in `Dataset.class_groups` instead. Only for a coarse domain.
+    coarse: bool = False
 
 
 class Dataset(ABC):
@@ -52,8 +55,12 @@ class Dataset(ABC):
     domains: Sequence[str]
     classes: Sequence[str]
     input_shape: tuple[int, ...]
-    #: The domains that may be targets. Default: all.
+    #: The domains that may be targets. Default: all that are not coarse.
     allowed_targets: Sequence[str] | None = None
+    #: A label hierarchy: each group's name, with the names of its classes.
+    class_groups: Mapping[str, Sequence[str]] = {}
+    #: The domains of which only an example's group is used. They cannot be targets.
+    coarse_domains: Sequence[str] = ()
     #: What a reader of its scores should know about these data. Every table prints them.
     table_notes: Sequence[str] = ()
 
@@ -87,7 +94,8 @@ class Dataset(ABC):
 
         The domains may be drawn per trial, but the labels must stay the same.
         """
-        return {domain: [domain] for domain in self.allowed_targets or self.domains}
+        exact = [domain for domain in self.domains if domain not in self.coarse_domains]
+        return {domain: [domain] for domain in self.allowed_targets or exact}
 
     def fit_preprocessing(self, x: "Tensor") -> Preprocessing | None:
         """Fits a scaling, say, to one run's training inputs, which hold nothing of its target.
@@ -113,15 +121,20 @@ class Dataset(ABC):
 
 
 def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
-    """A domain's examples as contiguous float32 and int64, or an error that says what is wrong."""
+    """A domain's examples as contiguous float32 and int64, or an error that says what is wrong.
+
+    In a coarse domain, the first class of each example's group stands for that group.
+    """
     given = dataset.examples(domain, trial)
     if not isinstance(given, Examples):
         raise InputError(f"`examples` should return dgbench.Examples(x, y), not {type(given)}")
     x, y = np.ascontiguousarray(given.x, dtype=np.float32), np.asarray(given.y)
     out = None if given.out is None else np.ascontiguousarray(given.out)
     item = None if given.item is None else np.asarray(given.item)
-    n_classes = len(dataset.classes)
-    if y.ndim != 1 or x.shape != (len(y), *dataset.input_shape):
+    n_classes = len(dataset.class_groups if given.coarse else dataset.classes)
+    if given.coarse and domain not in dataset.coarse_domains:
+        problem = "its labels are coarse, but it is not in `coarse_domains`"
+    elif y.ndim != 1 or x.shape != (len(y), *dataset.input_shape):
         problem = (
             f"x has shape {x.shape} and y {y.shape}, but each label needs one input "
             f"of shape {tuple(dataset.input_shape)}"
@@ -139,5 +152,20 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
     ):
         problem = "item must be an integer from 0 up for each example"
     else:
-        return Examples(x, y.astype(np.int64), out, None if item is None else item.astype(np.int64))
+        labels = y.astype(np.int64)
+        if domain in dataset.coarse_domains:
+            labels = _stand_ins(dataset, of_groups=given.coarse)[labels]
+        return Examples(x, labels, out, None if item is None else item.astype(np.int64))
     raise InputError(f"domain {domain!r}: {problem}")
+
+
+def out_size(examples: int) -> int:
+    """Of a domain that does not fix its own split: 20%, rounded down, and at least one."""
+    return max(1, examples // 5)
+
+
+def _stand_ins(dataset: Dataset, of_groups: bool) -> NDArray[np.int64]:
+    groups = checked_groups(dataset.class_groups, dataset.classes).values()
+    by_class = {label: members[0] for members in groups for label in members}
+    firsts = [m[0] for m in groups] if of_groups else [by_class[i] for i in sorted(by_class)]
+    return np.array(firsts, dtype=np.int64)

@@ -16,6 +16,8 @@ Scores: TypeAlias = NDArray[np.float64]
 
 #: The sums that this release stores.
 SUMS = ("examples", "correct", "predicted", "loss")
+#: Stored as well where there is a label hierarchy. Their last axis is the groups.
+GROUP_SUMS = ("group_examples", "group_correct", "group_loss", "within_group_loss")
 
 
 class Metric(ABC):
@@ -54,6 +56,8 @@ class _Needed(dict[str, NDArray[np.float64]]):
 
 def require_sums(reader: str, needs: Iterable[str], stored: Collection[str]) -> None:
     if missing := [name for name in needs if name not in stored]:
+        if set(missing) <= set(GROUP_SUMS):
+            raise InputError(f"{reader} needs a label hierarchy, and these data have none")
         raise InputError(
             f"{reader} needs the sums {', '.join(missing)}, but runs have only {', '.join(stored)}"
         )

@@ -19,15 +19,18 @@ Split: TypeAlias = tuple[str, str]
 class Domains:
     """The roles of a dataset's domains in one column of the table."""
 
+    #: The exactly labelled ones.
     sources: tuple[str, ...]
     targets: tuple[str, ...]
+    #: Further sources, of which only each example's group is known.
+    coarse: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class ExtraRun:
     """A run that a rule needs beside each candidate's main run, with the same hyperparameters."""
 
-    #: Source domains to hold out as well as the target.
+    #: Sources, exact or coarse, to hold out as well as the target.
     hold_out: tuple[str, ...] = ()
     #: (k, K): train without the kth of K folds of each source's "in" split, counting from 0.
     fold: tuple[int, int] | None = None
@@ -66,6 +69,8 @@ class Candidate:
     extra: Mapping[ExtraRun, Evaluations]
     #: The sweep's `select_metric`.
     metric: Metric
+    #: The coarse sources, which are not in `sources`. Their splits have the group sums alone.
+    coarse: tuple[str, ...] = ()
 
     def score(self, sums: Sums) -> Scores:
         """The sweep's `select_metric` at each checkpoint, signed so that higher is better."""
@@ -84,6 +89,11 @@ class SelectionRule(ABC):
 
     def __init__(self, options: options_api.Options | None = None) -> None:
         self.options = self.Options() if options is None else options
+
+    @property
+    def selects_by(self) -> str | None:
+        """What it selects by, for captions, if that is not the sweep's `select_metric`."""
+        return None
 
     def extra_runs(self, domains: Domains) -> Sequence[ExtraRun]:
         """The runs that it needs beside the main one. Raises InputError if it cannot apply."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+from dgbench.api.hierarchy import Hierarchy
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -11,7 +13,7 @@ class Task:
 
     input_shape: tuple[int, ...]
     classes: tuple[str, ...]
-    #: The source domains. `Batch.domain` indexes this.
+    #: The exactly labelled sources. `Batch.domain` indexes this.
     domains: tuple[str, ...]
     #: How many times `update` will be called.
     steps: int
@@ -19,6 +21,10 @@ class Task:
     n_examples: int
     #: p(domain, class) as the sampler draws it: [domains, classes], float64, on the CPU.
     joint: torch.Tensor
+    #: The groups of classes, if any, and the sources that have only those.
+    hierarchy: Hierarchy | None = None
+    #: Whether each batch is all of the training data, and not a sample of it.
+    full_batches: bool = False
 
     @property
     def n_classes(self) -> int:

@@ -69,6 +69,7 @@ def describe(
         counts = class_counts(dataset, trial)
     with under_key("--target"), blaming(name):
         sources = sources_without(targets, dataset, trial)
+    coarse = {domain: counts.pop(domain) for domain in dataset.coarse_domains}
     dependence = Dependence.of([list(counts[domain].values()) for domain in sources])
     settled = dataset.options.model_dump(mode="json")
     defaults = {key: getattr(dataset, key) for key in Training.model_fields}
@@ -81,6 +82,8 @@ def describe(
                 "options": settled,
                 "notes": list(dataset.table_notes),
                 "domains": counts,
+                "class_groups": {name: list(each) for name, each in dataset.class_groups.items()},
+                "coarse_domains": coarse,
                 "dependence": {"sources": sources, **asdict(dependence), "ratio": dependence.ratio},
             }
         )
@@ -90,18 +93,23 @@ def describe(
     click.echo(
         "\n".join([f"Defaults: {options.settings_line(defaults)}", *dataset.table_notes, ""])
     )
-    _echo_counts(counts)
+    _echo_counts(counts, "class")
+    if dataset.class_groups:
+        groups = (f"{g} ({', '.join(map(str, each))})" for g, each in dataset.class_groups.items())
+        click.echo(f"\nGroups: {'; '.join(groups)}\n")
+    if coarse:
+        _echo_counts(coarse, "group")
     scope = (
         f"the {names.count(len(sources), 'source')}" if targets else f"all {len(sources)} domains"
     )
-    _echo_dependence(dependence, scope)
+    _echo_dependence(dependence, scope + (" with exact labels" if coarse else ""))
 
 
-def _echo_counts(counts: Mapping[str, Mapping[str, int]]) -> None:
+def _echo_counts(counts: Mapping[str, Mapping[str, int]], kind: str) -> None:
     """With many domains and fewer classes, the domains are the rows."""
     classes = list(next(iter(counts.values())))
     grid: list[Sequence[Any]] = [
-        ["class", *counts],
+        [kind, *counts],
         *([label, *(each[label] for each in counts.values())] for label in classes),
         ["total", *(sum(each.values()) for each in counts.values())],
     ]

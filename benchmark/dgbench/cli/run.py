@@ -3,6 +3,7 @@
 import json
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -151,8 +152,9 @@ def _echo_selection(plan: "Plan", criteria: "Criteria", chosen: "Run", result: "
     from dgbench.report import views
 
     [(name, rule)] = criteria.rules.items()
-    targets = chosen.spec.held_out
-    roles = chosen.dataset.roles(targets)
+    coarse = chosen.spec.hierarchy.coarse_domains if chosen.spec.hierarchy else ()
+    targets = tuple(domain for domain in chosen.spec.held_out if domain not in coarse)
+    roles = replace(chosen.dataset.roles(chosen.spec.held_out), targets=targets)
     scores = views.selection_scores(name, criteria, chosen.spec.hparams, roles, result, {})
     winner = rule.choose([scores])
     if winner is None:

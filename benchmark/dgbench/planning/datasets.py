@@ -1,18 +1,19 @@
 """Opening a dataset, and deciding which of its domains are held out."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
 from dgbench import names
-from dgbench.api.dataset import Dataset, checked_examples
+from dgbench.api.dataset import Dataset, checked_examples, out_size
 from dgbench.api.options import Options
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import InputError, blaming, under_key
-from dgbench.planning.plan import Target
+from dgbench.planning.labelling import labelling_of
+from dgbench.planning.plan import Target, roles
 
 
 def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> Dataset:
@@ -30,7 +31,17 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
         raise InputError(f"its `input_shape` should be a tuple, such as ({dataset.input_shape},)")
     if isinstance(dataset.table_notes, str):
         raise InputError("its `table_notes` should be a list of sentences, and not one string")
+    if dataset.class_groups or dataset.coarse_domains:
+        _check_hierarchy(dataset)
     return dataset
+
+
+def _check_hierarchy(dataset: Dataset) -> None:
+    if not dataset.class_groups or not isinstance(dataset.class_groups, Mapping):
+        raise InputError("its `class_groups` should map each group's name to a list of classes")
+    if not set(dataset.coarse_domains) <= set(dataset.domains):
+        raise InputError("its `coarse_domains` should be a list of some of its `domains`")
+    labelling_of(dataset)
 
 
 def card(cls: type[Dataset]) -> str:
@@ -40,20 +51,24 @@ def card(cls: type[Dataset]) -> str:
 
 
 def class_counts(dataset: Dataset, trial: int) -> dict[str, dict[str, int]]:
-    counts = {}
+    """By class, or by group in a coarse domain."""
+    counts, groups = {}, labelling_of(dataset).groups
     for domain in dataset.domains:
         labels = checked_examples(dataset, domain, trial).y
         numbers = np.bincount(labels, minlength=len(dataset.classes)).tolist()
         counts[domain] = dict(zip(dataset.classes, numbers, strict=True))
+        if domain in dataset.coarse_domains:
+            counts[domain] = {name: numbers[members[0]] for name, members in groups.items()}
     return counts
 
 
 def sources_without(typed: Sequence[str], dataset: Dataset, trial: int) -> list[str]:
-    """The domains that remain. Each name is a domain, or a target that the dataset draws."""
+    """The exact domains that remain. Each name is a domain, or a target that the dataset draws."""
     known: dict[str, Sequence[str]] = {domain: [domain] for domain in dataset.domains}
     if not all(names.find(name, known) for name in typed):
         known = {**dataset.targets(trial), **known}
     held_out = {domain for name in typed for domain in known[names.match(name, known, "target")]}
+    held_out.update(dataset.coarse_domains)
     if held_out.issuperset(dataset.domains):
         raise InputError("holding out all of these leaves no source domain")
     return [domain for domain in dataset.domains if domain not in held_out]
@@ -94,27 +109,56 @@ def chosen_targets(
 
 
 def plan_target(
-    label: str, domains: Sequence[str], dataset: Dataset, rules: Mapping[str, SelectionRule]
+    label: str,
+    domains: Sequence[str],
+    dataset: Dataset,
+    rules: Mapping[str, SelectionRule],
+    coarse: Collection[str] = (),
 ) -> Target:
     with under_key("targets"):
         if not domains:
             raise InputError(f"{label} holds out no domain")
-        domains = [names.match(domain, dataset.domains, "domain") for domain in domains]
-        sources = tuple(domain for domain in dataset.domains if domain not in domains)
-        if not sources:
+        targets = tuple(names.match(domain, dataset.domains, "domain") for domain in domains)
+        if unlabelled := [domain for domain in targets if domain in dataset.coarse_domains]:
+            raise InputError(f"{unlabelled[0]} has coarse labels only, so it cannot be scored")
+        split = roles(dataset.domains, targets, coarse)
+        if split.coarse and not split.sources:
+            raise InputError(
+                f"holding out {label} leaves no exact domain to learn the classes from; "
+                "make more domains exact, or fix other `targets`"
+            )
+        if not split.sources:
             raise InputError(f"holding out {label} leaves no source domain to train on")
     with under_key("rules"):
-        roles = Domains(sources=sources, targets=tuple(domains))
-        extra = {name: extra_runs(name, rule, roles) for name, rule in rules.items()}
-    return Target(label=label, domains=tuple(domains), extra_runs=extra)
+        extra = {name: extra_runs(name, rule, split) for name, rule in rules.items()}
+    return Target(label=label, domains=targets, extra_runs=extra, coarse=split.coarse)
 
 
 def extra_runs(name: str, rule: SelectionRule, domains: Domains) -> tuple[ExtraRun, ...]:
     with blaming(f"{name}, with the target {'+'.join(domains.targets)}"):
         requests = tuple(rule.extra_runs(domains))
         for request in requests:
-            if not set(request.hold_out) < set(domains.sources):
+            if not set(request.hold_out) - set(domains.coarse) < set(domains.sources):
                 raise InputError("an extra run can hold out only sources, and not all of them")
             if request.fold and not (0 <= request.fold[0] < request.fold[1] > 1):
                 raise InputError(f"{request.fold} is not a fold k of K, with 0 <= k < K and K > 1")
     return requests
+
+
+def check_folds(dataset: Dataset, trial: int, targets: Sequence[Target]) -> None:
+    """Each fold needs an example from each source."""
+    most: dict[str, tuple[int, str]] = {}
+    for target in targets:
+        for rule, requests in target.extra_runs.items():
+            for held_out, folds in {(r.hold_out, r.fold[1]) for r in requests if r.fold}:
+                for domain in set(dataset.domains) - {*target.domains, *held_out}:
+                    most[domain] = max(most.get(domain, (0, "")), (folds, rule))
+    for domain, (folds, rule) in sorted(most.items()):
+        examples = checked_examples(dataset, domain, trial)
+        size = len(examples.y)
+        size -= out_size(size) if examples.out is None else int(examples.out.sum())
+        if folds > size:
+            raise InputError(
+                f"{rule} asks for {folds:,} folds, but {domain} has only "
+                f"{names.count(size, 'training example')}"
+            )

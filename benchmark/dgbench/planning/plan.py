@@ -5,20 +5,29 @@ expand into runs. A launch stores it; workers, `status` and `table` read it back
 """
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from dgbench.api.dataset import OptimizerName, SamplerName
+from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.selection import Domains, ExtraRun
 from dgbench.api.space import Value
 from dgbench.planning.spec import Component, Record, RunSpec
 
 Select: TypeAlias = Literal["per-trial", "across-trials"]
 ScoreTarget: TypeAlias = Literal["split", "whole"]
-Holdout: TypeAlias = tuple[tuple[str, ...], tuple[int, int] | None]
 
 MAIN_RUN = ExtraRun()
+
+
+class Holdout(NamedTuple):
+    """What a run is trained without."""
+
+    domains: tuple[str, ...]
+    fold: tuple[int, int] | None
+    #: The domains whose exact labels it does not see, whether it trains on them or not.
+    coarse: tuple[str, ...] = ()
 
 
 class Origin(Record):
@@ -40,9 +49,11 @@ class Target(Record):
     domains: tuple[str, ...]
     #: By rule.
     extra_runs: dict[str, tuple[ExtraRun, ...]] = {}
+    #: The coarse sources. A target is never one: it is scored on its exact labels.
+    coarse: tuple[str, ...] = ()
 
     def holdout(self, extra: ExtraRun = MAIN_RUN) -> Holdout:
-        return tuple(sorted({*self.domains, *extra.hold_out})), extra.fold
+        return Holdout(tuple(sorted({*self.domains, *extra.hold_out})), extra.fold, self.coarse)
 
 
 class AlgorithmPlan(Record):
@@ -54,6 +65,7 @@ class AlgorithmPlan(Record):
     #: By trial: each candidate in turn, at every point of the grid.
     settings: tuple[tuple[dict[str, Value], ...], ...]
     grid_size: int
+    uses_hierarchy: bool = False
 
 
 class DatasetPlan(Record):
@@ -75,9 +87,19 @@ class DatasetPlan(Record):
     algorithms: tuple[AlgorithmPlan, ...]
     probe_steps: int = 0
     table_notes: tuple[str, ...] = ()
+    #: Each group's classes, in the order of their first classes. Empty without a hierarchy.
+    class_groups: dict[str, tuple[int, ...]] = {}
+    coarse_domains: tuple[str, ...] = ()
 
     def roles(self, targets: tuple[str, ...]) -> Domains:
-        return Domains(sources=tuple(d for d in self.domains if d not in targets), targets=targets)
+        return roles(self.domains, targets, self.coarse_domains)
+
+    def exact_sources(self) -> dict[str, list[int]]:
+        """How many there are, by target label and trial."""
+        return {
+            column[0].label: [len(self.roles(target.domains).sources) for target in column]
+            for column in zip(*self.targets, strict=True)
+        }
 
     def run(
         self,
@@ -92,8 +114,8 @@ class DatasetPlan(Record):
             dataset=self.components[trial],
             backbone=self.backbone,
             hparams=algorithm.settings[trial][setting],
-            held_out=holdout[0],
-            fold=holdout[1],
+            held_out=holdout.domains,
+            fold=holdout.fold,
             sampler=self.sampler,
             optimizer=self.optimizer,
             stratify=self.stratify,
@@ -101,8 +123,16 @@ class DatasetPlan(Record):
             steps=self.steps,
             eval_every=self.eval_every,
             probe_steps=self.probe_steps,
+            hierarchy=self._hierarchy(holdout.coarse),
         )
         return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
+
+    def _hierarchy(self, coarse: tuple[str, ...]) -> Hierarchy | None:
+        if not self.class_groups:
+            return None
+        groups = enumerate(self.class_groups.values())
+        pairs = sorted((label, group) for group, members in groups for label in members)
+        return Hierarchy(group_of=tuple(group for _, group in pairs), coarse_domains=coarse)
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +204,15 @@ class Plan(Record):
                             if run.id not in seen:
                                 seen.add(run.id)
                                 yield run
+
+
+def roles(domains: Iterable[str], targets: tuple[str, ...], coarse: Collection[str]) -> Domains:
+    sources = [domain for domain in domains if domain not in targets]
+    return Domains(
+        sources=tuple(domain for domain in sources if domain not in coarse),
+        coarse=tuple(domain for domain in sources if domain in coarse),
+        targets=targets,
+    )
 
 
 def holdouts(targets: tuple[Target, ...]) -> dict[Holdout, tuple[str, ...]]:

@@ -11,13 +11,14 @@ import numpy as np
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
-from dgbench.api.metric import SUMS, require_sums
+from dgbench.api.metric import GROUP_SUMS, SUMS, require_sums
 from dgbench.api.options import Options
-from dgbench.api.selection import refuse_oracle_on_whole_target
-from dgbench.errors import InputError, blaming, under_key
+from dgbench.api.selection import Domains, refuse_oracle_on_whole_target
+from dgbench.errors import InputError, blaming, dotted, under_key
 from dgbench.planning import sweep_file
-from dgbench.planning.datasets import chosen_targets, open_dataset, plan_target
-from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts
+from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
+from dgbench.planning.labelling import Labelling, labelling_of
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import AlgorithmEntry, DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search, merge_spaces
 from dgbench.planning.source_hash import source_hash
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 
 MAX_RUNS = 1_000_000
 MAX_EVALUATIONS = 100_000
+
+_ALL_SUMS = (*SUMS, *GROUP_SUMS)
 
 
 def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
@@ -56,6 +59,7 @@ class _Draft:
     backbone_options: Options
     backbone_component: Component
     chosen_targets: Mapping[str, Sequence[str]] | None
+    labelling: Labelling
 
 
 class _Planner:
@@ -109,12 +113,12 @@ class _Planner:
         with under_key("select_metric"):
             metric = self.registry.find("metric", self.sweep.select_metric).name
             cls = self.registry.load("metric", metric)
-            require_sums(metric, cls.needs, SUMS)
+            require_sums(metric, cls.needs, _ALL_SUMS)
             with blaming(metric):  # now, and not after the sweep has trained
-                cls()({name: np.ones((2, 3)) for name in SUMS})
+                cls()({name: np.ones((2, 3)) for name in _ALL_SUMS})
         for name, rule in self.rules.items():
             with under_key("rules"):
-                require_sums(name, rule.needs, SUMS)
+                require_sums(name, rule.needs, _ALL_SUMS)
             with under_key("score_target"):
                 refuse_oracle_on_whole_target(name, rule, self.sweep.score_target)
         return metric
@@ -145,15 +149,26 @@ class _Planner:
                 self.warn(f"{label}: {note}")
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
-        drafts = [
-            self._draft(label, entries[label], dataset, chosen.get(label))
-            for label, dataset in datasets.items()
-        ]
+        hierarchies, drafts = self.resolver.hierarchies(entries), []
+        for label, dataset in datasets.items():
+            with under_key("hierarchy", label):
+                labelling = labelling_of(dataset, hierarchies.get(label))
+            if not labelling.groups:
+                self._check_no_need_of_groups(label)
+            drafts.append(self._draft(label, entries[label], dataset, chosen.get(label), labelling))
         known = dict.fromkeys(key for d in drafts for key in d.backbone.Options.model_fields)
         with under_key("backbone_options"):
             for key in self.sweep.backbone_options:
                 names.match(key, known, "key")
         return drafts
+
+    def _check_no_need_of_groups(self, dataset: str) -> None:
+        metric = self.sweep.select_metric
+        readers = [("rules", name, rule.needs) for name, rule in self.rules.items()]
+        readers.append(("select_metric", metric, self.registry.load("metric", metric).needs))
+        for key, name, needs in readers:
+            if set(needs) & set(GROUP_SUMS):
+                raise InputError(_lacks_hierarchy(name, dataset), key)
 
     def _draft(
         self,
@@ -161,6 +176,7 @@ class _Planner:
         entry: DatasetEntry,
         dataset: Dataset,
         targets: Mapping[str, Sequence[str]] | None,
+        labelling: Labelling,
     ) -> _Draft:
         given = self.sweep.model_dump(include=set(Training.model_fields), exclude_none=True)
         with under_key("datasets", label):
@@ -185,7 +201,9 @@ class _Planner:
             )
         with under_key("backbone"), blaming(f"{name} cannot run on {label}"):
             backbone.check(tuple(dataset.input_shape), options)
-        return _Draft(label, entry, dataset, settings, backbone, options, component, targets)
+        return _Draft(
+            label, entry, dataset, settings, backbone, options, component, targets, labelling
+        )
 
     def _search(self, label: str, entry: AlgorithmEntry, draft: _Draft) -> Search:
         with under_key("algorithms"), blaming(f"{label} cannot run on {draft.label}"):
@@ -213,7 +231,10 @@ class _Planner:
     def _targets(self, draft: _Draft, trial: int) -> tuple[Target, ...]:
         with under_key("datasets"), blaming(draft.label):
             targets = draft.chosen_targets or draft.dataset.targets(trial)
-        return tuple(plan_target(*target, draft.dataset, self.rules) for target in targets.items())
+        return tuple(
+            plan_target(*target, draft.dataset, self.rules, draft.labelling.coarse)
+            for target in targets.items()
+        )
 
     def _check_size(self, drafts: Sequence[_Draft], searches: list[dict[str, Search]]) -> None:
         sweep = self.sweep
@@ -241,10 +262,14 @@ class _Planner:
             raise InputError(problem, "eval_every")
         targets = tuple(self._targets(draft, trial) for trial in trials)
         self._check_targets_agree(draft.label, targets)
-        most_held_out = max(len(domains) for each in targets for domains, _ in holdouts(each))
+        with under_key("rules"), blaming(draft.label):
+            for trial in trials:
+                check_folds(dataset, trial, targets[trial])
+        every_holdout = {holdout for each in targets for holdout in holdouts(each)}
+        left = [roles(dataset.domains, each.domains, each.coarse) for each in every_holdout]
         rows = []
         for label, entry in algorithms.items():
-            _check_enough_sources(label, entry, draft, len(dataset.domains) - most_held_out)
+            _check_enough_sources(label, entry, draft, left)
             rows.append(self._algorithm_plan(label, entry, draft, searches[label]))
             self._flag_warmup(rows[-1], entry, draft.label, settings.steps)
         with under_key("datasets"), blaming(draft.label):
@@ -257,7 +282,7 @@ class _Planner:
                 )
                 for trial in trials
             )
-        return DatasetPlan(
+        planned = DatasetPlan(
             label=draft.label,
             domains=tuple(dataset.domains),
             classes=tuple(dataset.classes),
@@ -274,7 +299,26 @@ class _Planner:
             algorithms=tuple(rows),
             probe_steps=self.sweep.probe_steps if self.sweep.probe else 0,
             table_notes=tuple(dataset.table_notes),
+            class_groups=dict(draft.labelling.groups),
+            coarse_domains=draft.labelling.coarse,
         )
+        if planned.coarse_domains:
+            self._check_exact_sources(planned)
+        return planned
+
+    def _check_exact_sources(self, dataset: DatasetPlan) -> None:
+        for label, counts in dataset.exact_sources().items():
+            if min(counts) < max(counts):
+                self.warn(
+                    f"{dataset.label}, target {label}: the drawn targets leave from {min(counts)} "
+                    f"to {max(counts)} exact sources"
+                )
+            if self.sweep.probe and min(counts) < 2:
+                raise InputError(
+                    f"it tells the exactly labelled sources apart, and {dataset.label} has only "
+                    f"one with the target {label}",
+                    "probe",
+                )
 
     def _check_targets_agree(self, label: str, by_trial: Sequence[Sequence[Target]]) -> None:
         if not by_trial[0] or len({tuple(t.label for t in each) for each in by_trial}) > 1:
@@ -300,6 +344,7 @@ class _Planner:
                 for trial in range(self.sweep.trials)
             ),
             grid_size=search.grid_size,
+            uses_hierarchy=entry.cls.uses_hierarchy,
         )
 
     def _flag_warmup(
@@ -315,13 +360,27 @@ class _Planner:
                 )
 
 
-def _check_enough_sources(label: str, entry: AlgorithmEntry, draft: _Draft, fewest: int) -> None:
+def _check_enough_sources(
+    label: str, entry: AlgorithmEntry, draft: _Draft, runs: Sequence[Domains]
+) -> None:
+    fewest = min(len(run.sources) for run in runs)
     if fewest < entry.cls.min_domains:
-        raise InputError(
-            f"{label} needs {entry.cls.min_domains} source domains, but the targets and rules "
-            f"leave {fewest} in some runs on {draft.label}",
-            "algorithms",
-        )
+        kind = "exactly labelled sources" if draft.labelling.coarse else "source domains"
+        problem = f"{entry.cls.min_domains} {kind}, but the targets and rules leave {fewest}"
+    elif not entry.cls.uses_hierarchy or all(run.coarse for run in runs):
+        return
+    elif draft.labelling.groups:
+        problem = "a coarse source, but the hierarchy, targets and rules leave none"
+    else:
+        raise InputError(_lacks_hierarchy(label, draft.label), "algorithms")
+    raise InputError(f"{label} needs {problem} in some runs on {draft.label}", "algorithms")
+
+
+def _lacks_hierarchy(reader: str, dataset: str) -> str:
+    return (
+        f"{reader} needs a label hierarchy, and {dataset} has none; "
+        f"lay one over it with [{dotted('hierarchy', dataset)}]"
+    )
 
 
 def _comes_from_override(error: InputError, overrides: Sequence[str]) -> bool:

@@ -10,6 +10,7 @@ from dgbench.api.dataset import Dataset
 from dgbench.api.options import Options
 from dgbench.api.selection import SelectionRule
 from dgbench.errors import InputError, blaming, dotted, under_key
+from dgbench.planning.labelling import HierarchyTable
 from dgbench.planning.search import Search
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry
@@ -66,6 +67,33 @@ class Resolver:
                 options = {key: value for key, value in table.items() if key.casefold() != "kind"}
                 entries[label] = DatasetEntry(name, cls, cls.Options.parse(options, self.folder))
         return entries
+
+    def hierarchies(self, entries: Mapping[str, DatasetEntry]) -> dict[str, HierarchyTable]:
+        """By dataset label, for those that have a table."""
+        labels, tables = list(entries), {}
+        bare = {
+            e.name: key for key, e in entries.items() if not names.find(key, self.sweep.hierarchy)
+        }
+        for typed, table in self.sweep.hierarchy.items():
+            with under_key("hierarchy", typed):
+                label = names.find(typed, labels)
+                if not label and names.find(typed, HierarchyTable.model_fields):
+                    raise InputError(f"belongs under [{dotted('hierarchy', labels[0])}]")
+                if not isinstance(table, dict):
+                    raise InputError("should be a table, with `groups` and `coarse`")
+                if label in tables:
+                    raise InputError("is given twice")
+                if label:
+                    tables[label] = HierarchyTable.parse(table)
+                elif kind := names.find(typed, bare):
+                    raise InputError(f"should go by the label: [{dotted('hierarchy', bare[kind])}]")
+                elif names.find(typed, self.sweep.dataset) or self.registry.has("dataset", typed):
+                    self.warn(
+                        f"[{dotted('hierarchy', typed)}] has no effect: it is not in `datasets`"
+                    )
+                else:
+                    raise InputError(names.unknown(typed, labels, "dataset"))
+        return tables
 
     def algorithms(self) -> dict[str, AlgorithmEntry]:
         tables = self._tables("algorithm", self.sweep.algorithm, _base_of)

@@ -6,6 +6,7 @@ from typing import Any
 import pydantic
 
 from dgbench.api.dataset import OptimizerName, SamplerName
+from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.space import Value
 from dgbench.seeds import digest
 
@@ -46,6 +47,7 @@ class RunSpec(Record):
     eval_every: int
     #: How long the invariance probe trains after the last step. 0 for no probe.
     probe_steps: int = 0
+    hierarchy: Hierarchy | None = None
 
     @cached_property
     def id(self) -> str:

@@ -60,6 +60,7 @@ class SweepFile(Options):
     algorithm: dict[str, Table] = {}
     dataset: dict[str, Table] = {}
     rule: dict[str, Table] = {}
+    hierarchy: Table = {}
     backbone_options: Table = {}
     slurm: Table = {}
 

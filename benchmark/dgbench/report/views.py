@@ -3,8 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dgbench import names
-from dgbench.api.metric import Sums
+from dgbench.api.metric import GROUP_SUMS, Sums
 from dgbench.api.selection import Candidate, Domains, Evaluations, ExtraRun, Split
 from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming
@@ -17,6 +20,11 @@ class _Visible(dict[Split, Sums]):
     def __missing__(self, split: Split) -> Sums:
         shown = names.listing(map(str, self))
         raise KeyError(f"{split} is not among {shown}; only an oracle sees a target's 'out'")
+
+
+class _GroupSums(dict[str, NDArray[np.float64]]):
+    def __missing__(self, name: str) -> NDArray[np.float64]:
+        raise KeyError(f"a coarse domain has no {name!r}, but only {', '.join(GROUP_SUMS)}")
 
 
 def selection_scores(
@@ -36,7 +44,10 @@ def selection_scores(
         return split[0] not in domains.targets or (rule.oracle and split[1] == "out")
 
     def view(result: Result) -> Evaluations:
-        return Evaluations(tuple(result.steps), _Visible(result.by_split(visible)))
+        splits = _Visible(result.by_split(visible))
+        for split in [split for split in splits if split[0] in domains.coarse]:
+            splits[split] = _GroupSums((k, v) for k, v in splits[split].items() if k in GROUP_SUMS)
+        return Evaluations(tuple(result.steps), splits)
 
     candidate = Candidate(
         hparams=dict(hparams),
@@ -45,6 +56,7 @@ def selection_scores(
         main=view(main),
         extra={request: view(result) for request, result in extra.items()},
         metric=criteria.select_metric,
+        coarse=domains.coarse,
     )
     reportable = set(main.steps)
     evaluated = reportable.union(*(result.steps for result in extra.values()))
@@ -79,7 +91,9 @@ def target_sums(targets: tuple[str, ...], score_target: ScoreTarget, main: Resul
 
 def class_score(criteria: Criteria, sums: Sums, classes: Sequence[int]) -> float:
     """The metric of one checkpoint on these classes. NaN if the target has none of them."""
-    narrowed = {name: values[:, classes] for name, values in sums.items()}
+    if set(criteria.metric.needs) & set(GROUP_SUMS):
+        raise InputError(f"{criteria.metric_name} scores groups, and cannot be split by class")
+    narrowed = {name: sums[name][:, classes] for name in ("examples", *criteria.metric.needs)}
     if not narrowed["examples"].any():
         return math.nan
     with blaming(f"the metric {criteria.metric_name}"):

@@ -1,11 +1,14 @@
 """A dataset as one tensor on the device, and a run's batches and evaluation splits within it."""
 
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from dgbench.api.batch import Batch
+from dgbench.api.batch import Batch, CoarseBatch
 from dgbench.api.dataset import Dataset, Preprocessing, checked_examples
 from dgbench.api.selection import Split
 from dgbench.api.task import Task
@@ -32,72 +35,108 @@ class TrialData:
         #: What each row is a view of. One that the dataset does not number is a thing of its own.
         self.items: Rows = np.where(given < 0, -1 - np.arange(len(given)), given)
         self._trial = trial
-        self._sizes = [len(each.y) for each in examples]
-        self._fixed_out = [each.out for each in examples]
+        ends = np.cumsum([len(each.y) for each in examples]).tolist()
+        self.spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
+        self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
 
-    def split(self, domain: str, stratify: bool) -> tuple[Rows, Rows]:
+    def split(self, domain: str, stratify: bool, labels: Rows) -> tuple[Rows, Rows]:
         """The rows of `x` in the domain's "in" and "out" splits."""
-        position = self.domains.index(domain)
-        start = sum(self._sizes[:position])
-        labels = self.labels[start : start + self._sizes[position]]
-        inside, out = split_domain(labels, domain, self._trial, stratify, self._fixed_out[position])
-        return start + inside, start + out
+        span, fixed_out = self.spans[domain], self._fixed_out[domain]
+        inside, out = split_domain(labels[span], domain, self._trial, stratify, fixed_out)
+        return span.start + inside, span.start + out
+
+
+class _Pool:
+    """The training rows of some domains, and the sampler that draws from them."""
+
+    def __init__(
+        self, spec: RunSpec, rows: Mapping[str, Rows], labels: Rows, n_labels: int
+    ) -> None:
+        self.rows, self._labels = np.concatenate(list(rows.values())), labels
+        by_domain = [labels[each] for each in rows.values()]
+        self.sampler = SAMPLERS[spec.sampler](by_domain, n_labels, int(spec.hparams["batch_size"]))
+
+    def draw(self, seed: int, number: int) -> tuple[Rows, tuple[int, ...]]:
+        """Each drawn example's row, label, domain and position; and the rows per domain."""
+        positions = self.sampler.draw(seed, number)
+        rows, domains = self.rows[positions], self.sampler.domain_of(positions)
+        sizes = np.bincount(domains, minlength=len(self.sampler.sizes))
+        return np.stack([rows, self._labels[rows], domains, positions]), tuple(sizes.tolist())
 
 
 class RunData:
-    def __init__(self, spec: RunSpec, data: TrialData) -> None:
+    def __init__(self, spec: RunSpec, data: TrialData, with_coarse_rows: bool = False) -> None:
         self._spec, self._data = spec, data
-        self.device, self.labels, self.items = data.device, data.labels, data.items
+        self.device, self.items, self.hierarchy = data.device, data.items, spec.hierarchy
+        self.coarse_domains = spec.hierarchy.coarse_domains if spec.hierarchy else ()
+        #: By row. A coarse domain's are its groups, so nothing below can depend on its classes.
+        self.labels = self._visible_labels()
         #: What every run evaluates, whatever the rules, so that sweeps can share it.
         self.evaluated: dict[Split, Rows] = {}
-        #: By source domain.
+        #: By exactly labelled source.
         self.training: dict[str, Rows] = {}
-        training = self.training
+        coarse: dict[str, Rows] = {}
         for domain in data.domains:
-            inside, self.evaluated[domain, "out"] = data.split(domain, spec.stratify)
+            training = coarse if domain in self.coarse_domains else self.training
+            inside, self.evaluated[domain, "out"] = data.split(domain, spec.stratify, self.labels)
             if domain in spec.held_out:
                 self.evaluated[domain, "in"] = inside
             elif spec.fold:
                 training[domain], self.evaluated[domain, "fold"] = split_fold(
-                    inside, data.labels, spec.fold, spec.stratify
+                    inside, self.labels, spec.fold, spec.stratify
                 )
             else:
                 training[domain] = inside
-        self._rows = np.concatenate(list(training.values()))
+        self._exact = _Pool(spec, self.training, self.labels, len(data.classes))
+        self._coarse = None
+        if with_coarse_rows and spec.hierarchy:
+            self._coarse = _Pool(spec, coarse, self.labels, spec.hierarchy.n_groups)
         self._preprocess = self._fit_preprocessing()
-        labels = [data.labels[rows] for rows in training.values()]
-        batch_size = int(spec.hparams["batch_size"])
-        self._sampler = SAMPLERS[spec.sampler](labels, len(data.classes), batch_size)
         #: How many batches each stream has given.
         self.drawn: Counter[str] = Counter()
         self.task = Task(
             input_shape=tuple(data.x.shape[1:]),
             classes=data.classes,
-            domains=tuple(training),
+            domains=tuple(self.training),
             steps=spec.steps,
-            n_examples=len(self._rows),
-            joint=torch.from_numpy(self._sampler.joint()),
+            n_examples=len(self._exact.rows),
+            joint=torch.from_numpy(self._exact.sampler.joint()),
+            hierarchy=spec.hierarchy and replace(spec.hierarchy, coarse_domains=tuple(coarse)),
+            full_batches=spec.sampler == "full",
         )
 
     def inputs(self, rows: Rows) -> torch.Tensor:
         return self._inputs(torch.from_numpy(rows).to(self.device))
 
     def draw(self, stream: str) -> Batch:
-        seed = derive_seed("batches", self._spec.trial, self._spec.held_out, stream)
-        positions = self._sampler.draw(seed, self.drawn[stream])
+        coarse = None
+        if self._coarse:
+            group, fields = self._draw(self._coarse, "coarse batches", stream)
+            coarse = CoarseBatch(group=group, **fields)
+        y, fields = self._draw(self._exact, "batches", stream)
         self.drawn[stream] += 1
-        rows, domains = self._rows[positions], self._sampler.domain_of(positions)
-        columns = np.stack([rows, self._data.labels[rows], domains, positions])
-        row, y, domain, index = torch.from_numpy(columns).to(self._data.device)  # one transfer
-        sizes = tuple(np.bincount(domains, minlength=self.task.n_domains).tolist())
-        return Batch(x=self._inputs(row), y=y, domain=domain, index=index, sizes=sizes)
+        return Batch(y=y, coarse=coarse, **fields)
+
+    def _draw(self, pool: _Pool, purpose: str, stream: str) -> tuple[torch.Tensor, dict[str, Any]]:
+        seed = derive_seed(purpose, self._spec.trial, self._spec.held_out, stream)
+        columns, sizes = pool.draw(seed, self.drawn[stream])
+        row, label, domain, index = torch.from_numpy(columns).to(self.device)  # one transfer
+        return label, {"x": self._inputs(row), "domain": domain, "index": index, "sizes": sizes}
 
     def _inputs(self, rows: torch.Tensor) -> torch.Tensor:
-        x = self._data.x[rows]
+        x = self._data.x.index_select(0, rows)
         return x if self._preprocess is None else self._preprocess(x)
+
+    def _visible_labels(self) -> Rows:
+        if not self.hierarchy:
+            return self._data.labels
+        labels, group_of = self._data.labels.copy(), np.array(self.hierarchy.group_of)
+        for span in map(self._data.spans.__getitem__, self.coarse_domains):
+            labels[span] = group_of[labels[span]]
+        return labels
 
     def _fit_preprocessing(self) -> Preprocessing | None:
         dataset = self._data.dataset
         if type(dataset).fit_preprocessing is Dataset.fit_preprocessing:
             return None  # spares a copy of the training data
-        return dataset.fit_preprocessing(self._data.x[torch.from_numpy(self._rows)])
+        return dataset.fit_preprocessing(self._data.x[torch.from_numpy(self._exact.rows)])

@@ -1,6 +1,6 @@
 """Evaluating an algorithm into per-class sums, without leaving a trace in it."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -8,7 +8,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import nn
 
-from dgbench.api.metric import SUMS
+from dgbench.api.hierarchy import Hierarchy
+from dgbench.api.metric import GROUP_SUMS, SUMS
+from dgbench.api.selection import Split
 from dgbench.training import randomness
 from dgbench.training.data import RunData
 from dgbench.training.splits import Rows
@@ -19,17 +21,24 @@ BATCH_SIZE = 256
 
 
 def evaluate(
-    algorithm: nn.Module, data: RunData, splits: Iterable[tuple[Rows, int]]
-) -> NDArray[np.float64]:
-    """[splits, SUMS, classes], given each split's rows and seed."""
-    undo, sums = Undo(algorithm), []
-    for rows, seed in splits:
-        with randomness.isolated(seed, data.device), torch.no_grad():
+    algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """[splits, SUMS, classes], and [splits, GROUP_SUMS, groups] or an empty array.
+
+    A coarse domain's class sums are zeros.
+    """
+    undo, by_class, by_group = Undo(algorithm), [], []
+    for split, rows in data.evaluated.items():
+        with randomness.isolated(seeds[split], data.device), torch.no_grad():
             algorithm.eval()
             logits = torch.cat([_logits(algorithm, data, batch) for batch in in_batches(rows)])
-        sums.append(class_sums(logits.detach().cpu(), data.labels[rows]))
+        logits, labels = logits.detach().cpu(), data.labels[rows]
+        exact = split[0] not in data.coarse_domains
+        by_class.append(class_sums(logits, labels) if exact else class_sums(logits[:0], labels[:0]))
+        if data.hierarchy:
+            by_group.append(group_sums(logits, labels, data.hierarchy, exact))
         undo()
-    return np.array(sums)
+    return np.array(by_class), np.array(by_group)
 
 
 def in_batches(rows: Rows) -> list[Rows]:
@@ -57,3 +66,21 @@ def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
         "loss": np.bincount(labels, losses, n_classes),
     }
     return np.array([sums[name] for name in SUMS], dtype=np.float64)
+
+
+def group_sums(
+    logits: torch.Tensor, labels: Rows, hierarchy: Hierarchy, exact: bool
+) -> NDArray[np.float64]:
+    """`labels` are classes if `exact`, and else groups, which have no loss within the group."""
+    groups = np.array(hierarchy.group_of)[labels] if exact else labels
+    group_logits = hierarchy.group_logits(logits.double())
+    of_groups = dict(zip(SUMS, class_sums(group_logits, groups), strict=True))
+    within = np.zeros(len(labels))
+    if exact:  # −log p(y | x, z)
+        every = np.arange(len(labels))
+        within = group_logits.numpy()[every, groups] - logits.double().numpy()[every, labels]
+    sums = {
+        **{f"group_{name}": values for name, values in of_groups.items()},
+        "within_group_loss": np.bincount(groups, within, hierarchy.n_groups),
+    }
+    return np.array([sums[name] for name in GROUP_SUMS], dtype=np.float64)

@@ -99,8 +99,19 @@ class Pooled(Sampler):
         return np.asarray(self.counts / self._total)
 
 
+class Full(Sampler):
+    """Every training example in every batch, whatever `batch_size` is."""
+
+    def draw(self, seed: int, number: int) -> Rows:
+        return np.arange(self.sizes.sum())
+
+    def joint(self) -> NDArray[np.float64]:
+        return np.asarray(self.counts / self.sizes.sum())
+
+
 SAMPLERS: Mapping[SamplerName, type[Sampler]] = {
     "per-domain": PerDomain,
     "pooled": Pooled,
     "class-balanced": ClassBalanced,
+    "full": Full,
 }

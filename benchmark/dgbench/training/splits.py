@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from dgbench.api.dataset import out_size
 from dgbench.errors import InputError
 from dgbench.seeds import derive_seed
 
@@ -21,7 +22,7 @@ def split_domain(
     # RandomState, because NumPy promises that its stream will never change.
     random = np.random.RandomState(derive_seed("split", trial, domain))
     order = random.permutation(size)
-    n_out = max(1, size // 5)
+    n_out = out_size(size)
     if fixed_out is not None:
         is_out = fixed_out[order]
     elif stratify:

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from dgbench.api.algorithm import Algorithm, Setup
 from dgbench.api.backbone import Backbone
-from dgbench.api.metric import SUMS
+from dgbench.api.metric import GROUP_SUMS, SUMS
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
 from dgbench.store.results import Probe, Result
@@ -36,7 +36,7 @@ class Trainer:
     ) -> None:
         self.spec = spec
         self._data = data
-        self._run_data = RunData(spec, data)
+        self._run_data = RunData(spec, data, algorithm.uses_hierarchy)
         self._backbones_made = 0
 
         def make_seeded_backbone() -> Backbone:
@@ -61,6 +61,7 @@ class Trainer:
         self.evaluated_steps: list[int] = []
         self.log: list[dict[str, float]] = []
         self._sums: list[NDArray[np.float64]] = []
+        self._group_sums: list[NDArray[np.float64]] = []
         self._probe: Probe | None = None
 
     @property
@@ -90,7 +91,8 @@ class Trainer:
         self.algorithm.step = self.step
         if self.step % self.spec.eval_every == 0 or self.step == self.spec.steps:
             self.diverged = not self._is_finite()
-            if not self.diverged:
+            first_scored = min(self.algorithm.first_scored_step, self.spec.steps)
+            if not self.diverged and self.step >= first_scored:
                 self._evaluate()
         elif self._data.device.type == "cpu":  # on a GPU, looking would stall every step
             self.diverged = not self.algorithm.logged.losses_are_finite()
@@ -98,8 +100,11 @@ class Trainer:
 
     def result(self, provenance: Mapping[str, Any]) -> Result:
         splits = list(self._run_data.evaluated)
-        shape = (len(self.evaluated_steps), len(splits), len(SUMS), len(self._data.classes))
-        by_sum = np.array(self._sums).reshape(shape).transpose(2, 1, 0, 3)
+        sums = _by_name(self._sums, SUMS, len(splits), len(self._data.classes))
+        if self.spec.hierarchy:
+            sums |= _by_name(
+                self._group_sums, GROUP_SUMS, len(splits), self.spec.hierarchy.n_groups
+            )
         return Result(
             state="diverged" if self.diverged else "done",
             spec=self.spec.model_dump(mode="json"),
@@ -112,7 +117,7 @@ class Trainer:
             },
             steps=self.evaluated_steps,
             splits=splits,
-            sums=dict(zip(SUMS, by_sum, strict=True)),
+            sums=sums,
             log=self.log,
             probe=self._probe,
         )
@@ -129,6 +134,7 @@ class Trainer:
             "evaluated_steps": self.evaluated_steps,
             "log": self.log,
             "sums": np.array(self._sums),
+            "group_sums": np.array(self._group_sums),
         }
         snapshot.save(self.algorithm, state, self._data.device, file)
 
@@ -147,6 +153,7 @@ class Trainer:
         self.step, self.seconds = state["step"], state["seconds"]
         self.evaluated_steps, self.log = state["evaluated_steps"], state["log"]
         self._sums = list(state["sums"])
+        self._group_sums = list(state["group_sums"]) if self.spec.hierarchy else []
 
     def _seed(self, purpose: str, *more: object) -> int:
         """The same for every algorithm and candidate, which is what pairs their differences."""
@@ -165,13 +172,20 @@ class Trainer:
         return self.algorithm.logged.losses_are_finite() and bool(torch.stack(checks).all())
 
     def _evaluate(self) -> None:
-        splits = [
-            (rows, self._seed("evaluation", split, self.step))
-            for split, rows in self._run_data.evaluated.items()
-        ]
-        self._sums.append(evaluate(self.algorithm, self._run_data, splits))
+        seeds = {s: self._seed("evaluation", s, self.step) for s in self._run_data.evaluated}
+        by_class, by_group = evaluate(self.algorithm, self._run_data, seeds)
+        self._sums.append(by_class)
+        self._group_sums.append(by_group)
         self.evaluated_steps.append(self.step)
         self.log.append(self.algorithm.logged.take())
         if self.spec.probe_steps and self.step == self.spec.steps:
             steps, seed = self.spec.probe_steps, self._seed("probe")
             self._probe = probe(self.algorithm, self._run_data, steps, seed)
+
+
+def _by_name(
+    by_step: Sequence[NDArray[np.float64]], names: Sequence[str], splits: int, width: int
+) -> dict[str, NDArray[np.float64]]:
+    """Each sum as [splits, steps, width]."""
+    values = np.array(by_step).reshape(len(by_step), splits, len(names), width)
+    return dict(zip(names, values.transpose(2, 1, 0, 3), strict=True))
