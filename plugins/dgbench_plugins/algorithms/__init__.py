@@ -12,4 +12,7 @@ def dgbench_algorithms() -> dict[str, str]:
         "CIDDG": f"{__name__}.ciddg:CIDDG",
         "AFLAC-Abl": f"{__name__}.aflac:AFLACAbl",
         "AFLAC": f"{__name__}.aflac:AFLAC",
+        "HierarchyIRM": f"{__name__}.hierarchy_irm:HierarchyIRM",
+        "CoarseFineTune": f"{__name__}.coarse_pretraining:CoarseFineTune",
+        "CoarseFeatures": f"{__name__}.coarse_pretraining:CoarseFeatures",
     }
