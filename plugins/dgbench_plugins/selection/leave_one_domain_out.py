@@ -13,6 +13,11 @@ class LeaveOneDomainOut(dg.SelectionRule):
     """
 
     def extra_runs(self, domains: dg.Domains) -> list[dg.ExtraRun]:
+        if len(domains.sources) < 2 and domains.coarse:
+            raise dg.InputError(
+                "it needs two exactly labelled sources; leave-one-domain-out-cv leaves out the "
+                "coarse ones"
+            )
         if len(domains.sources) < 2:
             raise dg.InputError("it needs two source domains: one to leave out, one to train on")
         return [dg.ExtraRun(hold_out=(source,)) for source in domains.sources]

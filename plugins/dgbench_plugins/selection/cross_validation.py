@@ -1,0 +1,92 @@
+"""Rules that score a setting by runs that each left something out, and report its main run."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+import dgbench as dg
+
+LOG_LIKELIHOOD = "log-likelihood"
+
+
+class FoldOptions(dg.Options):
+    folds: int = Field(default=5, ge=2, le=100_000)
+
+
+class TrainingCVOptions(FoldOptions):
+    by: Literal["log-likelihood", "select_metric"] = "log-likelihood"
+
+
+class KFold(dg.SelectionRule):
+    """Rules with equal `folds` share runs. A step that any fold missed does not compete."""
+
+    Options = FoldOptions
+    options: FoldOptions
+
+    @property
+    def selects_by(self) -> str | None:
+        return LOG_LIKELIHOOD
+
+    def extra_runs(self, domains: dg.Domains) -> list[dg.ExtraRun]:
+        return [dg.ExtraRun(fold=(k, self.options.folds)) for k in range(self.options.folds)]
+
+    def scores(self, candidate: dg.Candidate) -> dict[int, float]:
+        folds = up_to_shared_step(candidate.extra.values())
+        if not folds[0].steps:
+            return {}
+        means = np.mean(self.fold_scores(candidate, folds), axis=0)
+        return dict(zip(folds[0].steps, means.tolist(), strict=True))
+
+    @abstractmethod
+    def fold_scores(
+        self, candidate: dg.Candidate, folds: Sequence[dg.Evaluations]
+    ) -> Sequence[dg.Scores]:
+        """Each fold's score at each step. Higher is better."""
+
+
+class TrainingCV(KFold):
+    """Ordinary K-fold cross-validation on the exactly labelled sources, each counting equally.
+
+    It maximises their log-likelihood, as the label-hierarchy poster's Tr-CV does, or with
+    `by = "select_metric"` the sweep's metric. It serves any dataset.
+    """
+
+    Options = TrainingCVOptions
+    options: TrainingCVOptions
+    needs = ("examples", "loss")
+
+    @property
+    def selects_by(self) -> str | None:
+        return LOG_LIKELIHOOD if self.options.by == LOG_LIKELIHOOD else None
+
+    def fold_scores(
+        self, candidate: dg.Candidate, folds: Sequence[dg.Evaluations]
+    ) -> list[dg.Scores]:
+        def score(sums: dg.Sums) -> dg.Scores:
+            return -risk(sums) if self.selects_by else candidate.score(sums)
+
+        return [
+            np.mean([score(fold.sums[source, "fold"]) for source in candidate.sources], axis=0)
+            for fold in folds
+        ]
+
+
+def risk(sums: dg.Sums) -> dg.Scores:
+    """The mean of −log p(y|x)."""
+    return np.asarray(sums["loss"].sum(axis=-1) / sums["examples"].sum(axis=-1))
+
+
+def up_to_shared_step(runs: Iterable[dg.Evaluations]) -> list[dg.Evaluations]:
+    """The runs, cut to the checkpoints of the one that diverged first."""
+    runs = list(runs)
+    n = min(len(run.steps) for run in runs)
+    return [
+        dg.Evaluations(
+            run.steps[:n],
+            {split: {k: v[:n] for k, v in sums.items()} for split, sums in run.sums.items()},
+        )
+        for run in runs
+    ]
