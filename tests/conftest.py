@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from dgbench.store import Store
-from dgbench_plugins.datasets import mnistr_digits, wisdm_files
+from dgbench_plugins.datasets import mnist_files, mnistr_digits, wisdm_files
 from tests.helpers import Commands
 
 settings.register_profile(
@@ -38,6 +38,7 @@ def _no_downloads(monkeypatch):
     """A test that wants a download points these at `server`."""
     monkeypatch.setattr(mnistr_digits, "ORIGINAL_URL", "offline://digits")
     monkeypatch.setattr(wisdm_files, "ARCHIVE_URL", "offline://wisdm")
+    monkeypatch.setattr(mnist_files, "URL", "offline://mnist")
 
 
 @pytest.fixture

@@ -1,6 +1,12 @@
 """Made-up files in the formats of the datasets that cannot be bundled."""
 
+import gzip
+import hashlib
+import struct
+
 import numpy as np
+
+from dgbench_plugins.datasets import mnist_files
 
 ACTIVITIES = ["Downstairs", "Jogging", "Sitting", "Standing", "Upstairs", "Walking"]
 
@@ -34,3 +40,23 @@ def write_stand_ins(folder):
     np.savez(folder / "mnistr/mnistr.npz", x=np.zeros((6, 1000, 16, 16), np.float16), y=labels)
     (folder / "wisdm/WISDM_ar_v1.1_raw.txt").write_text(wisdm_text(36, 60, ACTIVITIES[:2]))
     write_windows(folder / "wisdm/windows.npz")
+
+
+def write_mnist(folder, monkeypatch, images=600):
+    """Files that pass for MNIST in this process. Each image spells its own number in two pixels."""
+    folder.mkdir(parents=True)
+    numbers, md5, sha256 = np.arange(images), {}, {}
+    pixels = np.zeros((images, 28, 28), dtype=np.uint8)
+    pixels[:, 0, 0], pixels[:, 0, 2], pixels[:, 0, 4] = 255, numbers // 256, numbers % 256
+    for part, rows in {"train": numbers[:-100], "t10k": numbers[-100:]}.items():
+        contents = {
+            "images-idx3": struct.pack(">4I", 2051, len(rows), 28, 28) + pixels[rows].tobytes(),
+            "labels-idx1": struct.pack(">2I", 2049, len(rows)) + bytes((rows % 3).tolist()),
+        }
+        for kind, content in contents.items():
+            name, packed = f"{part}-{kind}-ubyte", gzip.compress(content, 1)
+            (folder / f"{name}.gz").write_bytes(packed)
+            md5[name] = hashlib.md5(packed).hexdigest()
+            sha256[name] = hashlib.sha256(content).hexdigest()
+    monkeypatch.setattr(mnist_files, "MD5", md5)
+    monkeypatch.setattr(mnist_files, "SHA256", sha256)

@@ -8,7 +8,7 @@ import pytest
 
 from dgbench.store import Store
 from tests.helpers import TOYS, plan_of, train_into, write_sweep
-from tests.stand_ins import write_stand_ins
+from tests.stand_ins import write_mnist, write_stand_ins
 
 RUN = ["run", "--plugin", TOYS, "--dataset", "blobs", "--target", "north", "--device", "cpu"]
 
@@ -58,8 +58,9 @@ def test_list_shows_the_built_ins(dgbench, what, expected):
     assert expected <= set(dgbench("list", what).stdout.split())
 
 
-def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench):
+def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch):
     write_stand_ins(Path("data"))
+    write_mnist(Path("data/MNIST/raw"), monkeypatch, images=60_002)
     planned = {
         name: len(dgbench.json("sweep", "plan", name.upper(), "--data-dir", "data"))
         for name in (sweep["name"] for sweep in dgbench.json("list", "sweeps"))
@@ -71,6 +72,9 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench):
         "aflac-bmnistr-reduced": (1 + 4 * 4) * 1 * 5,
         "aflac-wisdm": (1 + 4 * 6) * 3 * 25,
         "aflac-wisdm-reduced": (1 + 4 * 3) * 2 * 3,
+        # Three baselines and each λ; a main run, three folds and each coarse source left out.
+        "hierarchy-synthetic": (3 + 5) * (1 + 3 + 5) * 5,
+        "hierarchy-mnist": (3 + 4) * (1 + 3 + 3) * 2 * 3,
     }
 
 

@@ -12,4 +12,7 @@ def dgbench_datasets() -> dict[str, str]:
         "BMNISTR-3": f"{__name__}.mnistr:BMNISTR3",
         "BMNISTR-4": f"{__name__}.mnistr:BMNISTR4",
         "WISDM": f"{__name__}.wisdm:WISDM",
+        "HierarchySynthetic": f"{__name__}.hierarchy_synthetic:HierarchySynthetic",
+        "HierarchyMNIST-3": f"{__name__}.hierarchy_mnist:HierarchyMNIST3",
+        "HierarchyMNIST-10": f"{__name__}.hierarchy_mnist:HierarchyMNIST10",
     }

@@ -1,0 +1,69 @@
+"""MNIST's four idx files, in the folder that torchvision keeps them in."""
+
+import gzip
+import hashlib
+import zlib
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dgbench as dg
+
+URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
+#: Of each file's .gz, as published.
+MD5 = {
+    "train-images-idx3-ubyte": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+    "train-labels-idx1-ubyte": "d53e105ee54ea40749a09fcbcd1e9432",
+    "t10k-images-idx3-ubyte": "9fb629c4189551a2d022fa330f9573f3",
+    "t10k-labels-idx1-ubyte": "ec29112dd5afa0611ce80d1b7f02629c",
+}
+#: Of each file's content, which stays the same when someone unpacks or repacks it.
+SHA256 = {
+    "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+    "train-labels-idx1-ubyte": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+    "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+    "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+}
+SIDE = 28
+
+_LARGEST_FILE = 16 + 60_000 * SIDE**2
+
+
+def load(folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The training and then the test images, [70,000, 28, 28], and their digits."""
+    # Every checksum holds, so the headers' lengths are known.
+    parts = ("train", "t10k")
+    images = [_content(folder, f"{part}-images-idx3-ubyte")[16:] for part in parts]
+    digits = [_content(folder, f"{part}-labels-idx1-ubyte")[8:] for part in parts]
+    return np.concatenate(images).reshape(-1, SIDE, SIDE), np.concatenate(digits).astype(np.int64)
+
+
+def _content(folder: Path, name: str) -> NDArray[np.uint8]:
+    # The last is how the files are named inside their archives.
+    spellings = [folder / each for each in (name, f"{name}.gz", name.replace("-idx", ".idx"))]
+    file = next((each for each in spellings if each.is_file()), None) or _download(folder, name)
+    remedy = f"remove it to download it again, or replace it with {URL}/{name}.gz"
+    try:
+        with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
+            content = stream.read(_LARGEST_FILE + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise dg.InputError(f"{file} cannot be read ({error}); {remedy}") from error
+    if hashlib.sha256(content).hexdigest() != SHA256[name]:
+        raise dg.InputError(
+            f"{file} is not MNIST's: it is damaged, or another dataset's file of that name, "
+            f"such as Fashion-MNIST's; {remedy}"
+        )
+    return np.frombuffer(content, dtype=np.uint8)
+
+
+def _download(folder: Path, name: str) -> Path:
+    import pooch  # slow to import, and seldom needed
+
+    try:
+        return Path(pooch.retrieve(f"{URL}/{name}.gz", f"md5:{MD5[name]}", f"{name}.gz", folder))
+    except (OSError, ValueError) as error:
+        raise dg.InputError(
+            f"{name}.gz is not in {folder}, and downloading it failed ({error}). "
+            f"Save {URL}/{name}.gz in that folder"
+        ) from error
