@@ -1,5 +1,6 @@
 """`dgbench plot`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 def plot(name: str, out: Path | None, store: "Store", data_dir: str | None, **query: Any) -> None:
     """Plot the target score against a hyperparameter, and print the file's path.
 
-    It reads the target's scores, so it is analysis: never choose a value from it.
+    It reads the target's scores, so it is analysis: never choose a value from it. With
+    --rule-score, each rule's own score is drawn too.
     """
     from dgbench.cli import lookup
     from dgbench.report import plots
@@ -35,8 +37,11 @@ def plot(name: str, out: Path | None, store: "Store", data_dir: str | None, **qu
     if out and out.suffix[1:].casefold() not in plots.FORMATS:
         raise InputError(f"--out {out}: the name should end in .{', .'.join(plots.FORMATS)}")
     plan = lookup.launched_plan(name, store)
-    sheets = read_sheets(plan, store, Query(**query))
+    asked = Query(**query)
+    sheets, rule_scores = read_sheets(plan, store, replace(asked, rule_score=False)), []
+    if asked.rule_score:
+        rule_scores = read_sheets(plan, store, replace(asked, metric=None, classes=(), probe=False))
     out = out or Path(f"{plan.origin.name}-{query['by']}.png".replace("/", "-"))
-    plots.save(sheets, out)
+    plots.save(sheets, out, rule_scores)
     tell_notes(sheets)
     click.echo(out)

@@ -28,6 +28,8 @@ class Query:
     probe: bool = False
     by: str | None = None
     plugin_files: Sequence[Path] = ()
+    algorithms: Sequence[str] = ()
+    rule_score: bool = False
 
 
 _QUERY_OPTIONS = [
@@ -36,12 +38,16 @@ _QUERY_OPTIONS = [
     click.option("--dataset", "datasets", multiple=True, help="Only this dataset. Repeatable."),
     click.option("--target", "targets", multiple=True, help="Only this target. Repeatable."),
     click.option(
+        "--algorithm", "algorithms", multiple=True, help="Only this algorithm. Repeatable."
+    ),
+    click.option(
         "--classes",
         multiple=True,
         metavar="[NAME=]A,B,C",
         help="Score this set of classes. A-C is a range. Repeatable.",
     ),
     click.option("--probe", is_flag=True, help="Report the invariance probe, and not a metric."),
+    click.option("--rule-score", is_flag=True, help="Report the score that each rule selects by."),
     options.plugin_files,
 ]
 
@@ -65,6 +71,10 @@ def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
 
     if query.probe and (query.metric or query.classes or query.per_class):
         raise click.UsageError("--probe takes the place of --metric, --classes and --per-class")
+    if query.rule_score and (query.probe or query.metric or query.classes or query.per_class):
+        raise click.UsageError(
+            "--rule-score takes the place of --probe, --metric, --classes and --per-class"
+        )
     if query.classes and query.per_class:
         raise click.UsageError("give either --classes or --per-class")
     if query.probe and not all(dataset.probe_steps for dataset in plan.datasets):
@@ -72,13 +82,15 @@ def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
             f"{plan.origin.name} was launched without the probe. Weights are not kept, so adding "
             f"it trains every run again: {relaunch(['--set', 'probe=true'])}"
         )
-    plan = scope.narrowed(plan, query.datasets, query.targets)
+    plan = scope.narrowed(plan, query.datasets, query.targets, query.algorithms)
     criteria = load_criteria(plan, query.rules, query.metric or "accuracy", query.plugin_files)
     by = None if query.by is None else axis.find_hparam(query.by, plan)
     read = selection.reader(store, criteria)
     measure = measures.Measure(plan, criteria)
     if query.probe:
         measure = measures.ProbeMeasure(plan, criteria)
+    elif query.rule_score:
+        measure = measures.RuleScoreMeasure(plan, criteria)
     elif query.classes or query.per_class:
         measure = measures.ClassMeasure(plan, criteria, read, query.classes)
     return sheets.make_sheets(measure, read, relaunch, by)

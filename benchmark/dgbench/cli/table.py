@@ -38,11 +38,17 @@ if TYPE_CHECKING:
     metavar="ALGORITHM BASELINE",
     help="Add a row with the relative gain of one over the other. Repeatable.",
 )
+@click.option(
+    "--across",
+    type=click.Choice(["algorithms", "rules"], case_sensitive=False),
+    help="Put these side by side, with a row for each dataset and target.",
+)
 @options.folders
 def table(
     name: str,
     output_format: str,
     gains: tuple[tuple[str, str], ...],
+    across: str | None,
     store: "Store",
     data_dir: str | None,
     **query: Any,
@@ -52,7 +58,13 @@ def table(
 
     if gains and output_format == "csv":
         raise click.UsageError("--gain compares means, and a CSV has a line for each trial")
-    echo_tables(lookup.launched_plan(name, store), store, output_format, Query(**query), gains)
+    divided = query["by"] or query["per_class"] or query["probe"] or query["classes"]
+    if across and (divided or gains or output_format == "csv"):
+        raise click.UsageError(
+            "--across cannot be combined with --by, --classes, --per-class, --probe, --gain or CSV"
+        )
+    plan = lookup.launched_plan(name, store)
+    echo_tables(plan, store, output_format, Query(**query), gains, across)
 
 
 def echo_tables(
@@ -61,13 +73,20 @@ def echo_tables(
     output_format: str = "markdown",
     query: Query | None = None,
     gains: Sequence[tuple[str, str]] = (),
+    across: str | None = None,
 ) -> None:
-    from dgbench.report import formats, statistics, tables
+    from dgbench.report import formats, side_by_side, statistics, tables
 
     sheets = read_sheets(plan, store, query or Query())
     if output_format == "csv":
         click.echo(formats.csv(statistics.long_form(sheets)), nl=False)
         tell_notes(sheets)
+        return
+    if across == "algorithms":
+        laid_out = side_by_side.across_algorithms(sheets)
+    elif across == "rules":
+        laid_out = side_by_side.across_rules(sheets)
     else:
-        render = formats.latex if output_format == "latex" else formats.markdown
-        click.echo(render(tables.leaderboards(sheets, gains)), nl=False)
+        laid_out = tables.leaderboards(sheets, gains)
+    render = formats.latex if output_format == "latex" else formats.markdown
+    click.echo(render(laid_out), nl=False)

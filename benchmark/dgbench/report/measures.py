@@ -1,4 +1,4 @@
-"""What a table reports of each selected checkpoint: the metric, by class or not, or the probe."""
+"""What a table reports of each selected checkpoint: the metric, the probe or the rule's score."""
 
 import math
 import re
@@ -115,11 +115,26 @@ class ProbeMeasure(Measure):
             "The floor is the accuracy of the best guess from the class alone. Features that "
             "determine the class give at least that much away, though a probe with few examples "
             "can fall a little short of it.",
+            *(["It leaves out the coarse sources."] if dataset.coarse_domains else []),
             *(["Only a run that reached its last step has a probe."] if has_holes else []),
         ]
 
     def floors(self, rows: Sequence[Row]) -> dict[tuple[str, int], float]:
         return {key: floor for row in rows for key, floor in row.probe_floors.items()}
+
+
+class RuleScoreMeasure(Measure):
+    """What the rule itself gave the checkpoint."""
+
+    def __init__(self, plan: Plan, criteria: Criteria) -> None:
+        super().__init__(plan, criteria)
+        self.name, self.percent, self.higher_is_better = "rule's score", False, True
+
+    def subject(self, dataset: DatasetPlan) -> str:
+        return "the score that the rule gave (higher is better)"
+
+    def values(self, selection: Selection, target: Target) -> list[float]:
+        return [selection.score]
 
 
 def class_sets(typed: Sequence[str], dataset: DatasetPlan) -> Mapping[str, list[int]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dgbench import names
-from dgbench.planning.plan import AlgorithmPlan, Plan
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 from dgbench.report.axis import Axis, has
 from dgbench.report.criteria import Criteria
 from dgbench.report.selection import Row
@@ -29,14 +29,29 @@ def caption(
 ) -> str:
     """What follows the dataset's name."""
     dataset, rule = rows[0].dataset, rows[0].rule
-    spread = "mean ± standard error over " if plan.trials > 1 else ""
-    across = " across trials" if plan.select == "across-trials" and not by else ""
-    oracle = " (ORACLE: it selects with target data)" if criteria.rules[rule].oracle else ""
     against = f", against {by} (ANALYSIS, not selection)" if by else ""
     return (
-        f"{subject}{against}, {spread}"
-        f"{names.count(plan.trials, 'trial')}. Rule: {rule}{oracle}, by {plan.select_metric}"
-        f"{across}. Backbone: {dataset.backbone.name}; {names.count(dataset.steps, 'step')}; "
+        f"{subject}{against}, {over_trials(plan)}. "
+        f"Rule: {rule_phrase(plan, criteria, rule, chooses_setting=not by)}. "
+        f"{budget_sentence(plan, dataset)}"
+    )
+
+
+def over_trials(plan: Plan) -> str:
+    spread = "mean ± standard error over " if plan.trials > 1 else ""
+    return spread + names.count(plan.trials, "trial")
+
+
+def rule_phrase(plan: Plan, criteria: Criteria, name: str, chooses_setting: bool = True) -> str:
+    rule = criteria.rules[name]
+    across = " across trials" if plan.select == "across-trials" and chooses_setting else ""
+    oracle = " (ORACLE: it selects with target data)" if rule.oracle else ""
+    return f"{name}{oracle}, by {rule.selects_by or plan.select_metric}{across}"
+
+
+def budget_sentence(plan: Plan, dataset: DatasetPlan) -> str:
+    return (
+        f"Backbone: {dataset.backbone.name}; {names.count(dataset.steps, 'step')}; "
         f"{names.count(plan.candidates, 'candidate')} per trial."
     )
 
@@ -73,6 +88,7 @@ def notes(plan: Plan, criteria: Criteria, rows: Sequence[Row], relaunch: Relaunc
     """For the rows of one dataset and rule."""
     return [
         *_protocol(plan, criteria, rows),
+        *_labels(rows),
         *_budgets(plan, rows),
         *_mishaps(rows),
         *_sources(rows, relaunch),
@@ -86,7 +102,6 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     parts = {
         "Data": [*([data.name] if data.name != dataset.label else []), *_spelt(data.options)],
         "Backbone": _spelt(dataset.backbone.options),
-        "Rule": _spelt(rule.options.without_paths()),
         "Training": [
             f"{dataset.sampler} batches",
             dataset.optimizer,
@@ -99,12 +114,38 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     found = [
         Note(" ".join(f"{name}: {', '.join(words)}." for name, words in parts.items() if words))
     ]
+    if rule_options := _spelt(rule.options.without_paths()):
+        found.append(Note(f"Rule: {', '.join(rule_options)}."))
     found += map(Note, dataset.table_notes)
     if any(len(target.domains) > 1 for target in dataset.targets[0]):
         found.append(Note("Domains that are held out together are scored as one pooled set."))
     if rule.oracle and plan.select == "across-trials" and plan.trials > 1:
         found.append(Note("Across trials, the oracle selects on examples that other trials score."))
     return found
+
+
+def _labels(rows: Sequence[Row]) -> list[Note]:
+    dataset = rows[0].dataset
+    if not dataset.coarse_domains:
+        return []
+    groups = "; ".join(
+        f"{name} ({names.listing([dataset.classes[i] for i in members])})"
+        for name, members in dataset.class_groups.items()
+    )
+    found = [f"Coarse labels only in {names.listing(dataset.coarse_domains)}. Groups: {groups}."]
+    targets = {domain for trial in dataset.targets for target in trial for domain in target.domains}
+    if targets.intersection(dataset.coarse_domains):
+        found[0] += " As a target, such a domain is not trained on, and its classes are scored."
+    exact = dataset.exact_sources()
+    amounts = {label: _span(counts) for label, counts in exact.items()}
+    distinct = set(amounts.values())
+    each = "; ".join(f"{amount} for {label}" for label, amount in amounts.items())
+    found[0] += f" Exactly labelled sources: {distinct.pop() if len(distinct) == 1 else each}."
+    if unaware := [row.algorithm.label for row in rows if not row.algorithm.uses_hierarchy]:
+        found.append(f"Trained on the exactly labelled sources alone: {', '.join(unaware)}.")
+        if any(1 in counts for counts in exact.values()):
+            found[1] += " With one such source, a penalty that compares domains does nothing."
+    return list(map(Note, found))
 
 
 def _spelt(options: Mapping[str, object]) -> list[str]:
@@ -124,7 +165,10 @@ def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
 
 def _distinct_settings(algorithm: AlgorithmPlan) -> str:
     """Grids multiply the candidates, and fixed values can make candidates coincide."""
-    counts = [len({tuple(s.items()) for s in settings}) for settings in algorithm.settings]
+    return _span([len({tuple(s.items()) for s in settings}) for settings in algorithm.settings])
+
+
+def _span(counts: Sequence[int]) -> str:
     low, high = min(counts), max(counts)
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 

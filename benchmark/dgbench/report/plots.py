@@ -23,7 +23,7 @@ from dgbench.report.statistics import summarise
 FORMATS = ("png", "pdf", "svg")
 MAX_PANELS = 100
 
-_COLUMNS, _WIDTH, _HEIGHT = 4, 4.6, 3.4
+_COLUMNS, _MOST_COLUMNS, _WIDTH, _HEIGHT = 4, 6, 4.6, 3.4
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#000000", "#E69F00", "#56B4E9", "#009E73", "#D55E00", "#0072B2", "#CC79A7")
 _MARKERS = "osD^vP<>X*hp"
@@ -35,22 +35,25 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def save(sheets: Sequence[Sheet], path: Path) -> None:
+def save(sheets: Sequence[Sheet], path: Path, rule_scores: Sequence[Sheet] = ()) -> None:
     with mpl.rc_context(_STYLE):
         try:
-            draw(sheets).savefig(path, dpi=150)
+            draw(sheets, rule_scores).savefig(path, dpi=150)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
 
 
-def draw(sheets: Sequence[Sheet]) -> Figure:
-    panels = [(sheet, i) for sheet in sheets for i in range(len(sheet.panels))]
+def draw(sheets: Sequence[Sheet], rule_scores: Sequence[Sheet] = ()) -> Figure:
+    """`rule_scores` has a sheet for each of `sheets`, which is drawn on a second axis."""
+    panels = [(n, i) for n, sheet in enumerate(sheets) for i in range(len(sheet.panels))]
     if len(panels) > MAX_PANELS:
         raise InputError(
             f"this plot would have {len(panels):,} panels, and the limit is {MAX_PANELS}; "
             "narrow it with --dataset, --target or --rule"
         )
-    columns = min(len(panels), _COLUMNS)
+    n_rules = len({sheet.rule for sheet in sheets})
+    has_row_per_dataset = len(panels) == len(sheets) and 1 < n_rules <= _MOST_COLUMNS
+    columns = n_rules if has_row_per_dataset else min(len(panels), _COLUMNS)
     rows = math.ceil(len(panels) / columns)
     width = _WIDTH * columns + 2
     figure = Figure((width, _HEIGHT * rows + 0.8), layout="constrained")
@@ -58,8 +61,11 @@ def draw(sheets: Sequence[Sheet]) -> Figure:
     looks = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
     look_of = dict(zip(algorithms, looks, strict=False))
     lines: dict[str, Artist] = {}
-    for number, (sheet, panel) in enumerate(panels, 1):
-        lines |= _draw_panel(figure.add_subplot(rows, columns, number), sheet, panel, look_of)
+    for number, (n, panel) in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        lines |= _draw_panel(axes, sheets[n], panel, look_of)
+        if rule_scores:
+            lines |= _draw_rule_scores(axes, rule_scores[n], panel, look_of)
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
     figure.supxlabel(textwrap.fill(_footer(sheets), int(16 * width)), fontsize="small")
     return figure
@@ -91,6 +97,25 @@ def _draw_panel(
     axes.set_title(title, fontsize="medium")
     axes.set_ylabel(sheet.measure.label + (f", classes {sheet.classes}" if sheet.classes else ""))
     axes.grid(alpha=0.25)
+    return lines
+
+
+def _draw_rule_scores(
+    axes: Axes, sheet: Sheet, panel: int, look_of: dict[str, tuple[str, str]]
+) -> dict[str, Artist]:
+    """Only for the algorithms that have the hyperparameter: the others' would swamp the scale."""
+    assert sheet.axis is not None
+    x, second = _place_axis(axes, sheet.axis), axes.twinx()
+    lines: dict[str, Artist] = {}
+    for algorithm, by_part in sheet.scores.items():
+        if WHOLE not in by_part:
+            colour, marker = look_of[algorithm]
+            mean, error = np.array([summarise(s).iloc[panel] for s in by_part.values()]).T
+            at = [x[part] for part in by_part]
+            style: dict[str, Any] = {"color": colour, "marker": marker, "markerfacecolor": "white"}
+            [lines[f"{algorithm}:\nrule's score"]] = second.plot(at, mean, ":", **style)
+            second.vlines(at, mean - error, mean + error, color=colour, linewidth=0.6)
+    second.set_ylabel(f"{sheet.measure.label} (dotted; higher wins)")
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Narrowing a launched sweep to some of its datasets and targets."""
+"""Narrowing a launched sweep to some of its datasets, targets and algorithms."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,9 @@ from dgbench.errors import under_key
 from dgbench.planning.plan import DatasetPlan, Plan
 
 
-def narrowed(plan: Plan, datasets: Sequence[str], targets: Sequence[str]) -> Plan:
+def narrowed(
+    plan: Plan, datasets: Sequence[str], targets: Sequence[str], algorithms: Sequence[str] = ()
+) -> Plan:
     """An empty list keeps all. A dataset that has none of the targets is left out."""
     kept = list(plan.datasets)
     if datasets:
@@ -19,9 +21,19 @@ def narrowed(plan: Plan, datasets: Sequence[str], targets: Sequence[str]) -> Pla
         with under_key("--target"):
             wanted = {names.match(name, known, "target") for name in targets}
         kept = [_with_targets(dataset, wanted) for dataset in kept]
+    if algorithms:
+        with under_key("--algorithm"):
+            kept = [_with_algorithms(dataset, algorithms) for dataset in kept]
     return plan.model_copy(update={"datasets": tuple(d for d in kept if d.targets[0])})
 
 
 def _with_targets(dataset: DatasetPlan, labels: set[str]) -> DatasetPlan:
     targets = tuple(tuple(t for t in trial if t.label in labels) for trial in dataset.targets)
     return dataset.model_copy(update={"targets": targets})
+
+
+def _with_algorithms(dataset: DatasetPlan, typed: Sequence[str]) -> DatasetPlan:
+    labels = [algorithm.label for algorithm in dataset.algorithms]
+    wanted = {names.match(name, labels, "algorithm") for name in typed}
+    kept = tuple(algorithm for algorithm in dataset.algorithms if algorithm.label in wanted)
+    return dataset.model_copy(update={"algorithms": kept})

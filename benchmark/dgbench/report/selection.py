@@ -29,6 +29,8 @@ class Selection:
     #: The reported metric on the target.
     value: float
     probe: Probe | None
+    #: What the rule gave this checkpoint. Higher is better.
+    score: float = math.nan
 
     @property
     def run_id(self) -> str:
@@ -79,7 +81,7 @@ class _Entrant:
     target_scores: Mapping[int, float]
 
     def at(self, step: int) -> Selection:
-        return Selection(self.run, step, self.target_scores[step], self.probe)
+        return Selection(self.run, step, self.target_scores[step], self.probe, self.scores[step])
 
 
 def reader(store: Store, criteria: Criteria) -> Reader:

@@ -32,7 +32,7 @@ def leaderboards(sheets: Sequence[Sheet], gains: Sequence[tuple[str, str]] = ())
 def _tables(sheet: Sheet, gains: Sequence[tuple[str, str]]) -> list[Table]:
     """The columns are the targets, or else the parts, with a table for each target."""
     # By row: its label, and its cells by part and then target.
-    rows = [(label, _scores(sheet, label)) for label in sheet.scores]
+    rows = [(label, score_cells(sheet, label)) for label in sheet.scores]
     rows += [_gains(sheet, *pair) for pair in gains]
     notes = [*sheet.notes, *([_GAIN_NOTE] if gains else [])]
     if list(sheet.parts) == [WHOLE]:
@@ -55,7 +55,8 @@ _GAIN_NOTE = Note(
 )
 
 
-def _scores(sheet: Sheet, algorithm: str) -> list[list[str]]:
+def score_cells(sheet: Sheet, algorithm: str) -> list[list[str]]:
+    """By part, then target, with the average last."""
     by_part = [sheet.at(algorithm, part) for part in sheet.parts]
     return [
         _cells(sheet, None if scores is None else summarise(scores), sheet.measure.percent)
