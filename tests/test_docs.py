@@ -45,6 +45,11 @@ def test_the_sweep_file_page_plans_and_names_every_key(dgbench):
         assert re.search(rf"`\[?{key}[`.\]]", text_of("docs/sweep-files.md")), key
 
 
+def test_the_hierarchy_pages_example_plans(dgbench):
+    Path("odd.toml").write_text(blocks("docs/label-hierarchy.md", "toml"))
+    assert len(dgbench.json("sweep", "plan", "odd.toml")) == 3 * (1 + 1 + 3) * (1 + 3)
+
+
 def test_the_readme_repeats_the_published_table():
     assert text_of("results/quickstart.md") in text_of("README.md")
 
