@@ -9,6 +9,7 @@ from dgbench.training.samplers import SAMPLERS
 LABELS = [np.array([0, 1, 0, 0, 1, 0]), np.array([2, 2])]
 JOINTS = {
     "pooled": [[4 / 8, 2 / 8, 0], [0, 0, 2 / 8]],
+    "full": [[4 / 8, 2 / 8, 0], [0, 0, 2 / 8]],
     "per-domain": [[4 / 12, 2 / 12, 0], [0, 0, 1 / 2]],
     "class-balanced": [[1 / 4, 1 / 4, 0], [0, 0, 1 / 2]],
 }
@@ -36,6 +37,8 @@ def test_batches_are_full_and_grouped_however_small_the_domains(name, labels, ba
     assert list(drawn) == sorted(drawn) == list(sampler.domain_of(positions))
     if name == "pooled":
         assert len(drawn) == batch_size
+    elif name == "full":
+        assert list(positions) == list(range(len(owners)))
     else:
         assert list(np.bincount(drawn)) == [batch_size] * len(labels)
 
