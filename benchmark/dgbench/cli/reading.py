@@ -30,6 +30,8 @@ class Query:
     plugin_files: Sequence[Path] = ()
     algorithms: Sequence[str] = ()
     rule_score: bool = False
+    trials: int | None = None
+    candidates: int | None = None
 
 
 _QUERY_OPTIONS = [
@@ -39,6 +41,10 @@ _QUERY_OPTIONS = [
     click.option("--target", "targets", multiple=True, help="Only this target. Repeatable."),
     click.option(
         "--algorithm", "algorithms", multiple=True, help="Only this algorithm. Repeatable."
+    ),
+    click.option("--trials", type=click.IntRange(1), metavar="N", help="Only the first N trials."),
+    click.option(
+        "--candidates", type=click.IntRange(1), metavar="K", help="Only the first K candidates."
     ),
     click.option(
         "--classes",
@@ -82,6 +88,7 @@ def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
             f"{plan.origin.name} was launched without the probe. Weights are not kept, so adding "
             f"it trains every run again: {relaunch(['--set', 'probe=true'])}"
         )
+    plan = scope.beginning(plan, query.trials, query.candidates)
     plan = scope.narrowed(plan, query.datasets, query.targets, query.algorithms)
     criteria = load_criteria(plan, query.rules, query.metric or "accuracy", query.plugin_files)
     by = None if query.by is None else axis.find_hparam(query.by, plan)

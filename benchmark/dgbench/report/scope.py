@@ -1,9 +1,9 @@
-"""Narrowing a launched sweep to some of its datasets, targets and algorithms."""
+"""Narrowing a launched sweep to some of its datasets, targets, algorithms, trials or candidates."""
 
 from collections.abc import Sequence
 
 from dgbench import names
-from dgbench.errors import under_key
+from dgbench.errors import InputError, under_key
 from dgbench.planning.plan import DatasetPlan, Plan
 
 
@@ -25,6 +25,32 @@ def narrowed(
         with under_key("--algorithm"):
             kept = [_with_algorithms(dataset, algorithms) for dataset in kept]
     return plan.model_copy(update={"datasets": tuple(d for d in kept if d.targets[0])})
+
+
+def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
+    """The plan that the sweep would have had with fewer of each, since no draw depends on them."""
+    trials, candidates = trials or plan.trials, candidates or plan.candidates
+    for noun, asked, has in [
+        ("trial", trials, plan.trials),
+        ("candidate", candidates, plan.candidates),
+    ]:
+        if asked > has:
+            raise InputError(f"{plan.origin.name} has only {names.count(has, noun)}", f"--{noun}s")
+    datasets = tuple(_beginning_of(dataset, trials, candidates) for dataset in plan.datasets)
+    return plan.model_copy(
+        update={"datasets": datasets, "trials": trials, "candidates": candidates}
+    )
+
+
+def _beginning_of(dataset: DatasetPlan, trials: int, candidates: int) -> DatasetPlan:
+    algorithms = tuple(
+        a.model_copy(
+            update={"settings": tuple(s[: candidates * a.grid_size] for s in a.settings[:trials])}
+        )
+        for a in dataset.algorithms
+    )
+    by_trial = {"components": dataset.components[:trials], "targets": dataset.targets[:trials]}
+    return dataset.model_copy(update={"algorithms": algorithms, **by_trial})
 
 
 def _with_targets(dataset: DatasetPlan, labels: set[str]) -> DatasetPlan:
