@@ -69,7 +69,7 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
     assert planned == {
         "quickstart": 3 * 2 * 2,
         "aflac-bmnistr": (1 + 4 * 6) * (4 * 6) * 10,
-        "aflac-bmnistr-reduced": (1 + 4 * 4) * 1 * 5,
+        "aflac-bmnistr-reduced": (1 + 4 * 4) * 1 * 3,
         "aflac-wisdm": (1 + 4 * 6) * 3 * 25,
         "aflac-wisdm-reduced": (1 + 4 * 3) * 2 * 3,
         # Three baselines and each λ; a main run, three folds and each coarse source left out.
