@@ -30,7 +30,9 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("DGBENCH_STORE", raising=False)
     monkeypatch.delenv("DGBENCH_DATA", raising=False)
+    monkeypatch.delenv("DGBENCH_CONFIG", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +52,11 @@ def server(monkeypatch, tmp_path):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield f"http://127.0.0.1:{local.server_port}"
         local.shutdown()
+
+
+@pytest.fixture
+def keeping_ledger(monkeypatch):
+    monkeypatch.setenv("TOY_LEDGER", str(Path("ledger").absolute()))
 
 
 @pytest.fixture

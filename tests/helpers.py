@@ -15,6 +15,7 @@ from click.testing import CliRunner
 from dgbench.cli import main
 from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
+from dgbench.store import Store
 from dgbench.store.results import Result
 from dgbench.training.workbench import Workbench
 
@@ -95,6 +96,23 @@ def assert_same_evaluations(first, second):
         np.testing.assert_array_equal(first.sums[name], second.sums[name], err_msg=name)
 
 
+def ledger():
+    """(worker, step) for every step that any worker has made."""
+    lines = Path("ledger").read_text().split("\n")[:-1] if Path("ledger").exists() else []
+    return [tuple(map(int, line.split())) for line in lines]
+
+
+def assert_same_as_undisturbed(dgbench, store, plan):
+    alone = Store("alone")
+    Path("hurry").touch()
+    train_into(alone, plan)
+    for run in plan.runs():
+        assert_same_evaluations(store.runs.result(run.id), alone.runs.result(run.id))
+    tables = [dgbench("table", "toy", "--format", "csv", "--store", s.root) for s in (store, alone)]
+    assert tables[0].stdout == tables[1].stdout
+    assert not list(store.root.rglob("checkpoint*"))
+
+
 def made_up_result(run, correct, steps=(4, 8, 12), state="done", source_hash=None):
     """`correct` maps "domain/split" to right answers out of 100 at each step; the default is 0."""
     splits = [(domain, "out") for domain in run.dataset.domains]
@@ -111,11 +129,11 @@ def made_up_result(run, correct, steps=(4, 8, 12), state="done", source_hash=Non
     )
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

@@ -1,5 +1,6 @@
 """A plugin file of small datasets and awkward algorithms, for tests to name in their sweeps."""
 
+import errno
 import os
 import random
 import signal
@@ -101,10 +102,11 @@ class Stateful(dg.Algorithm):
 
 
 class Slow(Stateful):
-    """Takes TOY_SECONDS a step, and notes in the file TOY_LEDGER each step that it makes."""
+    """Takes TOY_SECONDS a step until told to `hurry`, and notes each in the file TOY_LEDGER."""
 
     def update(self, batch):
-        time.sleep(float(os.environ.get("TOY_SECONDS", "0")))
+        if not Path("hurry").exists():
+            time.sleep(float(os.environ.get("TOY_SECONDS", "0")))
         super().update(batch)
         if ledger := os.environ.get("TOY_LEDGER"):
             with Path(ledger).open("a") as file:
@@ -129,6 +131,11 @@ class Faulty(Plain):
                     raise SystemExit(0)
                 case "segfault":
                     os.kill(os.getpid(), signal.SIGSEGV)
+                case "take-the-job-down":
+                    os.kill(os.getppid(), signal.SIGKILL)
+                    os.kill(os.getpid(), signal.SIGKILL)
+                case "no-room":
+                    raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
                 case "hang":
                     time.sleep(600)
                 case "nan":

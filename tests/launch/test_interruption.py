@@ -4,26 +4,17 @@ import os
 import re
 import signal
 from collections import Counter
-from pathlib import Path
 
 import psutil
 import pytest
 
-from dgbench.store import Store
-from tests.helpers import assert_same_evaluations, plan_of, train_into, wait_for
+from tests import chaos
+from tests.helpers import assert_same_as_undisturbed, ledger, plan_of, wait_for
 
 STEPS = 40
 
 
-@pytest.fixture(autouse=True)
-def _ledger(monkeypatch):
-    monkeypatch.setenv("TOY_LEDGER", str(Path("ledger").absolute()))
-
-
-def ledger():
-    """(worker, step) for every step that any worker has made."""
-    lines = Path("ledger").read_text().split("\n")[:-1] if Path("ledger").exists() else []
-    return [tuple(map(int, line.split())) for line in lines]
+pytestmark = pytest.mark.usefixtures("keeping_ledger")
 
 
 def slow_plan(**keys):
@@ -36,16 +27,6 @@ def start(dgbench, *arguments, sweep="toy.toml", seconds=0.3):
     process = dgbench.start("sweep", "launch", sweep, *arguments, TOY_SECONDS=str(seconds))
     wait_for(lambda: max(Counter(w for w, _ in ledger() if w not in known).values(), default=0) > 2)
     return process
-
-
-def assert_same_as_undisturbed(dgbench, store, plan):
-    alone = Store("alone")
-    train_into(alone, plan)
-    for run in plan.runs():
-        assert_same_evaluations(store.runs.result(run.id), alone.runs.result(run.id))
-    tables = [dgbench("table", "toy", "--format", "csv", "--store", s.root) for s in (store, alone)]
-    assert tables[0].stdout == tables[1].stdout
-    assert not list(store.root.rglob("checkpoint*"))
 
 
 def test_killed_twice_it_resumes_at_once_and_ends_as_if_left_alone(dgbench, store):
@@ -132,3 +113,11 @@ def test_cancel_stops_this_sweep_and_no_other_even_without_its_launcher(dgbench)
     dgbench("sweep", "cancel", "other")
     assert "saved at step" in other.communicate()[1]
     assert other.returncode == 130
+
+
+def test_kills_at_random_moments_leave_the_csv_as_it_would_have_been(monkeypatch):
+    monkeypatch.setenv("TOY_SECONDS", "0.02")
+    tally = chaos.run(kills=8, seed=0)
+    assert tally["kills in the middle of a write"]
+    assert tally["resumptions"]
+    assert tally["worker"] < 8  # so a launcher was hit too

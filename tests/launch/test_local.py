@@ -56,10 +56,11 @@ def test_a_failure_stops_no_other_run_and_the_next_launch_retries_it(dgbench, st
     assert "Faulty has 2 failed runs" in launch.stdout
     where = launch.stderr.split("traceback is in ")[1].splitlines()[0]
     assert 'raise RuntimeError("the toy broke")' in json.loads(Path(where).read_text())["traceback"]
-    assert dgbench.json("sweep", "status", "toy") == {
-        **{"done": 2, "running": 0, "pending": 0, "failed": 2},
-        **{"diverged": 1, "total": 4},
-    }
+    status = dgbench.json("sweep", "status", "toy")
+    counts = {"done": 2, "running": 0, "pending": 0, "failed": 2, "diverged": 1, "total": 4}
+    assert status.items() >= counts.items()
+    errors = sorted(cause["error"] for cause in status["failures"])
+    assert errors == ["RuntimeError: the toy broke", "SystemExit: 0"]
     logs = dgbench("sweep", "logs", "toy").stdout
     assert "RuntimeError: the toy broke" in logs
     assert "SystemExit" in logs

@@ -133,3 +133,23 @@ def test_starting_over_leaves_no_state_even_after_a_merge(store, run):
         claim.finish(made_up_result(run, {}))
         claim.start_over()
     assert store.runs.states() == {}
+
+
+@pytest.mark.parametrize("minutes_ahead", [-60, -7, 7, 60])
+def test_a_readers_own_clock_has_no_say_in_expiry(store, monkeypatch, minutes_ahead):
+    elsewhere = lease.Holder("another-machine", 1)
+    with store.claims.acquire("fresh", elsewhere), store.claims.acquire("stale", elsewhere):
+        age(lease_file(store, "stale"), lease.EXPIRY_SECONDS + 10)
+        wrong_time = time.time() + 60 * minutes_ahead
+        monkeypatch.setattr(time, "time", lambda: wrong_time)
+        monkeypatch.setattr(lease, "_clock_readings", {})
+        assert list(store.claims.active()) == ["fresh"]
+        assert store.claims.acquire("fresh") is None
+
+
+@pytest.mark.parametrize("content", [b"\0\0\0", b"[]", b'{"pid": 1}', b"7"])
+def test_a_damaged_lease_holds_nothing(store, content):
+    store.claims.acquire("run").release()
+    lease_file(store, "run").write_bytes(content)
+    with store.claims.acquire("run") as claim:
+        assert claim.taken_from is None

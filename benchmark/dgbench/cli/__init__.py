@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dgbench.cli import data, listing, plot, run, sweep, table
+from dgbench.cli import data, listing, plot, run, store, sweep, table
 from dgbench.errors import InputError
 
 
@@ -35,5 +35,13 @@ def main() -> None:
     """
 
 
-for command in (sweep.sweep, table.table, plot.plot, run.run, listing.list_, data.data):
+for command in (
+    sweep.sweep,
+    table.table,
+    plot.plot,
+    run.run,
+    listing.list_,
+    data.data,
+    store.store_,
+):
     main.add_command(command)

@@ -11,29 +11,21 @@ from dgbench.cli.table import echo_tables
 from dgbench.errors import InputError
 
 if TYPE_CHECKING:
-    from dgbench.launch.supervisor import Outcome
+    from dgbench.launch.outcome import Outcome
     from dgbench.planning.plan import Plan
     from dgbench.store import Store
-
-MAX_WORKERS = 1024
 
 
 @click.command()
 @click.argument("name", metavar="SWEEP")
 @options.overrides
+@options.on
+@options.workers
 @click.option(
-    "--on",
-    type=click.Choice(["local"], case_sensitive=False),
-    default="local",
-    expose_value=False,
-    help="Where to run.",
+    "--wait",
+    is_flag=True,
+    help="Replace lost SLURM jobs until the sweep is complete. A local launch always waits.",
 )
-@click.option(
-    "--workers",
-    type=click.IntRange(1, MAX_WORKERS),
-    help="How many runs to train at once.  [default: one for each GPU, or else each core]",
-)
-@click.option("--wait", is_flag=True, expose_value=False, help="A local launch always waits.")
 @click.option(
     "--rerun",
     multiple=True,
@@ -45,7 +37,9 @@ MAX_WORKERS = 1024
 def launch(
     name: str,
     overrides: tuple[str, ...],
+    on: str,
     workers: int | None,
+    wait: bool,
     rerun: tuple[str, ...],
     device: str,
     store: "Store",
@@ -55,12 +49,22 @@ def launch(
     if sys.platform.startswith("win"):
         raise InputError("launching needs WSL on Windows, because submitit relies on POSIX signals")
     from dgbench.cli import lookup
+    from dgbench.launch.prepare import algorithms_to_rerun
     from dgbench.planning.planner import make_plan
 
     plan = make_plan(lookup.origin_to_launch(name, overrides, data_dir, store), options.warn)
     lookup.warn_if_name_is_taken(plan.origin, store)
-    outcome = _train(plan, store, device, workers, rerun)
-    relaunch = lookup.relaunch_command(plan, store)
+    labels = algorithms_to_rerun(plan, rerun)
+    if on == "slurm":
+        from dgbench.cli import on_slurm
+
+        where = [*on_slurm.flags_for(device, workers), *(["--wait"] if wait else [])]
+        outcome = on_slurm.launch(plan, store, device, workers, labels, wait)
+    else:
+        where, outcome = [], _train(plan, store, device, workers, labels)
+    if outcome is None:
+        return
+    relaunch = lookup.relaunch_command(plan, store, where=where)
     if outcome.error:
         raise click.ClickException(f"{outcome.error}\nWhen that is put right: {relaunch}")
     if outcome.stopped:
@@ -78,18 +82,19 @@ def launch(
 
 
 def _train(
-    plan: "Plan", store: "Store", device: str, workers: int | None, rerun: tuple[str, ...]
+    plan: "Plan", store: "Store", device: str, workers: int | None, rerun: set[str]
 ) -> "Outcome":
     from dgbench.cli.progress import ProgressDisplay
     from dgbench.launch.local import check_store_path, local_slots
-    from dgbench.launch.prepare import algorithms_to_rerun, prepare
-    from dgbench.launch.supervisor import Outcome, Supervisor
-    from dgbench.store.claims import StoreWriteError
+    from dgbench.launch.outcome import Outcome, out_of_room
+    from dgbench.launch.prepare import prepare
+    from dgbench.launch.supervisor import Supervisor
+    from dgbench.store.claims import StoreWriteError, is_out_of_room
 
     check_store_path(store)
     slots = local_slots(device, workers, plan.threads)
     try:
-        runs, total = prepare(plan, store, algorithms_to_rerun(plan, rerun), options.warn)
+        runs, total = prepare(plan, store, rerun, options.warn)
     except (OSError, StoreWriteError) as error:
         raise InputError(f"cannot write to the store {store.root}: {error}") from error
     counts = f"{plan.origin.name}: {names.count(total, 'run')}, {total - len(runs):,} done"
@@ -102,6 +107,7 @@ def _train(
         try:
             outcome = Supervisor(plan, runs, store, slots, display.tell, display.show).run()
         except (OSError, StoreWriteError) as error:
-            return Outcome(stopped=True, error=str(error))
+            cause = out_of_room(store) if is_out_of_room(error) else str(error)
+            return Outcome(stopped=True, error=cause)
     options.tell(f"Trained {names.count(outcome.trained, 'run')}.")
     return outcome

@@ -92,14 +92,20 @@ def command(verb: str, sweep: str, store: Store, *arguments: str) -> str:
     return f"dgbench {verb} {shlex.join([sweep, *arguments, *flags])}"
 
 
-def relaunch_command(plan: Plan, store: Store, arguments: Sequence[str] = ()) -> str:
+def relaunch_command(
+    plan: Plan, store: Store, arguments: Sequence[str] = (), where: Sequence[str] | None = None
+) -> str:
+    """`where` is the flags that choose the machine, and by default those of the last launch."""
     origin = plan.origin
+    if where is None:  # a cluster's sweep must not be offered to its login node
+        last = [launch.submission() for launch in store.sweeps.launches(origin.name)[-1:]]
+        where = [flag for submission in last if submission for flag in submission.flags]
     sweep, flags = origin.name, _set_flags(origin.overrides)
     if origin.file and Path(origin.file).exists():
         sweep = _short(Path(origin.file))
     if origin.data_dir:
         flags += ["--data-dir", _short(Path(origin.data_dir))]
-    return command("sweep launch", sweep, store, *flags, *arguments)
+    return command("sweep launch", sweep, store, *flags, *where, *arguments)
 
 
 def _is_namesake(given: Origin, launched: Plan) -> bool:

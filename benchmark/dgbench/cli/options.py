@@ -11,6 +11,8 @@ import click
 if TYPE_CHECKING:
     from dgbench.store import Store
 
+MAX_WORKERS = 1024
+
 
 def _open_store(context: click.Context, parameter: click.Parameter, root: Path) -> "Store":
     from dgbench.store import Store
@@ -55,6 +57,19 @@ device = click.option(
     default="auto",
     show_default=True,
     help="What to train on.",
+)
+on = click.option(
+    "--on",
+    type=click.Choice(["local", "slurm"], case_sensitive=False),
+    default="local",
+    show_default=True,
+    help="Where to run.",
+)
+workers = click.option(
+    "--workers",
+    type=click.IntRange(1, MAX_WORKERS),
+    help="How many runs to train at once.  "
+    "[default: one for each GPU, or else each core; on SLURM, as max_jobs allows]",
 )
 text_or_json = click.option(
     "--format",

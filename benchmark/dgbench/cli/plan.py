@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("name", metavar="SWEEP")
 @options.overrides
+@options.on
+@options.workers
+@options.device
 @options.text_or_json
 @options.folders
 def plan(
     name: str,
     overrides: tuple[str, ...],
+    on: str,
+    workers: int | None,
+    device: str,
     output_format: str,
     store: "Store",
     data_dir: str | None,
@@ -32,10 +38,17 @@ def plan(
     from dgbench.planning.planner import make_plan
 
     planned = make_plan(lookup.origin_to_launch(name, overrides, data_dir, store), options.warn)
+    jobs: list[str] = []
+    if on == "slurm":
+        from dgbench.cli import on_slurm
+
+        jobs = on_slurm.describe(planned, store, device, workers)
     if output_format == "json":
         options.echo_json_array(map(_as_json, statuses(planned, store)))
     else:
         _echo_summary(planned.origin.name, statuses(planned, store))
+    for line in jobs:
+        click.echo(line, err=output_format == "json")
 
 
 def _as_json(status: "RunStatus") -> dict[str, object]:

@@ -7,7 +7,7 @@ from typing import Self
 import rich.console
 import rich.progress
 
-from dgbench.launch.supervisor import Progress
+from dgbench.launch.outcome import Progress
 
 _LOG_SECONDS = 10.0
 
@@ -43,6 +43,8 @@ class ProgressDisplay:
 
     def show(self, progress: Progress) -> None:
         line = f"{progress.runs_ended:,}/{progress.runs:,} runs, {progress.running:,} running"
+        if progress.jobs:
+            line += f"; jobs: {progress.jobs}"
         if progress.seconds_left is not None:
             line += f", {timedelta(seconds=round(progress.seconds_left))} left"
         if not self._bar.disable:

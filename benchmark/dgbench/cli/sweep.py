@@ -1,6 +1,5 @@
 """`dgbench sweep`: the group, and the commands that look at or stop a launched sweep."""
 
-from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
 import click
@@ -9,55 +8,23 @@ from dgbench import names
 from dgbench.cli import options
 from dgbench.cli.launch import launch
 from dgbench.cli.plan import plan
+from dgbench.cli.status import status
 from dgbench.errors import InputError
 
 if TYPE_CHECKING:
     from dgbench.planning.plan import Plan, Run
     from dgbench.store import Store
+    from dgbench.store.results import Failure
 
 _MOST_LISTED = 20
 
 
-@click.group(commands=[launch, plan])
+@click.group(commands=[launch, plan, status])
 def sweep() -> None:
     """Plan, launch and follow sweeps.
 
     SWEEP is a .toml file, the name of a bundled sweep, or the name of one launched before.
     """
-
-
-@sweep.command()
-@click.argument("name", metavar="SWEEP")
-@options.text_or_json
-@options.folders
-def status(name: str, output_format: str, store: "Store", data_dir: str | None) -> None:
-    """Count the runs that are done, running, pending and failed."""
-    from dgbench.cli import lookup
-    from dgbench.launch.status import statuses
-
-    launched = lookup.launched_plan(name, store)
-    states: Counter[str] = Counter()
-    running = []
-    for each in statuses(launched, store):
-        states[each.state] += 1
-        if each.state == "running" and each.activity:
-            steps = f"step {each.activity.step:,} of {each.run.spec.steps:,}"
-            running.append(f"  {each.run}: {steps}, on {each.activity.holder.host}")
-    counts = {state: states[state] for state in ("done", "running", "pending", "failed")}
-    counts["done"] += states["diverged"]
-    if output_format == "json":
-        options.echo_json(counts | {"diverged": states["diverged"], "total": states.total()})
-        return
-    summary = ", ".join(f"{number:,} {state}" for state, number in counts.items())
-    diverged = f" ({states['diverged']:,} of those done diverged)" if states["diverged"] else ""
-    click.echo(f"{launched.origin.name}: {names.count(states.total(), 'run')}: {summary}{diverged}")
-    for line in running[:_MOST_LISTED]:
-        click.echo(line)
-    if counts["failed"]:
-        click.echo(f"Tracebacks: {lookup.command('sweep logs', name, store)}")
-    live = any(each.is_live() for each in store.sweeps.launches(launched.origin.name))
-    if counts["pending"] + counts["failed"] and not live:
-        click.echo(f"No launch is running. To go on: {lookup.relaunch_command(launched, store)}")
 
 
 @sweep.command()
@@ -86,11 +53,18 @@ def logs(
 @click.argument("name", metavar="SWEEP")
 @options.folders
 def cancel(name: str, store: "Store", data_dir: str | None) -> None:
-    """Stop this sweep's workers. They save first, and the next launch goes on."""
+    """Stop this sweep's workers and jobs. They save first, and the next launch goes on."""
     from dgbench.cli import lookup
+    from dgbench.launch.slurm.cluster import SlurmError
     from dgbench.launch.status import cancel as cancel_launches
 
-    live, still_live = cancel_launches(lookup.launched_plan(name, store).origin.name, store)
+    try:
+        live, still_live = cancel_launches(lookup.launched_plan(name, store).origin.name, store)
+    except SlurmError as error:
+        raise click.ClickException(
+            f"SLURM could not cancel the jobs: {error}\nThey were asked to stop through the store: "
+            "those that run will save and end, and those that wait will end as they start"
+        ) from error
     if still_live:
         raise click.ClickException(
             "some processes were asked to stop and have not; they may be suspended, or on a "
@@ -101,18 +75,21 @@ def cancel(name: str, store: "Store", data_dir: str | None) -> None:
 
 def _echo_failures(launched: "Plan", store: "Store") -> bool:
     """Runs that failed in the same way share one traceback."""
+    from dgbench.launch.status import causes
+
     states = store.runs.states()
-    alike: dict[str, list[Run]] = defaultdict(list)
-    for run in launched.runs():
-        if states.get(run.id) == "failed" and (failure := store.runs.failure(run.id)):
-            text = failure.traceback
-            alike[text if failure.error in text else f"{text}{failure.error}\n"].append(run)
-    for text, runs in alike.items():
-        click.echo(f"==> {names.count(len(runs), 'run')} failed <==")
-        for run in runs[:_MOST_LISTED]:
+    found = causes((run for run in launched.runs() if states.get(run.id) == "failed"), store)
+    for cause in found:
+        click.echo(f"==> {names.count(len(cause.runs), 'run')} failed <==")
+        for run in cause.runs[:_MOST_LISTED]:
             click.echo(run)
-        click.echo(text)
-    return bool(alike)
+        click.echo(_in_full(cause.failure))
+    return bool(found)
+
+
+def _in_full(failure: "Failure") -> str:
+    text = failure.traceback
+    return text if failure.error in text else f"{text}{failure.error}\n"
 
 
 def _echo_run(run: "Run", store: "Store") -> None:
@@ -133,4 +110,4 @@ def _echo_run(run: "Run", store: "Store") -> None:
         ]
         options.echo_grid(["step", *curves], rows)
     elif failure := store.runs.failure(run.id):
-        click.echo(failure.traceback or failure.error)
+        click.echo(_in_full(failure))

@@ -2,30 +2,21 @@
 
 import os
 import re
-import signal
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any
 
 import submitit
 
 from dgbench.errors import InputError
-from dgbench.launch.worker import Worker
+from dgbench.launch.crew import Slot as Slot
+from dgbench.launch.environment import environment, sigint_blocked
+from dgbench.launch.worker import Worker, worker_variables
 from dgbench.store import Store
-from dgbench.store.sweeps import Launch
+from dgbench.store.launches import Launch
 from dgbench.training import devices
 
 # LocalExecutor always enforces a time limit, of two minutes unless told otherwise.
 _TEN_YEARS_IN_MINUTES = 10 * 365 * 24 * 60
-
-
-@dataclass(frozen=True)
-class Slot:
-    """Room for one worker."""
-
-    device: str
-    gpu: str | None = None
 
 
 def local_slots(device: str, workers: int | None, threads: int) -> list[Slot]:
@@ -55,54 +46,16 @@ class LocalJob:
         executor = submitit.LocalExecutor(launch.job_folder(name))
         executor.update_parameters(timeout_min=_TEN_YEARS_IN_MINUTES, stderr_to_stdout=True)
         worker = Worker(name, str(store.root), str(launch.folder), slot.device, slot.gpu)
-        with _environment(_worker_variables(threads)), _sigint_blocked():
+        # On Ctrl-C, submitit's controller would kill its worker a second later, in mid-checkpoint.
+        with environment(os.environ | worker_variables(threads)), sigint_blocked():
             self._job: submitit.Job[Any] = executor.submit(worker)
 
     def is_alive(self) -> bool:
         # The worker outlives its controller if that alone is killed.
         return not self._job.done() or self._launch.holder(self.name) is not None
 
-    def kill(self) -> None:
+    def send_signal(self, number: int) -> None:
         """One that has not enrolled yet is left to see the stop file, which it looks for next."""
         if holder := self._launch.holder(self.name):
             with suppress(ProcessLookupError):
-                os.kill(holder.pid, signal.SIGKILL)
-
-
-def _worker_variables(threads: int) -> dict[str, str]:
-    return {
-        "OMP_NUM_THREADS": str(threads),
-        "MKL_NUM_THREADS": str(threads),
-        "OPENBLAS_NUM_THREADS": str(threads),
-        # glibc would hand each step's activations back to the kernel, and fault them in again.
-        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-        # submitit runs `python -m`, which would let the working directory shadow any module.
-        "PYTHONSAFEPATH": "1",
-        # So that iterating over a set of strings cannot make two attempts at a run differ.
-        "PYTHONHASHSEED": "0",
-    }
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
-
-
-@contextmanager
-def _sigint_blocked() -> Iterator[None]:
-    """Children inherit the block, so Ctrl-C reaches the launcher alone.
-
-    Otherwise submitit's controller would kill its worker a second later, in mid-checkpoint.
-    """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+                os.kill(holder.pid, number)

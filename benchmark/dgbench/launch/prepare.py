@@ -17,6 +17,16 @@ def algorithms_to_rerun(plan: Plan, typed: Iterable[str]) -> set[str]:
         return {names.match(name, labels, "algorithm") for name in typed}
 
 
+def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]:
+    """As far as a listing tells, and without changing anything."""
+    states = store.runs.states()
+    return [
+        run
+        for run in plan.runs()
+        if states.get(run.id) not in FINISHED or run.algorithm.label in rerun
+    ]
+
+
 def prepare(
     plan: Plan, store: Store, rerun: Collection[str], warn: Callable[[str], None]
 ) -> tuple[list[Run], int]:

@@ -1,15 +1,26 @@
 """Where a sweep stands, and stopping it. Neither needs torch or submitit."""
 
+import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Literal
 
+from dgbench.launch.slurm import cluster
+from dgbench.launch.slurm.cluster import Job, SlurmError
+from dgbench.launch.slurm.queue import Queue, own_submission, read_queue, survey
 from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
 from dgbench.store.claims import Activity
-from dgbench.store.runs import State
+from dgbench.store.launches import Launch
+from dgbench.store.results import Failure
+from dgbench.store.runs import DamagedFileError, State
+
+#: How many finished runs of each algorithm and dataset are read for their speed.
+_TIMED_RUNS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,27 +30,137 @@ class RunStatus:
     activity: Activity | None
 
 
-def statuses(plan: Plan, store: Store) -> Iterator[RunStatus]:
+@dataclass
+class Cause:
+    """Runs whose errors differ in their numbers at most. `failure` is the first one's."""
+
+    failure: Failure
+    runs: list[Run] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    states: Counter[str]
+    running: list[RunStatus]
+    causes: list[Cause]
+    #: If as many runs as now keep running. None while that cannot be told.
+    seconds_left: float | None
+    queue: Queue
+    jobs: list[Job]
+    is_live: bool
+    #: The live launches, or else the last one.
+    launches: list[Launch]
+
+
+def statuses(
+    plan: Plan, store: Store, active: Mapping[str, Activity] | None = None
+) -> Iterator[RunStatus]:
     # In this order, a run that ends in between is seen as ended rather than as pending.
-    active = store.claims.active()
+    if active is None:
+        claims, queue = survey(store, [])
+        active = queue.living(claims)
     ended = store.runs.states()
     for run in plan.runs():
         activity = active.get(run.id)
         yield RunStatus(run, ended.get(run.id) or ("running" if activity else "pending"), activity)
 
 
+def overview(plan: Plan, store: Store) -> Overview:
+    launches = store.sweeps.launches(plan.origin.name)
+    claims, queue = survey(store, launches)
+    states: Counter[str] = Counter()
+    running, failed, forecast = [], [], _Forecast(store)
+    for status in statuses(plan, store, queue.living(claims)):
+        states[status.state] += 1
+        forecast.add(status)
+        if status.state == "running":
+            running.append(status)
+        elif status.state == "failed":
+            failed.append(status.run)
+    live = list(filter(queue.is_live, launches))
+    return Overview(
+        states=states,
+        running=running,
+        causes=causes(failed, store),
+        seconds_left=forecast.seconds_left(len(running)),
+        queue=queue,
+        jobs=queue.jobs(launches),
+        is_live=bool(live),
+        launches=live or launches[-1:],
+    )
+
+
+def causes(failed: Iterable[Run], store: Store) -> list[Cause]:
+    """The commonest first."""
+    alike: dict[tuple[str, ...], Cause] = {}
+    for run in failed:
+        if failure := store.runs.failure(run.id):
+            raised_at = re.findall(r'File ".*", line \d+', failure.traceback)[-1:]
+            key = (re.sub(r"\d[\d.,]*", "#", failure.error), *raised_at)
+            alike.setdefault(key, Cause(failure)).runs.append(run)
+    return sorted(alike.values(), key=lambda cause: -len(cause.runs))
+
+
+class _Forecast:
+    """Each algorithm's speed on each dataset, from its running runs and a few finished ones."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._steps_left: Counter[tuple[str, str]] = Counter()
+        #: Seconds for a step.
+        self._paces: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self._longest = 0.0
+
+    def add(self, status: RunStatus) -> None:
+        run, activity = status.run, status.activity
+        kind = run.dataset.label, run.algorithm.label
+        if status.state in ("running", "pending"):
+            left = run.spec.steps - (activity.step if activity else 0)
+            self._steps_left[kind] += left
+            if activity and activity.step and activity.seconds:
+                self._paces[kind].append(pace := activity.seconds / activity.step)
+                self._longest = max(self._longest, left * pace)
+        elif status.state == "done" and len(self._paces[kind]) < _TIMED_RUNS:
+            with suppress(DamagedFileError):
+                result = self._store.runs.result(run.id, sums=())
+                seconds = result.provenance.get("seconds", 0) if result else 0
+                self._paces[kind].append(seconds / run.spec.steps)
+
+    def seconds_left(self, running: int) -> float | None:
+        paces = {kind: sum(each) / len(each) for kind, each in self._paces.items() if any(each)}
+        if not (running and paces):
+            return None
+        total = 0.0
+        for kind, steps in self._steps_left.items():
+            # One that has not begun is taken to be like the others on its dataset.
+            like = [pace for (data, _), pace in paces.items() if data == kind[0]]
+            like = like or list(paces.values())
+            total += steps * paces.get(kind, sum(like) / len(like))
+        return max(total / running, self._longest)
+
+
 def cancel(name: str, store: Store) -> tuple[int, int]:
     """Asks this sweep's launches to save and stop. Returns how many were live, and still are.
 
-    It goes through a file and sends no signal, so it works from any machine that sees the store
-    and cannot hit another process.
+    It goes through a file, and through job names that no other launch has. So it works from any
+    machine that sees the store, and cannot hit another process. Raises SlurmError.
     """
     launches = store.sweeps.launches(name)
-    live = still_live = [launch for launch in launches if launch.is_live()]
+    queue = read_queue(launches)
+    live = still_live = list(filter(queue.is_live, launches))
+    problem = queue.problem if any(map(queue.cannot_tell, launches[-1:])) else None
     for launch in launches:  # all of them: a dead launcher's worker may be starting up unseen
-        launch.request_stop()
-    deadline = time.monotonic() + STOP_GRACE_SECONDS + 10
+        with suppress(OSError):  # a full quota must not keep jobs from being cancelled
+            launch.request_stop()
+    deadline = time.monotonic() + STOP_GRACE_SECONDS + 15
     while still_live and time.monotonic() < deadline:
-        time.sleep(0.1)
-        still_live = [launch for launch in still_live if launch.is_live()]
+        for launch in still_live:  # again and again, as `--wait` may have been submitting
+            submission = own_submission(launch)
+            if submission and not all(job.is_ending for job in queue.jobs([launch])):
+                cluster.cancel(submission.job_name)
+        time.sleep(1.0 if queue.by_launch else 0.1)
+        queue = read_queue(still_live)
+        still_live = list(filter(queue.is_live, still_live))
+    if problem:
+        raise SlurmError(problem)
     return len(live), len(still_live)

@@ -15,6 +15,7 @@ from dgbench.api.options import Options
 from dgbench.api.space import SHARED_SPACE
 from dgbench.errors import InputError, under_key
 from dgbench.planning.plan import Origin, ScoreTarget, Select
+from dgbench.planning.slurm_settings import Slurm
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
@@ -95,21 +96,6 @@ class Variant(Options):
         return f"{super()._explain_unknown(key)} A variant's hyperparameters go in [hparams.LABEL]."
 
 
-class Slurm(Options):
-    """Checked and otherwise ignored by a local launch, so that one file can serve a cluster too."""
-
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    constraint: str | None = None
-    gpus: int | None = Field(default=None, ge=0)
-    cpus: int | None = Field(default=None, ge=1)
-    mem: str | int | None = None
-    time: str | int | None = None
-    max_jobs: int | None = Field(default=None, ge=1)
-    setup: list[str] = []
-
-
 def bundled_sweeps() -> dict[str, Origin]:
     files = sorted(importlib.resources.files("dgbench.sweeps").iterdir(), key=lambda f: f.name)
     return {
@@ -120,17 +106,21 @@ def bundled_sweeps() -> dict[str, Origin]:
 
 
 def read_origin(path: Path) -> Origin:
+    text = read_toml_text(path, "sweep file")
+    return Origin(name=path.stem, file=str(path.parent.resolve() / path.name), text=text)
+
+
+def read_toml_text(path: Path, what: str) -> str:
     if not path.is_file():
-        raise InputError(f"{path}: {names.missing_file(path, 'sweep file', '*.toml')}")
+        raise InputError(f"{path}: {names.missing_file(path, what, '*.toml')}")
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: a sweep file can have at most {MAX_BYTES:,} bytes")
-        text = path.read_text("utf-8-sig")
+            raise InputError(f"{path}: a {what} can have at most {MAX_BYTES:,} bytes")
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: TOML files are UTF-8; save this one as UTF-8") from error
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    return Origin(name=path.stem, file=str(path.parent.resolve() / path.name), text=text)
 
 
 def folder_of(origin: Origin) -> Path:

@@ -1,6 +1,8 @@
 """The only code that knows the files on disk. docs/store.md describes them."""
 
 import json
+import os
+import tempfile
 from pathlib import Path
 
 from dgbench.errors import InputError
@@ -24,9 +26,20 @@ class Store:
         self.claims = Claims(self.root, self.runs)
         self.sweeps = Sweeps(self.root)
 
+    def exists(self) -> bool:
+        return self._format_file.exists()
+
     def create(self) -> None:
-        if not self._format_file.exists():
+        if not self.exists():
             write_atomically(self._format_file, json.dumps({"format": FORMAT}).encode())
+
+    def check_writable(self) -> None:
+        """Raises OSError. It writes in earnest, since a full quota still allows an empty file."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=self.root, buffering=0) as file:
+            for _ in range(2):  # the first may only be cut short
+                file.write(os.urandom(1 << 15))
+            os.fsync(file.fileno())
 
     def _check_format(self) -> None:
         try:

@@ -17,11 +17,12 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from dgbench.store.files import names_in, replacing
-from dgbench.store.lease import Holder, Lease, live_holder
+from dgbench.store.lease import Holder, Lease, expire, last_holder, live_holder
 from dgbench.store.results import Failure, Result
 from dgbench.store.runs import FINISHED, Runs
 
 _LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ClaimLostError(Exception):
@@ -32,18 +33,39 @@ class StoreWriteError(Exception):
     """The store cannot be written to, as on a full disk. It is not the run's fault."""
 
 
+def is_out_of_room(error: BaseException | None) -> bool:
+    """Whether a full disk or quota is behind this error."""
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        return True
+    return error is not None and is_out_of_room(error.__cause__)
+
+
 @dataclasses.dataclass(frozen=True)
 class Activity:
     holder: Holder
     step: int
+    #: How long those steps took.
+    seconds: float = 0.0
+    attempt: int = 1
 
 
 class Claim:
-    def __init__(self, run_id: str, staging: Path, lease: Lease, runs: Runs) -> None:
-        self.run_id = run_id
+    def __init__(
+        self,
+        run_id: str,
+        staging: Path,
+        lease: Lease,
+        runs: Runs,
+        launch: str = "",
+        taken_from: Holder | None = None,
+    ) -> None:
+        self.run_id, self._launch = run_id, launch
+        #: The worker that died or stalled while it had the run, if the last one did.
+        self.taken_from = taken_from
         self._staging, self._lease, self._runs = staging, lease, runs
         self._work = staging.parent.parent
         self.checkpoint = self._work / "checkpoint.pt"
+        self._setbacks = self._work / "setbacks.json"
 
     def __enter__(self) -> Self:
         return self
@@ -56,10 +78,25 @@ class Claim:
         if self._runs.state(self.run_id) in FINISHED:
             shutil.rmtree(self._work, ignore_errors=True)
 
-    def report_step(self, step: int) -> None:
+    def report_step(self, step: int, seconds: float = 0.0) -> None:
         """Tells `status` how far the run is. Like every write, it notices a lost claim."""
         with self._writing(self._staging.parent / "step", sync=False) as file:
-            file.write(b"%d" % step)
+            file.write(b"%d %.3f" % (step, seconds))
+
+    def setbacks(self) -> list[str]:
+        """What has made this launch repeat work on the run since it last got further."""
+        try:
+            return list(json.loads(self._setbacks.read_bytes())[self._launch])
+        except (OSError, ValueError, KeyError, TypeError):
+            return []
+
+    def add_setback(self, cause: str) -> None:
+        content = json.dumps({self._launch: [*self.setbacks(), cause]})
+        with self._writing(self._setbacks) as file:
+            file.write(content.encode())
+
+    def clear_setbacks(self) -> None:
+        self._drop(self._setbacks)
 
     @contextmanager
     def writing_checkpoint(self) -> Iterator[BinaryIO]:
@@ -67,9 +104,7 @@ class Claim:
             yield file
 
     def drop_checkpoint(self) -> None:
-        with suppress(FileNotFoundError):
-            self.checkpoint.rename(self._staging / "dropped")
-            (self._staging / "dropped").unlink()
+        self._drop(self.checkpoint)
 
     def finish(self, result: Result) -> None:
         with self._writing(self._runs.path(self.run_id, result.state)) as file:
@@ -78,12 +113,18 @@ class Claim:
     def fail(self, failure: Failure) -> None:
         with self._writing(self._runs.path(self.run_id, "failed")) as file:
             file.write(json.dumps(dataclasses.asdict(failure), indent=1).encode())
+        self.clear_setbacks()
 
     def start_over(self) -> None:
         """Sets the run's result aside and drops its checkpoint."""
         self.drop_checkpoint()
         for state in (*FINISHED, "failed"):
             self._runs.set_aside(self._runs.path(self.run_id, state))
+
+    def _drop(self, path: Path) -> None:
+        with suppress(FileNotFoundError):
+            path.rename(self._staging / "dropped")
+            (self._staging / "dropped").unlink()
 
     @contextmanager
     def _writing(self, path: Path, sync: bool = True) -> Iterator[BinaryIO]:
@@ -103,7 +144,7 @@ class Claims:
         self._folder = root / "work"
         self._runs = runs
 
-    def acquire(self, run_id: str) -> Claim | None:
+    def acquire(self, run_id: str, holder: Holder | None = None) -> Claim | None:
         """None if a live worker has the run. The caller then checks whether it has ended."""
         work = self._folder / run_id
         earlier = _attempts(work)
@@ -114,7 +155,7 @@ class Claims:
         lease = None
         try:
             (draft / f"staging-{token}").mkdir(parents=True)
-            lease = Lease(draft / "lease")
+            lease = Lease(draft / "lease", holder)
             draft.rename(attempt)
         except OSError as error:
             if lease:
@@ -125,12 +166,34 @@ class Claims:
             raise StoreWriteError(f"cannot write in {work}: {error.strerror}") from error
         for number in earlier:
             _fence(work / str(number))
-        return Claim(run_id, attempt / f"staging-{token}", lease, self._runs)
+        taken_from = last_holder(work / str(earlier[-1]) / "lease") if earlier else None
+        staging, launch = attempt / f"staging-{token}", holder.launch if holder else ""
+        return Claim(run_id, staging, lease, self._runs, launch, taken_from)
+
+    def expire(self, run_id: str, activity: Activity) -> None:
+        """Frees the claim of a worker that is known to be dead, where the lease cannot show it."""
+        expire(self._folder / run_id / str(activity.attempt) / "lease")
 
     def clear_away(self, run_id: str) -> None:
         """Removes what is left of the work on a run that has its result."""
         if claim := self.acquire(run_id):
             claim.release()
+
+    def discard(self, run_id: str) -> bool:
+        """Deletes the unfinished work on a run, unless a live worker has it.
+
+        It takes no claim, which a full disk would refuse. The rename fences a worker that is
+        claiming the run at this moment, as it would a stalled one.
+        """
+        work = self.folder_of(run_id)
+        if any(live_holder(work / str(latest) / "lease") for latest in _attempts(work)[-1:]):
+            return False
+        with suppress(FileNotFoundError):
+            shutil.rmtree(work.rename(work.with_name(f"deleted-{secrets.token_hex(8)}")))
+        return True
+
+    def folder_of(self, run_id: str) -> Path:
+        return self._folder / run_id
 
     def active(self, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Activity]:
         """The runs that a live worker is training now."""
@@ -139,7 +202,7 @@ class Claims:
             for latest in _attempts(self._folder / run_id)[-1:]:
                 attempt = self._folder / run_id / str(latest)
                 if holder := live_holder(attempt / "lease"):
-                    found[run_id] = Activity(holder, _read_step(attempt))
+                    found[run_id] = Activity(holder, *_read_step(attempt), latest)
         return found
 
     def begun(self) -> list[str]:
@@ -160,8 +223,9 @@ def _fence(attempt: Path) -> None:
                 )
 
 
-def _read_step(attempt: Path) -> int:
+def _read_step(attempt: Path) -> tuple[int, float]:
     try:
-        return int((attempt / "step").read_bytes())
+        step, _, seconds = (attempt / "step").read_text().partition(" ")
+        return int(step), float(seconds or 0)
     except (OSError, ValueError):
-        return 0
+        return 0, 0.0

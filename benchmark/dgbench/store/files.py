@@ -1,11 +1,15 @@
 """File operations that leave either the old state or the new one, whenever they are killed."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+#: What reading a deleted file gives. ESTALE is NFS's word, if another machine deleted it.
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
 
 @contextmanager
@@ -34,6 +38,8 @@ def names_in(folder: Path) -> list[str]:
     """Sorted, without temporary and hidden files. A folder that does not exist is empty."""
     try:
         names = os.listdir(folder)  # noqa: PTH208 (no Path object for each of a million runs)
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError as error:
+        if error.errno not in GONE:
+            raise
         return []
     return sorted(name for name in names if not name.startswith("."))

@@ -11,28 +11,48 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any, Self
+
+from dgbench.store.files import GONE
 
 HEARTBEAT_SECONDS = 15.0
 EXPIRY_SECONDS = 300.0
+_CLOCK_KEPT_SECONDS = 60.0
+
+#: By file system: when its clock was read, on ours that is monotonic, and what it said.
+_clock_readings: dict[int, tuple[float, float]] = {}
 
 
 @dataclass(frozen=True)
 class Holder:
     host: str
     pid: int
+    #: The folder of its launch, relative to the store.
+    launch: str = ""
+    worker: str = ""
+    #: The SLURM job that it runs in, such as 18_3.
+    job: str = ""
+
+    @classmethod
+    def this_process(cls, launch: str = "", worker: str = "", job: str = "") -> Self:
+        return cls(socket.gethostname(), os.getpid(), launch, worker, job)
 
 
 class Lease:
     """Create it under a hidden name and then rename it, so that nobody sees it unlocked."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, holder: Holder | None = None) -> None:
         self._file = path.open("xb", buffering=0)
-        locked = _try_lock(self._file.fileno(), exclusive=True)
-        holder = {"host": socket.gethostname(), "pid": os.getpid(), "locked": locked}
-        self._file.write(json.dumps(holder).encode())
-        os.fsync(self._file.fileno())  # NFS shows other machines nothing of an open file before
+        try:
+            locked = _try_lock(self._file.fileno(), exclusive=True)
+            content = asdict(holder or Holder.this_process()) | {"locked": locked}
+            self._file.write(json.dumps(content).encode())
+            os.fsync(self._file.fileno())  # NFS shows other machines nothing of an open file before
+        except OSError:
+            self._file.close()
+            raise
         self._released = threading.Event()
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
         self._heartbeat.start()
@@ -42,27 +62,62 @@ class Lease:
             return
         self._released.set()
         self._heartbeat.join()
-        with self._file, suppress(OSError):
+        with suppress(OSError), self._file:
             self._file.truncate(0)  # names no holder, on any machine and in any copy of the store
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
-                os.utime(self._file.fileno())
+                os.utime(self._file.fileno())  # given no time, NFS uses the server's
 
 
 def live_holder(path: Path) -> Holder | None:
     try:
         with path.open("rb") as file:
-            if time.time() - os.fstat(file.fileno()).st_mtime > EXPIRY_SECONDS:
-                return None
-            holder = json.load(file)
-            can_see_death = holder["locked"] and holder["host"] == socket.gethostname()
+            saved = json.load(file)
+            holder, status = _holder(saved), os.fstat(file.fileno())
+            can_see_death = saved["locked"] and holder.host == socket.gethostname()
             if can_see_death and _try_lock(file.fileno(), exclusive=False):
                 return None
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except (ValueError, KeyError, TypeError):
         return None
-    return Holder(holder["host"], holder["pid"])
+    except OSError as error:
+        if error.errno not in GONE:
+            raise
+        return None
+    age = _file_system_time(path.parent, status.st_dev) - status.st_mtime
+    return holder if age <= EXPIRY_SECONDS else None
+
+
+def last_holder(path: Path) -> Holder | None:
+    """Whoever has it or died with it. None if it was released."""
+    try:
+        return _holder(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def expire(path: Path) -> None:
+    """For one who knows that the holder is dead. If it is not, its next heartbeat undoes this."""
+    with suppress(OSError):
+        os.utime(path, (0, 0))
+
+
+def _holder(saved: Any) -> Holder:
+    return Holder(**{key.name: saved[key.name] for key in fields(Holder) if key.name in saved})
+
+
+def _file_system_time(folder: Path, device: int) -> float:
+    """The time on the clock that stamps the leases, which this machine's may be far from."""
+    now = time.monotonic()
+    if device not in _clock_readings or now - _clock_readings[device][0] > _CLOCK_KEPT_SECONDS:
+        try:
+            os.utime(folder)
+            _clock_readings[device] = now, folder.stat().st_mtime
+        except OSError:  # one who cannot write here cannot take a claim either
+            return time.time()
+    read_at, reading = _clock_readings[device]
+    return reading + now - read_at
 
 
 def _try_lock(descriptor: int, exclusive: bool) -> bool:

@@ -4,6 +4,7 @@ A result is JSON Lines: a header, then one line for each named sum. A table deco
 that its metric needs.
 """
 
+import io
 import json
 import math
 import zlib
@@ -13,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core import from_json
 
 from dgbench.api.metric import Sums
 from dgbench.api.selection import Split
@@ -76,11 +78,14 @@ class Result:
     @classmethod
     def decode(cls, content: bytes, sums: Collection[str] | None = None) -> "Result":
         """Raises ValueError if the file is damaged. `sums` limits which of them are decoded."""
-        *lines, checksum = content.splitlines() or [b""]
-        body = b"".join(line + b"\n" for line in lines)
-        if not lines or json.loads(checksum) != {"crc32": zlib.crc32(body)}:
+        if b"\r" in content:  # as git may check a store out
+            content = content.replace(b"\r\n", b"\n")
+        start_of_checksum = content.rfind(b"\n", 0, -1) + 1
+        body, checksum = content[:start_of_checksum], content[start_of_checksum:]
+        if not body or from_json(checksum) != {"crc32": zlib.crc32(body)}:
             raise ValueError("its checksum does not match")
-        header = json.loads(lines[0])
+        lines = io.BytesIO(body)
+        header = from_json(lines.readline())
         return cls(
             state=header["state"],
             spec=header["spec"],
@@ -88,8 +93,8 @@ class Result:
             steps=header["steps"],
             splits=[(domain, split) for domain, split in header["splits"]],
             sums={
-                name: np.array(json.loads(line), dtype=np.float64).reshape(shape)
-                for (name, shape), line in zip(header["sums"].items(), lines[1:], strict=True)
+                name: _numbers(line).reshape(shape)
+                for (name, shape), line in zip(header["sums"].items(), lines, strict=True)
                 if sums is None or name in sums
             },
             log=[{k: math.nan if v is None else v for k, v in e.items()} for e in header["log"]],
@@ -112,6 +117,14 @@ def _plain(values: NDArray[np.float64]) -> object:
     cells = values.astype(object)
     cells[~np.isfinite(values)] = None
     return cells.tolist()
+
+
+def _numbers(line: bytes) -> NDArray[np.float64]:
+    """Flat. Tables spend most of their time here, and NumPy reads counts six times as fast."""
+    flat = line.translate(None, b"[]\n")
+    if flat[:1].isdigit() and not flat.translate(None, b"0123456789,"):
+        return np.fromstring(flat, dtype=np.int64, sep=",").astype(np.float64)
+    return np.array(from_json(line), dtype=np.float64).ravel()
 
 
 def _line(value: object) -> bytes:

@@ -2,11 +2,12 @@
 
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+from dgbench.errors import InputError
 from dgbench.store.files import names_in
 from dgbench.store.results import Failure, Result
 
@@ -31,7 +32,7 @@ class DamagedFileError(Exception):
 class Runs:
     def __init__(self, root: Path) -> None:
         self._folder = root / "runs"
-        self._replaced = root / "replaced"
+        self.replaced = root / "replaced"
 
     def path(self, run_id: str, state: State) -> Path:
         return self._folder.joinpath(run_id[:2], run_id + _SUFFIXES[state])
@@ -51,6 +52,19 @@ class Runs:
             if name.endswith(suffix)
         }
 
+    def files(self) -> Iterator[tuple[str, Path]]:
+        """Each with its run's id."""
+        for shard in names_in(self._folder):
+            for name in names_in(self._folder / shard):
+                if name.endswith(tuple(_SUFFIXES.values())):
+                    yield name.partition(".")[0], self._folder.joinpath(shard, name)
+
+    def states_of(self, run_ids: Collection[str]) -> dict[str, State]:
+        """Those of these runs that have ended."""
+        # One listing beats looking for each run, unless there are few.
+        state_of = self.states().get if len(run_ids) > 100 else self.state
+        return {run_id: state for run_id in run_ids if (state := state_of(run_id))}
+
     def result(self, run_id: str, sums: Collection[str] | None = None) -> Result | None:
         """None if the run has no result. Raises DamagedFileError."""
         for state in FINISHED:
@@ -59,6 +73,8 @@ class Runs:
                 return Result.decode(path.read_bytes(), sums)
             except FileNotFoundError:
                 continue
+            except OSError as error:  # it may be sound, so it is not trained again
+                raise InputError(f"cannot read {path}: {error.strerror}") from error
             except ValueError as error:
                 raise DamagedFileError(path) from error
         return None
@@ -75,6 +91,6 @@ class Runs:
 
     def set_aside(self, path: Path) -> None:
         """Moves a run's file to `replaced/`, so that it is trained again and nothing is lost."""
-        self._replaced.mkdir(exist_ok=True)
+        self.replaced.mkdir(exist_ok=True)
         with suppress(FileNotFoundError):
-            path.rename(self._replaced / f"{time.time_ns()}-{path.name}")
+            path.rename(self.replaced / f"{time.time_ns()}-{path.name}")

@@ -5,9 +5,9 @@ import traceback
 from collections.abc import Callable
 
 from dgbench.planning.plan import Run
-from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError
+from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
+from dgbench.store.launches import Event
 from dgbench.store.results import Failure
-from dgbench.store.sweeps import Event
 from dgbench.training.trainer import Trainer
 from dgbench.training.workbench import Workbench
 
@@ -22,10 +22,12 @@ class Attempt:
         workbench: Workbench,
         emit: Callable[[Event], None],
         should_stop: Callable[[], bool],
+        report_seconds: float = REPORT_SECONDS,
     ) -> None:
         self._run, self._claim, self._workbench = run, claim, workbench
         self._emit, self._should_stop = emit, should_stop
-        self._checkpoint_is_suspect = False
+        self._report_seconds = report_seconds
+        self._checkpoint_is_suspect = self._started_over = False
 
     def make(self) -> Event:
         """Returns how it ended. Raises StoreWriteError, which is not the run's failure."""
@@ -35,6 +37,8 @@ class Attempt:
             except (ClaimLostError, StoreWriteError):
                 raise
             except (Exception, SystemExit) as error:
+                if is_out_of_room(error):  # as when the algorithm prints to the log
+                    raise StoreWriteError(f"cannot write: {error}") from error
                 return self._fail(error)
         except ClaimLostError:
             return Event("left", self._run.id, text="another worker has taken it over")
@@ -42,7 +46,7 @@ class Attempt:
     def _train(self) -> Event:
         run, claim = self._run, self._claim
         trainer = self._resume() or self._workbench.trainer(run)
-        claim.report_step(trainer.step)
+        claim.report_step(trainer.step, trainer.seconds)
         self._emit(Event("training", run.id, trainer.step))
         saved = reported = time.monotonic()
         while True:
@@ -55,8 +59,8 @@ class Attempt:
                 saved = time.monotonic()
             if stop:
                 return Event("left", run.id, trainer.step, f"saved at step {trainer.step}")
-            if now - reported >= REPORT_SECONDS:
-                claim.report_step(trainer.step)
+            if now - reported >= self._report_seconds:
+                claim.report_step(trainer.step, trainer.seconds)
                 reported = now
         result = trainer.result(self._workbench.provenance(run))
         claim.finish(result)
@@ -66,6 +70,8 @@ class Attempt:
         with self._claim.writing_checkpoint() as file:
             trainer.save(file, self._workbench.source_hash(self._run))
         self._checkpoint_is_suspect = False
+        if not self._started_over:  # else this checkpoint may be of no more use than the last
+            self._claim.clear_setbacks()
 
     def _resume(self) -> Trainer | None:
         if not self._claim.checkpoint.exists():
@@ -76,9 +82,12 @@ class Attempt:
                 trainer.restore(file, self._workbench.source_hash(self._run))
         except Exception as error:
             traceback.print_exc()
-            text = f"starts again from step 0, as its checkpoint cannot be used: {_summary(error)}"
+            cause = f"its checkpoint cannot be used: {_summary(error)}"
+            text = f"starts again from step 0, as {cause} ({self._claim.checkpoint})"
             self._emit(Event("notice", self._run.id, text=text))
+            self._claim.add_setback(cause)
             self._claim.drop_checkpoint()
+            self._started_over = True
             return None
         self._checkpoint_is_suspect = True
         return trainer

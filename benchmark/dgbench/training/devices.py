@@ -1,6 +1,7 @@
 """Choosing a device, and setting torch up to give comparable results on it."""
 
 import os
+from pathlib import Path
 
 import torch
 
@@ -18,6 +19,17 @@ def choose_device(requested: str = "auto") -> torch.device:
     if not available[requested]:
         raise InputError(f"--device {requested}: torch finds no such device on this machine")
     return torch.device(requested)
+
+
+def has_nvidia_driver() -> bool:
+    return Path("/dev/nvidiactl").exists()
+
+
+def check_works(device: torch.device) -> None:
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        raise InputError(f"the {device} device does not work: {error}".splitlines()[0]) from error
 
 
 def visible_gpus() -> list[str]:

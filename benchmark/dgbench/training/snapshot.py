@@ -11,6 +11,7 @@ import io
 import operator
 import random
 import sys
+import zipfile
 from collections import Counter, OrderedDict, defaultdict, deque
 from typing import IO, Any, TypeAlias
 
@@ -47,6 +48,10 @@ class Saved:
     """Loads tensors and plain values only, so a checkpoint from a copied store cannot run code."""
 
     def __init__(self, algorithm: nn.Module, device: torch.device, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file) as archive:  # torch writes checksums, and never reads them
+            if archive.testzip():
+                raise ValueError("it is damaged")
+        file.seek(0)
         self._tree = torch.load(file, device, weights_only=True)
         self._algorithm, self._reader = algorithm, _Reader(algorithm)
         self.rest: dict[str, Any] = self._reader.read(self._tree["rest"], None, "")

@@ -44,6 +44,16 @@ class Workbench:
     def source_hash(self, run: Run) -> str:
         return self._source_hashes[run.dataset.label, run.algorithm.label]
 
+    def edited_algorithms(self) -> list[str]:
+        """Those whose source is no longer what was planned."""
+        edited = {
+            algorithm.label
+            for dataset in self.plan.datasets
+            for algorithm in dataset.algorithms
+            if algorithm.source_hash != self._source_hashes[dataset.label, algorithm.label]
+        }
+        return sorted(edited)
+
     def trainer(self, run: Run) -> Trainer:
         spec = run.spec
         devices.configure(self.device, self.plan.threads)

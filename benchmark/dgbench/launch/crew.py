@@ -1,0 +1,98 @@
+"""The workers of one machine. They take runs from the store themselves, and are only kept going."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Protocol
+
+from dgbench.store import Store
+from dgbench.store.claims import Activity
+from dgbench.store.launches import Event, Launch
+
+_MOST_IDLE_EXITS_PER_SLOT = 3
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Room for one worker."""
+
+    device: str
+    gpu: str | None = None
+
+
+class Process(Protocol):
+    name: str
+
+    def is_alive(self) -> bool: ...
+
+    def send_signal(self, number: int) -> None: ...
+
+
+@dataclass
+class _Member:
+    process: Process
+    slot: Slot
+    run_id: str | None = None
+    #: Whether its ending says nothing against this machine.
+    excused: bool = False
+
+
+class Crew:
+    def __init__(
+        self, store: Store, launch: Launch, slots: Sequence[Slot], start: Callable[[Slot], Process]
+    ) -> None:
+        self._store, self._launch, self._start = store, launch, start
+        self.free_slots = list(slots)
+        self._members: list[_Member] = []
+        #: Workers in a row that ended without taking a run.
+        self.idle_exits = 0
+        self._most_idle_exits = _MOST_IDLE_EXITS_PER_SLOT * len(slots)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    @property
+    def run_ids(self) -> set[str]:
+        return {member.run_id for member in self._members if member.run_id}
+
+    def unclaimed(self, open_ids: Set[str], active: Mapping[str, Activity]) -> int:
+        """The open runs that nobody has, beyond those that our idle workers are about to take."""
+        taken = sum(run_id in open_ids for run_id in active.keys() | self.run_ids)
+        return len(open_ids) - taken - sum(member.run_id is None for member in self._members)
+
+    def hire(self, number: int) -> None:
+        for _ in range(min(number, len(self.free_slots))):
+            self._members.append(_Member(self._start(self.free_slots[0]), self.free_slots[0]))
+            del self.free_slots[0]
+
+    def dismiss(self, signal_number: int) -> None:
+        for member in self._members:
+            member.excused = True
+            member.process.send_signal(signal_number)
+
+    def poll(self) -> Iterator[Event]:
+        """What has happened since the last call."""
+        for member in list(self._members):
+            alive = member.process.is_alive()  # before its events, so that none comes after
+            for event in self._launch.new_events(member.process.name):
+                if event.kind == "claimed":
+                    member.run_id, member.excused, self.idle_exits = event.run_id, True, 0
+                elif event.kind not in ("training", "notice"):
+                    member.run_id = None
+                yield event
+            if not alive:
+                yield from self._retire(member)
+
+    def _retire(self, member: _Member) -> Iterator[Event]:
+        self._members.remove(member)
+        self.free_slots.append(member.slot)
+        name = member.process.name
+        for run_id, activity in self._store.claims.active().items():
+            if (activity.holder.launch, activity.holder.worker) == (self._launch.key, name):
+                self._store.claims.expire(run_id, activity)  # this file system has no locks
+        log = ", ".join(map(str, self._launch.logs(name)))
+        if member.run_id:
+            yield Event("died", member.run_id, text=f"its worker died; see {log}")
+        elif not member.excused:
+            self.idle_exits += 1
+            if self.idle_exits > self._most_idle_exits:
+                yield Event("gave-up", text=f"workers keep ending without taking a run; see {log}")

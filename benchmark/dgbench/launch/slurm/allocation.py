@@ -1,0 +1,220 @@
+"""What a SLURM job does: keep its workers going, and queue itself again when time runs out.
+
+It imports no torch and trains nothing, so it outlives a worker's crash and answers signals at once.
+"""
+
+import dataclasses
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import submitit
+
+from dgbench import names
+from dgbench.errors import InputError
+from dgbench.launch.crew import Crew, Slot
+from dgbench.launch.slurm import cluster
+from dgbench.launch.slurm.cluster import SlurmError
+from dgbench.launch.worker import CLUSTER_POLL_SECONDS, Worker, worker_variables
+from dgbench.store import Store
+from dgbench.store.claims import is_out_of_room
+from dgbench.store.launches import Event, Launch
+
+#: A job that meets its time limit this often in a row, with nothing to show, is not queued again.
+MOST_FRUITLESS = 3
+_TICK_SECONDS = 1.0
+_LOOK_FOR_WORK_SECONDS = 300.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Allocation:
+    """Plain data and absolute paths, because submitit pickles it."""
+
+    store_root: str
+    launch_folder: str
+    job_name: str
+    device: str
+    gpus: int
+    workers: int
+    warning_seconds: int
+
+    def __call__(self) -> None:
+        _Keeper(self, submitit.JobEnvironment().job_id).run()
+
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
+        """For a warning that comes in the moment before `_Keeper` takes the signals over."""
+        return submitit.helpers.DelayedSubmission(self)
+
+    def slots(self) -> list[Slot]:
+        if not self.gpus:
+            return [Slot(self.device)] * self.workers
+        given = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = given.split(",") if given else [str(number) for number in range(self.gpus)]
+        return [Slot(self.device, gpus[number % len(gpus)]) for number in range(self.workers)]
+
+
+class _Child:
+    """A worker in a process of its own, with a log of its own."""
+
+    def __init__(self, worker: Worker, log: Path, threads: int) -> None:
+        self.name, self._log = worker.name, log
+        command = [sys.executable, "-u", "-m", Worker.__module__]
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [*command, json.dumps(dataclasses.asdict(worker))],
+                env=os.environ | worker_variables(threads),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+    def is_alive(self) -> bool:
+        code = self._process.poll()
+        if code is not None and code < 0:
+            with suppress(OSError), self._log.open("a") as log:
+                log.write(f"Ended by signal {-code}: {signal.strsignal(-code)}\n")
+        return code is None
+
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
+
+class _Keeper:
+    def __init__(self, allocation: Allocation, job_id: str) -> None:
+        self._allocation, self._job_id = allocation, job_id
+        self._store = Store(allocation.store_root)
+        self._launch = Launch(Path(allocation.launch_folder))
+        self._crew = Crew(self._store, self._launch, allocation.slots(), self._start)
+        self._signals: set[int] = set()
+        self._run_ids: set[str] = set()
+        self._threads, self._plan_stamp = 1, 0
+        self._gave_up = self._got_further = False
+
+    def run(self) -> None:
+        # submitit's handler would requeue the job at once, in the middle of the workers' steps.
+        for number in (signal.SIGTERM, signal.SIGUSR2):
+            signal.signal(number, lambda received, _: self._signals.add(received))
+        try:
+            self._free_own_claims()
+            self._keep_crew()
+        except (InputError, OSError) as error:
+            self._give_up(str(error))
+            if is_out_of_room(error):
+                self._launch.request_stop(out_of_room=True)
+        self._crew.dismiss(signal.SIGTERM)
+        while self._crew:
+            time.sleep(0.1)
+            self._follow_crew()
+        if not self._gave_up:
+            try:
+                self._leave()
+            except SlurmError as error:
+                self._note(f"a job could not go back into the queue, or empty it: {error}")
+
+    def _free_own_claims(self) -> None:
+        """An earlier start of this job may have died on another node, where no lock shows it."""
+        for run_id, activity in self._store.claims.active().items():
+            if (activity.holder.launch, activity.holder.job) == (self._launch.key, self._job_id):
+                self._store.claims.expire(run_id, activity)
+
+    def _keep_crew(self) -> None:
+        crew, next_poll, next_look = self._crew, 0.0, 0.0
+        while not (self._signals or self._gave_up):
+            now, before = time.monotonic(), len(crew)
+            self._follow_crew()
+            has_shrunk = len(crew) < before or not crew
+            if has_shrunk or now >= next_poll:
+                next_poll = now + CLUSTER_POLL_SECONDS
+                if self._launch.stop_requested():
+                    return
+                self._follow_plan()
+            if self._signals or self._gave_up:
+                return
+            if crew.free_slots and (has_shrunk or now >= next_look):
+                next_look = now + _LOOK_FOR_WORK_SECONDS
+                active = self._store.claims.active()
+                crew.hire(crew.unclaimed(self._open_runs(), active))
+                if not crew:
+                    return
+            time.sleep(_TICK_SECONDS)
+
+    def _follow_plan(self) -> None:
+        """A later launch may have changed it. New workers then take over, with the new code."""
+        if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
+            self._crew.dismiss(signal.SIGTERM)
+            plan = self._launch.plan()
+            self._plan_stamp, self._threads = stamp, plan.threads
+            self._run_ids = {run.id for run in plan.runs()}
+
+    def _open_runs(self) -> set[str]:
+        return self._run_ids - self._store.runs.states_of(self._run_ids).keys()
+
+    def _start(self, slot: Slot) -> _Child:
+        allocation, name = self._allocation, self._launch.new_name(f"job-{self._job_id}")
+        worker = Worker(
+            *(name, allocation.store_root, allocation.launch_folder, slot.device, slot.gpu),
+            job=self._job_id,
+            grace_seconds=max(30, allocation.warning_seconds - 15),
+        )
+        return _Child(worker, self._launch.new_log(name), self._threads)
+
+    def _follow_crew(self) -> None:
+        for event in self._crew.poll():
+            self._handle(event)
+
+    def _handle(self, event: Event) -> None:
+        match event.kind:
+            case "gave-up":
+                self._give_up(event.text)
+            case "notice":
+                self._note(f"{event.run_id}: {event.text}" if event.run_id else event.text)
+            case "died":
+                self._got_further = True  # the run's own count of deaths bounds this
+                _log(f"{event.run_id}: {event.text}")
+            case "left" | "done" | "diverged" | "failed":
+                self._got_further = True
+
+    def _give_up(self, cause: str) -> None:
+        """This job alone, since the cause may lie with its node."""
+        if not self._gave_up:
+            self._gave_up = True
+            self._note(f"a job gave up on {socket.gethostname()}: {cause}")
+
+    def _note(self, text: str) -> None:
+        _log(text)
+        self._launch.add_note(text)
+
+    def _leave(self) -> None:
+        job_name = self._allocation.job_name
+        is_complete = bool(self._plan_stamp) and not self._open_runs()
+        if is_complete or self._launch.stop_requested():
+            cluster.cancel(job_name, only_waiting=True)  # each would wait for a GPU, to do nothing
+        elif self._signals and self._is_still_running() and self._deserves_more_time():
+            _log("saved, and going back into the queue")
+            cluster.requeue(self._job_id)
+
+    def _is_still_running(self) -> bool:
+        """A job that was cancelled or requeued is COMPLETING by now, and must be left so.
+
+        One that is being preempted runs on through a grace time, and would be lost if it exited.
+        """
+        jobs = cluster.jobs_named([self._allocation.job_name])
+        return any(job.id == self._job_id and job.state == "RUNNING" for job in jobs)
+
+    def _deserves_more_time(self) -> bool:
+        fruitless = self._launch.count_fruitless(self._job_id, not self._got_further)
+        if fruitless >= MOST_FRUITLESS:
+            times = names.count(fruitless, "time")
+            self._note(f"a job's time ran out {times} before it made a step; raise slurm.time")
+        return fruitless < MOST_FRUITLESS
+
+
+def _log(text: str) -> None:
+    with suppress(OSError):
+        print(f"{time.strftime('%F %T')} {text}", flush=True)

@@ -1,0 +1,105 @@
+"""SLURM's own commands. They need no accounting database, which submitit's view of a job does."""
+
+import os
+import re
+import subprocess
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+_TIMEOUT_SECONDS = 120
+#: They say which cluster is meant. The rest would change a request, or hide jobs from a listing.
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+_DROPPED_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_", "SUBMITIT_")
+_WAITING_STATES = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT")
+
+
+class SlurmError(Exception):
+    """A command failed. The text is SLURM's own."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    #: The most tasks that one array can have.
+    array_limit: int
+
+
+@dataclass(frozen=True)
+class Job:
+    #: 18_3 for a task of an array.
+    id: str
+    name: str
+    state: str
+    reason: str
+    time_left: str
+
+    @property
+    def is_waiting(self) -> bool:
+        """In any other state, even one unknown here, it may have processes."""
+        return self.state in _WAITING_STATES
+
+    @property
+    def is_ending(self) -> bool:
+        """It may yet be requeued, and its workers may still be saving."""
+        return self.state == "COMPLETING"
+
+
+def clean_variables() -> dict[str, str]:
+    """A job that inherited another's variables would take itself for that job."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT_VARIABLES or not name.startswith(_DROPPED_PREFIXES)
+    }
+
+
+def describe() -> Cluster:
+    config = _run("scontrol", "show", "config")
+    name = re.search(r"^ClusterName\s*=\s*(\S+)", config, re.MULTILINE)
+    limits = re.findall(r"\b(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
+    # A limit of 0 turns arrays off, and submitit submits an array of one as a plain job.
+    return Cluster(name[1] if name else "", max(1, min(map(int, limits), default=1)))
+
+
+def jobs_named(job_names: Collection[str]) -> list[Job]:
+    """Those that have not ended, an array's tasks one by one."""
+    listing = _run(
+        *("squeue", "--noheader", "--array", "--all", "--format=%i|%j|%T|%L|%r"),
+        f"--name={','.join(job_names)}",
+    )
+    rows = [line.split("|", 4) for line in listing.splitlines() if line.count("|") >= 4]
+    return [Job(id_, name, state, reason, left) for id_, name, state, left, reason in rows]
+
+
+def cancel(job_name: str, only_waiting: bool = False) -> None:
+    states = ["--state=PENDING"] if only_waiting else []
+    _run("scancel", f"--name={job_name}", *states)
+
+
+def requeue(job_id: str) -> None:
+    _run("scontrol", "requeue", job_id)
+
+
+def try_out(flags: Sequence[str]) -> None:
+    """Submits nothing. It refuses more than sbatch does: a job that could only wait for ever."""
+    _run("sbatch", "--test-only", *flags, "--wrap=true")
+
+
+def _run(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            env=clean_variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except OSError as error:
+        raise SlurmError(f"{command[0]}: {error.strerror}") from error
+    except subprocess.TimeoutExpired as error:
+        raise SlurmError(f"{command[0]} gave no answer in {_TIMEOUT_SECONDS} s") from error
+    if done.returncode:
+        said = (done.stderr or done.stdout).strip()
+        raise SlurmError(said or f"{command[0]} exited with {done.returncode}")
+    return done.stdout

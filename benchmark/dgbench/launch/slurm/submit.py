@@ -1,0 +1,191 @@
+"""Getting a sweep's jobs into the queue, and no more of them than it lacks."""
+
+import secrets
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from dgbench import names
+from dgbench.errors import InputError
+from dgbench.launch.environment import environment, sigint_blocked
+from dgbench.launch.slurm import cluster, queue
+from dgbench.launch.slurm.allocation import Allocation
+from dgbench.launch.slurm.cluster import Cluster, Job, SlurmError
+from dgbench.launch.slurm.request import Request
+from dgbench.planning.plan import Plan
+from dgbench.store import Store
+from dgbench.store.launches import Launch, Submission
+
+#: A job that is COMPLETING for longer is taken to be stuck on its node.
+ENDING_SECONDS = 90.0
+_NODE_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+def check_store_path(store: Store, warn: Callable[[str], None]) -> None:
+    root = str(store.root)
+    if "%" in root or "\\" in root or not root.isprintable():
+        raise InputError(
+            f"{root}: SLURM reads % and \\ in a path as part of a pattern, and takes one line; "
+            "choose a --store without them"
+        )
+    if any(store.root.is_relative_to(folder) for folder in _NODE_LOCAL_FOLDERS):
+        warn(f"the store is {root}, which on most clusters the other nodes cannot see")
+
+
+def find_cluster() -> Cluster:
+    for command in ("sbatch", "srun", "squeue", "scontrol", "scancel"):
+        if not shutil.which(command):
+            raise InputError(
+                f"--on slurm: {command} is not on the PATH. Launch from a cluster's login node, "
+                "after any `module load slurm`"
+            )
+    try:
+        return cluster.describe()
+    except SlurmError as error:
+        raise InputError(f"--on slurm: SLURM does not answer: {error}") from error
+
+
+def check_request(request: Request, warn: Callable[[str], None]) -> None:
+    try:
+        cluster.try_out(request.flags())
+    except SlurmError as error:
+        if "down, drained or reserved" not in str(error):
+            raise InputError(f"SLURM refuses {shlex.join(request.flags())}\n{error}") from error
+        warn(f"the jobs will have to wait: {error}")
+
+
+def array_sizes(jobs: int, limit: int) -> list[int]:
+    return [min(limit, jobs - start) for start in range(0, jobs, limit)]
+
+
+class Submitter:
+    """Adds to the jobs of an earlier launch if they ask for the same, so `max_jobs` holds."""
+
+    def __init__(self, plan: Plan, store: Store, request: Request, found: Cluster) -> None:
+        self.plan, self.store, self.request, self.cluster = plan, store, request, found
+        self._launch: Launch | None = None
+        #: The jobs that were there already, and will work on this plan.
+        self.joined: list[Job] = []
+        #: Those of earlier launches that asked for something else.
+        self.strangers: list[Job] = []
+        self.submitted: list[str] = []
+
+    @property
+    def launch(self) -> Launch:
+        assert self._launch, "`open` comes first"
+        return self._launch
+
+    def look(self) -> None:
+        """Finds the sweep's earlier jobs. Raises SlurmError: a silent queue is not an empty one."""
+        launches = self.store.sweeps.launches(self.plan.origin.name)
+        going = [launch for launch in launches if not launch.stop_requested()]
+        found = self._ask(going)
+        alike = [
+            launch
+            for launch in going
+            if found.jobs([launch]) and _submission(launch).request == self.request.digest
+        ]
+        self._launch = alike[-1] if alike else None
+        self.joined = [job for job in found.jobs(alike[-1:]) if not job.is_ending]
+        self.strangers = found.jobs(launch for launch in going if launch is not self._launch)
+
+    def settle(self, tell: Callable[[str], None]) -> None:
+        """Waits for jobs that are ending, since only then is it known whether they come back."""
+        launches = self.store.sweeps.launches(self.plan.origin.name)
+        deadline, told = time.monotonic() + ENDING_SECONDS, False
+        while time.monotonic() < deadline:
+            ending = sum(job.is_ending for job in self._ask(launches).jobs(launches))
+            if not ending:
+                break
+            if not told:
+                told = True
+                tell(f"Waiting for {names.count(ending, 'job')} to end.")
+            time.sleep(1)
+        queue.free_dead_claims(self.store, *queue.survey(self.store, launches, self.cluster.name))
+
+    def open(self, flags: Sequence[str]) -> None:
+        """Hands the plan to the jobs that `look` found, or begins a new launch."""
+        if self._launch:
+            if _work_in(self._launch.plan()) != _work_in(self.plan):
+                self._launch.save_plan(self.plan)
+            return
+        self._launch = self.store.sweeps.new_launch(self.plan)
+        sweep = self.store.sweeps.folder_of(self.plan.origin.name).name
+        submission = Submission(
+            cluster=self.cluster.name,
+            job_name=f"{sweep[:24]}-dgbench-{secrets.token_hex(5)}",
+            folder=str(self._launch.folder),
+            request=self.request.digest,
+            flags=tuple(flags),
+        )
+        self._launch.save_submission(submission)
+
+    def submit(self, jobs: int) -> None:
+        """Raises SlurmError. The arrays that were accepted before it stand."""
+        request, job_name = self.request, _submission(self.launch).job_name
+        allocation = Allocation(
+            store_root=str(self.store.root),
+            launch_folder=str(self.launch.folder),
+            job_name=job_name,
+            device=request.device,
+            gpus=request.gpus,
+            workers=request.workers,
+            warning_seconds=request.warning_seconds,
+        )
+        for size in array_sizes(jobs, self.cluster.array_limit):
+            folder = self.launch.job_folder(self.launch.new_name("array"))
+            try:
+                # Ctrl-C between sbatch and the pickles would leave jobs with nothing to run.
+                with environment(cluster.clean_variables()), sigint_blocked():
+                    executor = _executor(folder, request, job_name, size)
+                    accepted = executor.submit_array([allocation] * size)
+                    self.submitted += [job.job_id for job in accepted]
+            except (FailedJobError, FailedSubmissionError) as error:
+                raise SlurmError(str(error).strip()) from error
+
+    def _ask(self, launches: Sequence[Launch]) -> queue.Queue:
+        here = self.cluster.name
+        ours = [each for each in launches if (s := each.submission()) and s.cluster == here]
+        found = queue.read_queue(ours, here)
+        if found.problem:
+            raise SlurmError(found.problem)
+        return found
+
+
+def _executor(folder: Path, request: Request, job_name: str, size: int) -> submitit.SlurmExecutor:
+    # -P keeps the working directory from shadowing a module.
+    executor = submitit.SlurmExecutor(folder, python=f"{shlex.quote(sys.executable)} -P")
+    executor.update_parameters(
+        job_name=job_name,
+        time=request.minutes,
+        signal_delay_s=request.warning_seconds,
+        array_parallelism=size,
+        wckey=None,  # submitit's own is refused where keys are enforced
+        stderr_to_stdout=True,
+        setup=list(request.setup) or None,
+        # SLURM 22.05 to 23.11 does not hand this on to srun.
+        srun_args=[f"--cpus-per-task={request.cpus}"],
+        additional_parameters={
+            # sbatch takes a backslash for an escape even within quotes.
+            name: value.replace("\\", "\\\\") if isinstance(value, str) else value
+            for name, value in request.options.items()
+        },
+    )
+    return executor
+
+
+def _submission(launch: Launch) -> Submission:
+    submission = launch.submission()
+    assert submission, "it has jobs"
+    return submission
+
+
+def _work_in(plan: Plan) -> object:
+    """What workers read, without the text that it came from."""
+    return plan.model_dump(mode="json", exclude={"origin": {"text", "overrides"}})

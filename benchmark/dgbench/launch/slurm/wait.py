@@ -1,0 +1,149 @@
+"""`--wait`: replacing lost jobs from the login node, until every run has ended."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from dgbench import names
+from dgbench.launch.outcome import Outcome, Progress, out_of_room
+from dgbench.launch.slurm import cluster, queue
+from dgbench.launch.slurm.cluster import Job, SlurmError
+from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
+from dgbench.launch.worker import MOST_SETBACKS, last_lines
+from dgbench.planning.plan import Run
+from dgbench.store.claims import Activity
+
+#: How often each job is replaced while no run gets further. One that takes its whole job down needs
+#: MOST_SETBACKS of them before it is set aside.
+MOST_REPLACEMENTS = MOST_SETBACKS + 2
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 1.0, 30.0
+
+
+class Waiter:
+    def __init__(
+        self,
+        submitter: Submitter,
+        runs: Sequence[Run],
+        tell: Callable[[str], None],
+        show: Callable[[Progress], None],
+    ) -> None:
+        self._submitter, self._tell, self._show = submitter, tell, show
+        self._store, self._launch = submitter.store, submitter.launch
+        self._runs = {run.id: run for run in runs}
+        self._open = set(self._runs)
+        self._outcome = Outcome()
+        self._steps, self._steps_ended = sum(run.spec.steps for run in runs), 0
+        self._furthest: dict[str, int] = {}
+        self._ending_since: dict[str, float] = {}
+        self._said = {f"Warning: {note}" for note in self._launch.notes()}
+        #: Jobs submitted or refused since a run last got further.
+        self._spent = 0
+        self._refusal: str | None = None
+
+    def run(self) -> Outcome:
+        """On Ctrl-C it raises KeyboardInterrupt, and the jobs go on."""
+        began, lease = time.monotonic(), self._launch.enrol(self._launch.new_name("launcher"))
+        try:
+            while self._tick():
+                # Quick for a trial sweep, and gentle on the controller for a real one.
+                pause = max(_FIRST_POLL_SECONDS, (time.monotonic() - began) / 60)
+                time.sleep(min(pause, _LAST_POLL_SECONDS))
+        finally:
+            lease.release()
+        if submission := self._launch.submission():
+            with suppress(SlurmError):
+                cluster.cancel(submission.job_name, only_waiting=True)
+        return self._outcome
+
+    def _tick(self) -> bool:
+        """False when the launch is over."""
+        active, found = queue.survey(self._store, [self._launch], self._submitter.cluster.name)
+        queue.free_dead_claims(self._store, active, found)
+        self._note_ended_runs()  # after the queue, so that a job that finished is not missed
+        active = {id_: each for id_, each in found.living(active).items() if id_ in self._open}
+        self._note_steps(active)
+        for note in self._launch.notes():
+            self._say_once(f"Warning: {note}")
+        jobs = found.jobs([self._launch])
+        is_known = self._launch.key in found.by_launch
+        self._show(self._progress(active, queue.in_words(jobs) if is_known else "unknown"))
+        if not self._open:
+            return False
+        if self._launch.stop_requested():
+            self._outcome.stopped = True
+            if self._launch.ran_out_of_room():
+                self._outcome.error = out_of_room(self._store)
+            return False
+        if not is_known:
+            self._say_once(f"Warning: the queue cannot be read for now: {found.problem}")
+            return True
+        return self._top_up(self._without_stuck(jobs), active)
+
+    def _note_ended_runs(self) -> None:
+        for run_id, state in self._store.runs.states_of(self._open).items():
+            self._open.remove(run_id)
+            self._outcome.ended[run_id] = state
+            self._outcome.trained += state != "failed"
+            self._steps_ended += self._runs[run_id].spec.steps
+            self._spent = 0
+            if state == "failed" and (failure := self._store.runs.failure(run_id)):
+                self._tell(f"{self._runs[run_id]}: failed {failure.error}")
+
+    def _note_steps(self, active: Mapping[str, Activity]) -> None:
+        for run_id, activity in active.items():
+            if activity.step > self._furthest.get(run_id, 0):
+                self._furthest[run_id], self._spent = activity.step, 0
+
+    def _without_stuck(self, jobs: Sequence[Job]) -> list[Job]:
+        now, before = time.monotonic(), self._ending_since
+        self._ending_since = {job.id: before.get(job.id, now) for job in jobs if job.is_ending}
+        return [job for job in jobs if now - self._ending_since.get(job.id, now) < ENDING_SECONDS]
+
+    def _top_up(self, jobs: Sequence[Job], active: Mapping[str, Activity]) -> bool:
+        """False if there are no jobs, and no more will be tried."""
+        submitter, request = self._submitter, self._submitter.request
+        busy = {a.holder.job for a in active.values() if a.holder.launch == self._launch.key}
+        idle = sum(job.id not in busy for job in jobs)
+        wanted = math.ceil((len(self._open) - len(active)) / request.workers) - idle
+        lacking = min(wanted, request.max_jobs - len(jobs))
+        if lacking <= 0:
+            return True
+        if self._spent >= MOST_REPLACEMENTS * request.jobs_for(len(self._open)):
+            if not jobs:
+                self._outcome.stopped, self._outcome.error = True, self._why_nothing_runs()
+            return bool(jobs)
+        self._store.check_writable()
+        before, self._refusal = len(submitter.submitted), None
+        try:
+            submitter.submit(lacking)
+        except SlurmError as error:
+            self._refusal = str(error)
+            self._say_once(f"Warning: SLURM takes no more jobs for now: {error}")
+        if added := len(submitter.submitted) - before:
+            self._tell(f"Submitted {names.count(added, 'job')} in place of lost or refused ones.")
+        # Beside jobs that wait, a refusal is a limit on the queue, and passes when they end.
+        self._spent += added if jobs else lacking
+        return True
+
+    def _why_nothing_runs(self) -> str:
+        if self._refusal:
+            return f"SLURM keeps refusing the jobs: {self._refusal}"
+        logs = self._launch.logs()
+        if not logs:
+            return f"jobs keep ending with no log. Can the nodes write in {self._store.root}?"
+        latest = max(logs, key=lambda log: log.stat().st_mtime)
+        said = last_lines(latest, 10).rstrip()
+        return f"jobs keep ending, and no run gets further. {latest} ends:\n{said}"
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._tell(message)
+
+    def _progress(self, active: Mapping[str, Activity], jobs: str) -> Progress:
+        done = self._steps_ended + sum(activity.step for activity in active.values())
+        speed = sum(each.step / each.seconds for each in active.values() if each.seconds)
+        left = (self._steps - done) / speed if speed else None
+        ended = len(self._outcome.ended)
+        return Progress(ended, len(self._runs), len(active), done, self._steps, left, jobs)

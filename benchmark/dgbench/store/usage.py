@@ -1,0 +1,108 @@
+"""What takes up a store's room, and which of it can go."""
+
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from dgbench.store import Store
+from dgbench.store.files import names_in
+from dgbench.store.launches import Launch
+from dgbench.store.runs import FINISHED
+
+
+class Kind(Enum):
+    RESULTS = "results and failures"
+    CHECKPOINTS = "unfinished runs' checkpoints"
+    SWEEPS = "plans, and the logs of live and latest launches"
+    OLD_LAUNCHES = "logs of earlier launches"
+    REPLACED = "results set aside by --rerun, a retry or damage"
+    LEFTOVERS = "leftovers of finished runs"
+    UNUSED = "results and checkpoints in no sweep"
+    FORGOTTEN = "plans and logs of forgotten sweeps"
+
+
+#: Nothing reads these, and deleting them costs no training.
+WASTE = (Kind.OLD_LAUNCHES, Kind.REPLACED, Kind.LEFTOVERS)
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    kind: Kind
+    path: Path
+    #: On disk, in bytes.
+    size: int
+    files: int
+    run_id: str | None = None
+
+
+class Inventory:
+    """Raises InputError if a plan is damaged, since its runs would then seem to be in no sweep."""
+
+    def __init__(
+        self, store: Store, is_live: Callable[[Launch], bool], forget: Collection[str] = ()
+    ) -> None:
+        self._store, self._forget = store, forget
+        self._launches = {name: store.sweeps.launches(name) for name in store.sweeps.names()}
+        self._live = {e.key for launches in self._launches.values() for e in launches if is_live(e)}
+        #: By sweep.
+        self.run_ids: dict[str, set[str]] = {}
+        for name, launches in self._launches.items():
+            plans = [] if name in forget else [store.sweeps.plan(name)]
+            plans += [launch.plan() for launch in launches if launch.key in self._live]
+            distinct = [plan for i, plan in enumerate(plans) if plan and plan not in plans[:i]]
+            self.run_ids[name] = {run.id for plan in distinct for run in plan.runs()}
+
+    def is_running(self, sweep: str) -> bool:
+        return any(launch.key in self._live for launch in self._launches[sweep])
+
+    def items(self) -> Iterator[Item]:
+        store = self._store
+        active, states = store.claims.active(), store.runs.states()
+        wanted = set(active).union(*self.run_ids.values())
+        for run_id, path in store.runs.files():
+            yield _item(Kind.RESULTS if run_id in wanted else Kind.UNUSED, path, run_id)
+        for run_id in store.claims.begun():
+            kind = Kind.CHECKPOINTS if run_id in wanted else Kind.UNUSED
+            if states.get(run_id) in FINISHED and run_id not in active:
+                kind = Kind.LEFTOVERS
+            yield _item(kind, store.claims.folder_of(run_id), run_id)
+        for name in names_in(store.runs.replaced):
+            yield _item(Kind.REPLACED, store.runs.replaced / name)
+        for name, launches in self._launches.items():
+            yield from self._of_sweep(name, launches)
+
+    def _of_sweep(self, name: str, launches: list[Launch]) -> Iterator[Item]:
+        folder = self._store.sweeps.folder_of(name)
+        if name in self._forget and not self.is_running(name):
+            yield _item(Kind.FORGOTTEN, folder)
+            return
+        yield from (_item(Kind.SWEEPS, file) for file in folder.iterdir() if file.is_file())
+        for launch in launches:
+            is_kept = launch is launches[-1] or launch.key in self._live
+            yield _item(Kind.SWEEPS if is_kept else Kind.OLD_LAUNCHES, launch.folder)
+
+
+def delete(item: Item, store: Store) -> bool:
+    """False if a worker has taken its run up meanwhile."""
+    if item.run_id and item.path == store.claims.folder_of(item.run_id):
+        return store.claims.discard(item.run_id)
+    if item.path.is_dir() and not item.path.is_symlink():
+        shutil.rmtree(item.path)
+    else:
+        item.path.unlink(missing_ok=True)
+    return True
+
+
+def _item(kind: Kind, path: Path, run_id: str | None = None) -> Item:
+    paths = [path]
+    if path.is_dir():
+        paths = [Path(folder, name) for folder, _, files in os.walk(path) for name in files]
+    size = 0
+    for each in paths:
+        with suppress(FileNotFoundError):  # workers are at work
+            size += each.lstat().st_blocks * 512
+    return Item(kind, path, size, len(paths), run_id)

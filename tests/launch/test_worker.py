@@ -1,0 +1,130 @@
+"""A worker in this process, where its every file operation can be seen or made to fail."""
+
+import errno
+import os
+import threading
+
+import pytest
+
+from dgbench.launch import worker
+from dgbench.launch.worker import Worker
+from dgbench.store.lease import Holder
+from dgbench.training import devices
+from tests.helpers import assert_same_as_undisturbed, plan_of
+
+
+@pytest.fixture(autouse=True)
+def _harmless(monkeypatch):
+    monkeypatch.setattr(Worker, "_watch_for_stop", lambda *_: threading.Event())
+    monkeypatch.setattr("faulthandler.enable", lambda: None)
+
+
+def launch_of(store, plan):
+    store.create()
+    store.sweeps.save(plan)
+    return store.sweeps.new_launch(plan)
+
+
+def work(store, launch, device="cpu"):
+    name = launch.new_name("worker")
+    Worker(name, str(store.root), str(launch.folder), device)()
+    return launch.new_events(name)
+
+
+def die_holding(store, launch, run):
+    claim = store.claims.acquire(run.id, Holder("node7", 1, launch.key, "gone"))
+    worker._set_aside_if_hopeless(claim, launch)
+    store.claims.expire(run.id, store.claims.active()[run.id])
+
+
+def fail_nth_sync(patch, nth):
+    calls, sync = iter(range(10**6)), os.fsync
+
+    def failing(descriptor):
+        if next(calls) >= nth:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        sync(descriptor)
+
+    patch.setattr(os, "fsync", failing)
+
+
+def test_a_disk_that_fills_at_any_write_damages_nothing_and_spends_no_retry(
+    dgbench, store, monkeypatch
+):
+    plan = plan_of(algorithms=["Stateful"], checkpoint_seconds=0)
+    launch, [run] = launch_of(store, plan), plan.runs()
+    # The worker's lease, the claim's, and then each checkpoint: more times than it has retries.
+    for nth in (0, 1, 2, 2, 2, 2, 3, 5, 9):
+        with monkeypatch.context() as patch:
+            fail_nth_sync(patch, nth)
+            assert "No space left" in work(store, launch)[-1].text
+        assert launch.ran_out_of_room()
+        assert (store.runs.states(), store.claims.active()) == ({}, {})
+        for marker in ("stop", "full"):
+            (launch.folder / marker).unlink()
+    work(store, launch)
+    assert store.runs.result(run.id).provenance["resumed_at"] == [1, 4, 11]
+    assert_same_as_undisturbed(dgbench, store, plan)
+
+
+def test_a_quota_that_the_algorithm_meets_is_not_its_failure(store):
+    launch = launch_of(store, plan_of("[hparams]\nhow = 'no-room'", algorithms=["Faulty"]))
+    assert work(store, launch)[-1].kind == "gave-up"
+    assert launch.ran_out_of_room()
+    assert store.runs.states() == {}
+
+
+@pytest.mark.parametrize(("deaths", "state"), [(2, "done"), (3, "failed")])
+def test_deaths_are_counted_across_machines(store, deaths, state):
+    plan = plan_of()
+    launch, [run] = launch_of(store, plan), plan.runs()
+    for _ in range(deaths):
+        die_holding(store, launch, run)
+    assert work(store, launch)[-1].kind == state
+
+
+def test_a_new_launch_forgives_earlier_deaths(store):
+    plan = plan_of()
+    first, [run] = launch_of(store, plan), plan.runs()
+    for _ in range(3):
+        die_holding(store, first, run)
+    assert work(store, launch_of(store, plan))[-1].kind == "done"
+
+
+def test_a_checkpoint_with_one_wrong_bit_is_named_and_not_resumed(dgbench, store, monkeypatch):
+    plan = plan_of(algorithms=["Stateful"], checkpoint_seconds=0)
+    with monkeypatch.context() as patch:
+        launch = launch_of(store, plan)
+        fail_nth_sync(patch, 5)
+        work(store, launch)
+    [checkpoint] = store.root.rglob("checkpoint.pt")
+    content = bytearray(checkpoint.read_bytes())
+    content[len(content) // 2] ^= 1
+    checkpoint.write_bytes(content)
+    [notice] = [event for event in work(store, launch_of(store, plan)) if event.kind == "notice"]
+    assert f"damaged ({checkpoint})" in notice.text
+    assert_same_as_undisturbed(dgbench, store, plan)
+
+
+def test_a_run_that_was_dropped_is_taken_up_before_the_rest(store, monkeypatch):
+    monkeypatch.setattr(worker, "_LOOK_BACK_SECONDS", 0)
+    plan = plan_of(trials=3)
+    first, second, _ = plan.runs()
+    offered = worker._unfinished(plan, store)
+    assert [next(offered).id for _ in range(3)] == [first.id, first.id, second.id]
+
+
+def test_the_store_is_listed_once_however_many_runs_are_claimed(store, monkeypatch):
+    launch, listed, listdir = launch_of(store, plan_of(trials=6)), [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(str(path)) or listdir(path))
+    assert sum(event.kind == "done" for event in work(store, launch)) == 6
+    assert listed.count(str(store.root / "runs")) == 1
+    assert str(store.root / "work") not in listed
+
+
+def test_a_gpu_that_torch_cannot_use_is_not_quietly_replaced_by_a_cpu(store, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
+    monkeypatch.setattr(devices, "has_nvidia_driver", lambda: True)
+    [event] = work(store, launch_of(store, plan_of()), device="auto")
+    assert (event.kind, store.runs.states()) == ("gave-up", {})
