@@ -24,6 +24,14 @@ settings.load_profile("seeded")
 SHARED = Path(os.environ.get("DGBENCH_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The cluster has room for one test at a time."""
+    for item in items:
+        if item.get_closest_marker("slurm"):
+            item.add_marker(pytest.mark.xdist_group("slurm"))
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     """No test reads or writes the user's store or data."""

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from dgbench.launch.slurm.request import config_file, make_request
 from dgbench.planning.planner import make_plan
+from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.sweep_file import SweepFile, read_origin
 from tests.helpers import ROOT, train_into
 
-PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("results/**/README.md"), *ROOT.glob("docs/*.md")])]
 
 
 def text_of(page):
@@ -48,6 +50,17 @@ def test_the_sweep_file_page_plans_and_names_every_key(dgbench):
 def test_the_hierarchy_pages_example_plans(dgbench):
     Path("odd.toml").write_text(blocks("docs/label-hierarchy.md", "toml"))
     assert len(dgbench.json("sweep", "plan", "odd.toml")) == 3 * (1 + 1 + 3) * (1 + 3)
+
+
+def test_the_slurm_pages_files_make_a_request_and_it_names_every_key():
+    site, sweep = re.findall(r"```toml\n(.*?)```", text_of("docs/slurm.md"), re.DOTALL)
+    config_file().parent.mkdir(parents=True)
+    config_file().write_text(site)
+    Path("mine.toml").write_text(sweep)
+    request = make_request(make_plan(read_origin(Path("mine.toml"))), "auto", None, pytest.fail)
+    assert (request.options["account"], request.workers, request.max_jobs) == ("my-lab", 4, 20)
+    for key in Slurm.model_fields:
+        assert f"`{key}`" in text_of("docs/slurm.md")
 
 
 def test_the_readme_repeats_the_published_table():

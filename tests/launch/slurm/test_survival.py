@@ -72,7 +72,7 @@ def test_wait_finishes_after_every_job_is_cancelled(dgbench, store, cluster):
 
 
 def test_unwatched_jobs_outlive_a_killed_worker_a_requeue_and_a_preemption(dgbench, store, cluster):
-    plan = slow_plan(checkpoint_seconds=0, steps=300)
+    plan = slow_plan(checkpoint_seconds=0, steps=100)
     dgbench(*LAUNCH)
     victim, _ = new_workers(2)
     running = cluster.jobs("RUNNING")
@@ -83,7 +83,8 @@ def test_unwatched_jobs_outlive_a_killed_worker_a_requeue_and_a_preemption(dgben
     # The signal that warns of a time limit moves that task, and no sibling.
     warned, sibling = sorted(running)
     known = everyone()
-    slurm("scancel", "--signal=USR2", warned)
+    # By its own number: given an array index, scancel signals it and then reports an error.
+    slurm("scancel", "--signal=USR2", cluster.jobs(field="%A")[warned])
     wait_for(lambda: cluster.restarts(warned) == 1, pause=0.5)
     assert Counter(map(cluster.restarts, cluster.jobs())) == {0: 11, 1: 1}
     assert sibling in cluster.jobs("RUNNING")
