@@ -9,6 +9,7 @@ of the kills wait for a temporary file in the store, to strike in the middle of 
 """
 
 import argparse
+import json
 import os
 import random
 import signal
@@ -157,7 +158,12 @@ def run(kills, seed, on="local"):
         assert_same_evaluations(result, alone.runs.result(each.id))
         chaos.tally["resumptions"] += len(result.provenance["resumed_at"])
     assert not store.runs.replaced.exists() or not list(store.runs.replaced.glob("*.jsonl"))
-    assert "cannot be used" not in Path("launcher.log").read_text()
+    said = Path("launcher.log").read_text()
+    assert "cannot be used" not in said
+    assert "Traceback" not in said
+    assert "Error:" not in said
+    for failure in store.runs.replaced.glob("*.failed.json"):
+        assert "its worker died" in json.loads(failure.read_text())["error"]
     return chaos.tally
 
 

@@ -1,5 +1,6 @@
 """A plugin file of small datasets and awkward algorithms, for tests to name in their sweeps."""
 
+import ctypes
 import errno
 import os
 import random
@@ -108,6 +109,8 @@ class Slow(Stateful):
         if not Path("hurry").exists():
             time.sleep(float(os.environ.get("TOY_SECONDS", "0")))
         super().update(batch)
+        if gpus := os.environ.get("TOY_GPUS"):
+            Path(gpus, f"{os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
         if ledger := os.environ.get("TOY_LEDGER"):
             with Path(ledger).open("a") as file:
                 file.write(f"{os.getpid()} {self.step}\n")
@@ -136,6 +139,12 @@ class Faulty(Plain):
                     os.kill(os.getpid(), signal.SIGKILL)
                 case "no-room":
                     raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
+                case "no-memory":
+                    raise torch.cuda.OutOfMemoryError("the toy is too big")
+                case "deadlock":  # in C, where no signal handler runs
+                    mutex = ctypes.create_string_buffer(64)
+                    for _ in range(2):
+                        ctypes.CDLL(None).pthread_mutex_lock(mutex)
                 case "hang":
                     time.sleep(600)
                 case "nan":

@@ -1,4 +1,4 @@
-"""The error that means "the input is wrong", and the place in the input that it points at."""
+"""The errors that mean "the input is wrong", with the place in it, and "this machine is"."""
 
 import json
 import re
@@ -20,6 +20,10 @@ class InputError(Exception):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.file, dotted(*self.key), self.problem) if part)
+
+
+class MachineError(Exception):
+    """A run cannot go on here, through no fault of its own. It is left for another machine."""
 
 
 @contextmanager

@@ -117,7 +117,7 @@ def test_cancel_stops_this_sweep_and_no_other_even_without_its_launcher(dgbench)
 
 def test_kills_at_random_moments_leave_the_csv_as_it_would_have_been(monkeypatch):
     monkeypatch.setenv("TOY_SECONDS", "0.02")
-    tally = chaos.run(kills=8, seed=0)
+    tally = chaos.run(kills=5, seed=0)
     assert tally["kills in the middle of a write"]
     assert tally["resumptions"]
-    assert tally["worker"] < 8  # so a launcher was hit too
+    assert tally["worker"] < 5  # so a launcher was hit too

@@ -1,8 +1,10 @@
 """A worker in this process, where its every file operation can be seen or made to fail."""
 
 import errno
+import fcntl
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -67,11 +69,47 @@ def test_a_disk_that_fills_at_any_write_damages_nothing_and_spends_no_retry(
     assert_same_as_undisturbed(dgbench, store, plan)
 
 
-def test_a_quota_that_the_algorithm_meets_is_not_its_failure(store):
+def test_another_full_disk_is_neither_the_runs_failure_nor_the_stores(store):
     launch = launch_of(store, plan_of("[hparams]\nhow = 'no-room'", algorithms=["Faulty"]))
     assert work(store, launch)[-1].kind == "gave-up"
-    assert launch.ran_out_of_room()
+    assert not launch.stop_requested()
     assert store.runs.states() == {}
+
+
+def test_a_lost_mount_fails_no_run(store, monkeypatch):
+    def stale(*_):
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    launch = launch_of(store, plan_of(trials=3))
+    monkeypatch.setattr("dgbench.training.workbench.open_dataset", stale)
+    assert [event.kind for event in work(store, launch)] == ["claimed", "gave-up"]
+    assert store.runs.states() == {}
+
+
+@pytest.mark.parametrize(("how", "is_kept"), [("no-memory", True), ("raise", False)])
+def test_running_out_of_memory_after_a_resume_keeps_the_checkpoint(store, how, is_kept):
+    plan = plan_of(f"[hparams]\nhow = '{how}'", algorithms=["Faulty"], checkpoint_seconds=0)
+    [run] = plan.runs()
+    for _ in range(2):
+        assert work(store, launch_of(store, plan))[-1].kind == "failed"
+        store.runs.set_aside(store.runs.path(run.id, "failed"))
+    assert bool(list(store.root.rglob("checkpoint.pt"))) == is_kept
+
+
+def test_a_run_on_its_last_chance_waits_for_its_turn_without_a_claim(store):
+    plan = plan_of()
+    launch, [run] = launch_of(store, plan), plan.runs()
+    for _ in range(2):
+        die_holding(store, launch, run)
+    waiting = Worker("w", str(store.root), str(launch.folder), "cpu", turn_file="turn")
+    thread = threading.Thread(target=waiting)
+    with Path("turn").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        thread.start()
+        thread.join(timeout=1.5)
+        assert (launch.new_events("w"), store.claims.active()) == ([], {})
+    thread.join()
+    assert store.runs.state(run.id) == "done"
 
 
 @pytest.mark.parametrize(("deaths", "state"), [(2, "done"), (3, "failed")])

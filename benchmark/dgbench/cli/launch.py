@@ -60,6 +60,7 @@ def launch(
 
         where = [*on_slurm.flags_for(device, workers), *(["--wait"] if wait else [])]
         outcome = on_slurm.launch(plan, store, device, workers, labels, wait)
+        plan = store.sweeps.plan(plan.origin.name) or plan  # the jobs follow the latest launch
     else:
         where, outcome = [], _train(plan, store, device, workers, labels)
     if outcome is None:

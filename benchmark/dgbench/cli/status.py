@@ -78,7 +78,7 @@ def _as_json(now: "Overview") -> dict[str, object]:
 def _lines(now: "Overview", plan: "Plan", store: "Store") -> Iterator[str]:
     from dgbench.cli import lookup
     from dgbench.launch.outcome import out_of_room
-    from dgbench.launch.slurm.queue import in_words
+    from dgbench.launch.slurm.queue import holds_in_words, in_words
 
     counts, diverged = _counts(now), now.states["diverged"]
     summary = ", ".join(f"{number:,} {state}" for state, number in counts.items())
@@ -87,6 +87,8 @@ def _lines(now: "Overview", plan: "Plan", store: "Store") -> Iterator[str]:
     unfinished = counts["pending"] + counts["running"] + counts["failed"]
     if now.jobs:
         yield f"Jobs: {in_words(now.jobs)}"
+    if held := holds_in_words(now.jobs):
+        yield f"Note: {held}"
     if now.queue.problem and unfinished:
         yield f"The queue cannot be read, so a dead job may show for minutes: {now.queue.problem}"
     if now.seconds_left is not None:

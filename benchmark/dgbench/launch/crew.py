@@ -1,5 +1,8 @@
 """The workers of one machine. They take runs from the store themselves, and are only kept going."""
 
+import math
+import signal
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Protocol
@@ -34,6 +37,7 @@ class _Member:
     run_id: str | None = None
     #: Whether its ending says nothing against this machine.
     excused: bool = False
+    kill_at: float = math.inf
 
 
 class Crew:
@@ -64,14 +68,18 @@ class Crew:
             self._members.append(_Member(self._start(self.free_slots[0]), self.free_slots[0]))
             del self.free_slots[0]
 
-    def dismiss(self, signal_number: int) -> None:
+    def dismiss(self, grace_seconds: float) -> None:
+        """Asks them to save and end. One stuck in native code hears nothing, and is killed."""
         for member in self._members:
             member.excused = True
-            member.process.send_signal(signal_number)
+            member.kill_at = min(member.kill_at, time.monotonic() + grace_seconds)
+            member.process.send_signal(signal.SIGTERM)
 
     def poll(self) -> Iterator[Event]:
         """What has happened since the last call."""
         for member in list(self._members):
+            if time.monotonic() >= member.kill_at:
+                member.process.send_signal(signal.SIGKILL)
             alive = member.process.is_alive()  # before its events, so that none comes after
             for event in self._launch.new_events(member.process.name):
                 if event.kind == "claimed":

@@ -10,6 +10,7 @@ from dgbench.launch.local import LocalJob
 from dgbench.launch.outcome import Outcome as Outcome
 from dgbench.launch.outcome import Progress as Progress
 from dgbench.launch.outcome import out_of_room
+from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
 from dgbench.store.claims import Activity
@@ -68,7 +69,7 @@ class Supervisor:
             self._request_stop()
             self._tell("Stopping: workers are saving their checkpoints. Ctrl-C ends them at once.")
         if self._interrupts > 1:
-            crew.dismiss(signal.SIGKILL)
+            crew.dismiss(grace_seconds=0)
         for event in crew.poll():
             self._handle(event)
         active = self._store.claims.active(self._open.__contains__)
@@ -114,7 +115,7 @@ class Supervisor:
         try:
             self._launch.request_stop()
         except OSError:  # not even an empty file fits
-            self._crew.dismiss(signal.SIGTERM)
+            self._crew.dismiss(STOP_GRACE_SECONDS)
 
     def _rescan(self, force: bool) -> None:
         """Notices the runs that other launches have ended."""

@@ -9,15 +9,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
-from dgbench.errors import InputError
+from dgbench.errors import InputError, MachineError
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
-from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
+from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError
 from dgbench.store.launches import Event, Launch
 from dgbench.store.lease import Holder
 from dgbench.store.results import Failure
@@ -49,6 +49,8 @@ class Worker:
     #: The SLURM job that it is part of.
     job: str = ""
     grace_seconds: float = STOP_GRACE_SECONDS
+    #: A file that the workers of one job lock, to take turns at runs that may kill them all.
+    turn_file: str = ""
 
     def __call__(self) -> None:
         faulthandler.enable()  # so that a segfault leaves a traceback in the log
@@ -59,10 +61,10 @@ class Worker:
             lease = launch.enrol(self.name, self.job)
             if not launch.stop_requested():
                 self._train(launch, self._watch_for_stop(launch))
-        except (InputError, StoreWriteError, OSError) as error:
+        except (InputError, MachineError, StoreWriteError, OSError) as error:
             with suppress(StoreWriteError):
                 launch.emit(self.name, Event("gave-up", text=str(error)))
-            if is_out_of_room(error):
+            if Store(self.store_root).is_full(error):
                 launch.request_stop(out_of_room=True)
         finally:
             if lease:
@@ -81,11 +83,6 @@ class Worker:
             text = f"the source of {label} has changed since the launch, and runs as it is now"
             launch.emit(self.name, Event("notice", text=text))
         for run in _unfinished(plan, store):
-            if stop.is_set():
-                return
-            claim = store.claims.acquire(run.id, holder)
-            if claim is None:
-                continue
 
             def emit(event: Event, subject: str = str(run)) -> None:
                 step = f" at step {event.step}" if event.step else ""
@@ -93,8 +90,16 @@ class Worker:
                 launch.emit(self.name, event)
                 print(line.strip())
 
-            with claim:
-                if store.runs.state(run.id):  # it ended between the look and the claim
+            with ExitStack() as held:
+                if self.turn_file and _is_last_chance(run, store, launch):
+                    _wait_for_turn(held.enter_context(Path(self.turn_file).open()), stop)
+                if stop.is_set():
+                    return
+                claim = store.claims.acquire(run.id, holder)
+                if claim is None:
+                    continue
+                held.enter_context(claim)
+                if store.runs.fresh_state(run.id):  # it ended between the look and the claim
                     continue
                 emit(Event("claimed", run.id))
                 attempt = Attempt(run, claim, workbench, emit, stop.is_set, report_seconds)
@@ -175,6 +180,21 @@ def _unfinished(plan: Plan, store: Store) -> Iterator[Run]:
             looked_back = time.monotonic()
         offered.append(run)
         yield run
+
+
+def _is_last_chance(run: Run, store: Store, launch: Launch) -> bool:
+    return store.claims.count_setbacks(run.id, launch.key) == MOST_SETBACKS - 1
+
+
+def _wait_for_turn(file: IO[str], stop: threading.Event) -> None:
+    """Runs that died together twice go one by one, so that only the guilty one is set aside."""
+    import fcntl  # not on Windows, where `status` still imports this module
+
+    while not stop.is_set():
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        stop.wait(_WATCH_SECONDS)
 
 
 def _set_aside_if_hopeless(claim: Claim, launch: Launch) -> Event | None:

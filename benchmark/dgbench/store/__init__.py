@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from dgbench.errors import InputError
-from dgbench.store.claims import Claims
+from dgbench.store.claims import Claims, StoreWriteError, is_out_of_room
 from dgbench.store.files import write_atomically
 from dgbench.store.runs import Runs
 from dgbench.store.sweeps import Sweeps
@@ -40,6 +40,16 @@ class Store:
             for _ in range(2):  # the first may only be cut short
                 file.write(os.urandom(1 << 15))
             os.fsync(file.fileno())
+
+    def is_full(self, error: BaseException) -> bool:
+        """Whether the error comes of this store's disk or quota, and not of another's."""
+        if isinstance(error, StoreWriteError) or not is_out_of_room(error):
+            return is_out_of_room(error)
+        try:
+            self.check_writable()
+        except OSError as own:
+            return is_out_of_room(own)
+        return False
 
     def _check_format(self) -> None:
         try:

@@ -22,6 +22,7 @@ from dgbench.store.results import Failure, Result
 from dgbench.store.runs import FINISHED, Runs
 
 _LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
+_SETBACKS = "setbacks.json"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -65,7 +66,7 @@ class Claim:
         self._staging, self._lease, self._runs = staging, lease, runs
         self._work = staging.parent.parent
         self.checkpoint = self._work / "checkpoint.pt"
-        self._setbacks = self._work / "setbacks.json"
+        self._setbacks = self._work / _SETBACKS
 
     def __enter__(self) -> Self:
         return self
@@ -85,10 +86,7 @@ class Claim:
 
     def setbacks(self) -> list[str]:
         """What has made this launch repeat work on the run since it last got further."""
-        try:
-            return list(json.loads(self._setbacks.read_bytes())[self._launch])
-        except (OSError, ValueError, KeyError, TypeError):
-            return []
+        return _read_setbacks(self._setbacks, self._launch)
 
     def add_setback(self, cause: str) -> None:
         content = json.dumps({self._launch: [*self.setbacks(), cause]})
@@ -170,6 +168,15 @@ class Claims:
         staging, launch = attempt / f"staging-{token}", holder.launch if holder else ""
         return Claim(run_id, staging, lease, self._runs, launch, taken_from)
 
+    def count_setbacks(self, run_id: str, launch: str) -> int:
+        """As the next worker to claim the run would find them, with a death not yet entered."""
+        work = self.folder_of(run_id)
+        leases = [work / str(latest) / "lease" for latest in _attempts(work)[-1:]]
+        if not leases or live_holder(leases[0]):
+            return 0
+        dead = last_holder(leases[0])
+        return len(_read_setbacks(work / _SETBACKS, launch)) + bool(dead and dead.launch == launch)
+
     def expire(self, run_id: str, activity: Activity) -> None:
         """Frees the claim of a worker that is known to be dead, where the lease cannot show it."""
         expire(self._folder / run_id / str(activity.attempt) / "lease")
@@ -221,6 +228,13 @@ def _fence(attempt: Path) -> None:
                 shutil.rmtree(
                     (attempt / staging).rename(attempt / f".{staging}"), ignore_errors=True
                 )
+
+
+def _read_setbacks(file: Path, launch: str) -> list[str]:
+    try:
+        return list(json.loads(file.read_bytes())[launch])
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
 
 
 def _read_step(attempt: Path) -> tuple[int, float]:

@@ -1,6 +1,7 @@
 """The runs that have ended. A file's name gives its run's state, so a listing gives them all."""
 
 import json
+import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -39,6 +40,12 @@ class Runs:
 
     def state(self, run_id: str) -> State | None:
         return next((state for state in _SUFFIXES if self.path(run_id, state).exists()), None)
+
+    def fresh_state(self, run_id: str) -> State | None:
+        """NFS may remember for a minute that a file is absent, until its folder is opened."""
+        with suppress(FileNotFoundError), os.scandir(self._folder / run_id[:2]):
+            pass
+        return self.state(run_id)
 
     def states(self) -> dict[str, State]:
         """Every run that has ended, in any sweep."""

@@ -1,9 +1,15 @@
 """One worker's attempt at a claimed run: resume, train, checkpoint on a timer, record the end."""
 
+import errno
+import io
+import re
 import time
 import traceback
 from collections.abc import Callable
 
+import torch
+
+from dgbench.errors import MachineError
 from dgbench.planning.plan import Run
 from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
 from dgbench.store.launches import Event
@@ -12,6 +18,7 @@ from dgbench.training.trainer import Trainer
 from dgbench.training.workbench import Workbench
 
 REPORT_SECONDS = 1.0
+_LOST_MOUNT = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ESHUTDOWN)
 
 
 class Attempt:
@@ -28,17 +35,19 @@ class Attempt:
         self._emit, self._should_stop = emit, should_stop
         self._report_seconds = report_seconds
         self._checkpoint_is_suspect = self._started_over = False
+        self._step = 0
 
     def make(self) -> Event:
-        """Returns how it ended. Raises StoreWriteError, which is not the run's failure."""
+        """Returns how it ended. StoreWriteError and MachineError are not the run's failure."""
         try:
             try:
                 return self._train()
             except (ClaimLostError, StoreWriteError):
                 raise
             except (Exception, SystemExit) as error:
-                if is_out_of_room(error):  # as when the algorithm prints to the log
-                    raise StoreWriteError(f"cannot write: {error}") from error
+                if is_out_of_room(error) or getattr(error, "errno", None) in _LOST_MOUNT:
+                    traceback.print_exception(error)
+                    raise MachineError(_summary(error)) from error
                 return self._fail(error)
         except ClaimLostError:
             return Event("left", self._run.id, text="another worker has taken it over")
@@ -51,6 +60,7 @@ class Attempt:
         saved = reported = time.monotonic()
         while True:
             trainer.advance()
+            self._step = trainer.step
             if trainer.ended:
                 break
             now, stop = time.monotonic(), self._should_stop()
@@ -77,10 +87,12 @@ class Attempt:
         if not self._claim.checkpoint.exists():
             return None
         trainer = self._workbench.trainer(self._run)
+        saved = io.BytesIO(self._claim.checkpoint.read_bytes())  # failing to read it is no damage
         try:
-            with self._claim.checkpoint.open("rb") as file:
-                trainer.restore(file, self._workbench.source_hash(self._run))
+            trainer.restore(saved, self._workbench.source_hash(self._run))
         except Exception as error:
+            if _may_pass(error):
+                raise
             traceback.print_exc()
             cause = f"its checkpoint cannot be used: {_summary(error)}"
             text = f"starts again from step 0, as {cause} ({self._claim.checkpoint})"
@@ -95,7 +107,7 @@ class Attempt:
     def _fail(self, error: BaseException) -> Event:
         traceback.print_exception(error)
         # The retry resumes from the checkpoint, unless resuming from it is what just failed.
-        if self._checkpoint_is_suspect:
+        if self._checkpoint_is_suspect and not (_may_pass(error) or isinstance(error, OSError)):
             self._claim.drop_checkpoint()
         failure = Failure(
             error=_summary(error),
@@ -103,7 +115,13 @@ class Attempt:
             provenance=self._workbench.provenance(self._run),
         )
         self._claim.fail(failure)
-        return Event("failed", self._run.id, text=failure.error)
+        return Event("failed", self._run.id, self._step, failure.error)
+
+
+def _may_pass(error: BaseException) -> bool:
+    """Whether it tells of the memory or the GPU, and nothing of a checkpoint."""
+    is_cudas = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN|allocate", str(error))
+    return bool(is_cudas) or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
 
 
 def _summary(error: BaseException) -> str:

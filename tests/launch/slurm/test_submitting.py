@@ -64,6 +64,29 @@ def test_a_submission_that_fails_halfway_is_completed_by_the_next(dgbench, clust
 
 
 @on_cluster
+def test_a_limit_on_queued_jobs_is_filled_even_if_it_is_below_one_array(dgbench, cluster, stand_in):
+    held()
+    stand_in(
+        "sbatch",
+        '[[ $1 == --test-only ]] && exec $REAL "$@"\n'
+        "last=$(grep -oP 'array=0-\\K\\d+' $1)\n"
+        '(( $(squeue -hr | wc -l) + last < 7 )) && exec $REAL "$@"\n'
+        "echo AssocMaxSubmitJobLimit >&2; exit 1",
+    )
+    assert "SLURM refused 5 jobs: AssocMaxSubmitJobLimit" in dgbench(*LAUNCH, exits=1).stderr
+    assert len(cluster.jobs()) == 7
+
+
+@on_cluster
+def test_a_job_that_slurm_holds_after_a_fault_is_replaced(dgbench, cluster, stand_in):
+    held(trials=1)
+    dgbench(*LAUNCH)
+    assert "scontrol release" in dgbench("sweep", "status", "toy").stdout
+    stand_in("squeue", """$REAL "$@" | sed 's/JobHeld.*/launch failed requeued held/'""")
+    assert "Submitted 1 job" in dgbench(*LAUNCH).stderr
+
+
+@on_cluster
 def test_cancel_ends_this_sweeps_jobs_and_no_others(dgbench, store, cluster):
     held()
     dgbench(*LAUNCH, "--store", "other")  # the same name, in another store

@@ -131,17 +131,18 @@ def test_jobs_that_cannot_start_are_replaced_a_few_times_and_then_explained(dgbe
 
 def test_runs_share_a_gpu_and_the_jobs_take_up_a_later_launchs_plan(dgbench, store, cluster):
     slow_plan("runs_per_gpu = 2", trials=1, targets=["north", "east"])
-    dgbench(*LAUNCH)
+    Path("gpus").mkdir()
+    waiting = dgbench.start(*LAUNCH, "--wait", TOY_GPUS="gpus")
     workers = new_workers(2)
     [job] = cluster.jobs()
-    for worker in workers:
-        assert b"\0CUDA_VISIBLE_DEVICES=" in Path(f"/proc/{worker}/environ").read_bytes()
+    assert {file.name for file in Path("gpus").iterdir()} == {f"{each} 0" for each in workers}
     assert f"job {job} (3:59:" in dgbench("sweep", "status", "toy").stdout
 
     plan = slow_plan("runs_per_gpu = 2", trials=2, targets=["north", "east"])
-    assert "Submitted 0 jobs; 1 in the queue" in dgbench(*LAUNCH, "--workers", 2).stderr
+    assert "; 1 in the queue already" in dgbench(*LAUNCH, "--workers", 2).stderr
     wait_for(lambda: len(list(store.root.rglob("checkpoint.pt"))) == 2)
     Path("hurry").touch()
     watched = dgbench("sweep", "status", "toy", "--watch").stdout
     assert watched.endswith("toy: 4 runs: 4 done, 0 running, 0 pending, 0 failed\n")
+    assert "over 2 trials" in waiting.communicate(timeout=60)[0]
     assert_complete(dgbench, store, plan)

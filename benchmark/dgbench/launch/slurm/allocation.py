@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -21,13 +22,14 @@ from dgbench.errors import InputError
 from dgbench.launch.crew import Crew, Slot
 from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import SlurmError
-from dgbench.launch.worker import CLUSTER_POLL_SECONDS, Worker, worker_variables
+from dgbench.launch.worker import CLUSTER_POLL_SECONDS, STOP_GRACE_SECONDS, Worker, worker_variables
 from dgbench.store import Store
-from dgbench.store.claims import is_out_of_room
 from dgbench.store.launches import Event, Launch
 
-#: A job that meets its time limit this often in a row, with nothing to show, is not queued again.
+#: A job with nothing to show for this many allocations in a row is not queued again.
 MOST_FRUITLESS = 3
+MOST_FAILED_AT_ONCE = 8
+_REQUEUE_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
 _TICK_SECONDS = 1.0
 _LOOK_FOR_WORK_SECONDS = 300.0
 
@@ -45,7 +47,8 @@ class Allocation:
     warning_seconds: int
 
     def __call__(self) -> None:
-        _Keeper(self, submitit.JobEnvironment().job_id).run()
+        with tempfile.NamedTemporaryFile(prefix="dgbench-turn-") as turn:
+            _Keeper(self, submitit.JobEnvironment().job_id, turn.name).run()
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         """For a warning that comes in the moment before `_Keeper` takes the signals over."""
@@ -86,13 +89,16 @@ class _Child:
 
 
 class _Keeper:
-    def __init__(self, allocation: Allocation, job_id: str) -> None:
-        self._allocation, self._job_id = allocation, job_id
+    def __init__(self, allocation: Allocation, job_id: str, turn_file: str) -> None:
+        self._allocation, self._job_id, self._turn_file = allocation, job_id, turn_file
         self._store = Store(allocation.store_root)
         self._launch = Launch(Path(allocation.launch_folder))
         self._crew = Crew(self._store, self._launch, allocation.slots(), self._start)
+        self._grace_seconds = max(STOP_GRACE_SECONDS, allocation.warning_seconds - 45)
         self._signals: set[int] = set()
-        self._run_ids: set[str] = set()
+        #: Each run's dataset and algorithm, by id.
+        self._runs: dict[str, tuple[str, str]] = {}
+        self._failed_at_once: list[str] = []
         self._threads, self._plan_stamp = 1, 0
         self._gave_up = self._got_further = False
 
@@ -105,17 +111,18 @@ class _Keeper:
             self._keep_crew()
         except (InputError, OSError) as error:
             self._give_up(str(error))
-            if is_out_of_room(error):
+            if self._store.is_full(error):
                 self._launch.request_stop(out_of_room=True)
-        self._crew.dismiss(signal.SIGTERM)
-        while self._crew:
+        self._crew.dismiss(self._grace_seconds)
+        deadline = time.monotonic() + self._grace_seconds + 5  # not even SIGKILL ends every hang
+        while self._crew and time.monotonic() < deadline:
             time.sleep(0.1)
-            self._follow_crew()
-        if not self._gave_up:
-            try:
-                self._leave()
-            except SlurmError as error:
-                self._note(f"a job could not go back into the queue, or empty it: {error}")
+            with suppress(OSError):
+                self._follow_crew()
+        try:
+            self._leave()
+        except SlurmError as error:
+            self._note(f"a job could not go back into the queue, or empty it: {error}")
 
     def _free_own_claims(self) -> None:
         """An earlier start of this job may have died on another node, where no lock shows it."""
@@ -147,20 +154,21 @@ class _Keeper:
     def _follow_plan(self) -> None:
         """A later launch may have changed it. New workers then take over, with the new code."""
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
-            self._crew.dismiss(signal.SIGTERM)
+            self._crew.dismiss(self._grace_seconds)
             plan = self._launch.plan()
             self._plan_stamp, self._threads = stamp, plan.threads
-            self._run_ids = {run.id for run in plan.runs()}
+            self._runs = {run.id: (run.dataset.label, run.algorithm.label) for run in plan.runs()}
 
     def _open_runs(self) -> set[str]:
-        return self._run_ids - self._store.runs.states_of(self._run_ids).keys()
+        return self._runs.keys() - self._store.runs.states_of(self._runs).keys()
 
     def _start(self, slot: Slot) -> _Child:
         allocation, name = self._allocation, self._launch.new_name(f"job-{self._job_id}")
         worker = Worker(
             *(name, allocation.store_root, allocation.launch_folder, slot.device, slot.gpu),
             job=self._job_id,
-            grace_seconds=max(30, allocation.warning_seconds - 15),
+            grace_seconds=self._grace_seconds,
+            turn_file=self._turn_file,
         )
         return _Child(worker, self._launch.new_log(name), self._threads)
 
@@ -177,11 +185,29 @@ class _Keeper:
             case "died":
                 self._got_further = True  # the run's own count of deaths bounds this
                 _log(f"{event.run_id}: {event.text}")
+            case "failed" if not event.step:
+                self._failed_at_once.append(event.run_id)
+                if self._fails_everything():
+                    self._give_up(f"every run fails before its first step: {event.text}")
             case "left" | "done" | "diverged" | "failed":
                 self._got_further = True
 
+    def _fails_everything(self) -> bool:
+        """Such a node would go through the whole sweep while the others train one run.
+
+        One broken algorithm or dataset says nothing against it, unless the sweep has no other.
+        """
+        if self._got_further or len(self._failed_at_once) < MOST_FAILED_AT_ONCE:
+            return False
+        planned = set(self._runs.values())
+        failed = {self._runs[run_id] for run_id in self._failed_at_once if run_id in self._runs}
+        return all(
+            len({kind[part] for kind in failed}) >= min(2, len({kind[part] for kind in planned}))
+            for part in (0, 1)
+        )
+
     def _give_up(self, cause: str) -> None:
-        """This job alone, since the cause may lie with its node."""
+        """This allocation alone, since the cause may lie with its node."""
         if not self._gave_up:
             self._gave_up = True
             self._note(f"a job gave up on {socket.gethostname()}: {cause}")
@@ -191,25 +217,43 @@ class _Keeper:
         self._launch.add_note(text)
 
     def _leave(self) -> None:
-        job_name = self._allocation.job_name
-        is_complete = bool(self._plan_stamp) and not self._open_runs()
-        if is_complete or self._launch.stop_requested():
-            cluster.cancel(job_name, only_waiting=True)  # each would wait for a GPU, to do nothing
-        elif self._signals and self._is_still_running() and self._deserves_more_time():
-            _log("saved, and going back into the queue")
-            cluster.requeue(self._job_id)
+        if self._is_over():
+            # Each of them would wait for a GPU, to do nothing.
+            cluster.cancel(self._allocation.job_name, only_waiting=True)
+        elif (self._signals or self._gave_up) and self._deserves_more_time():
+            for pause in _REQUEUE_PAUSES:  # many jobs meet their limit at once, and ask at once
+                with suppress(SlurmError):
+                    self._requeue()
+                    return
+                time.sleep(pause)
+            self._requeue()
 
-    def _is_still_running(self) -> bool:
+    def _is_over(self) -> bool:
+        with suppress(InputError, OSError):
+            if self._launch.stop_requested():
+                return True
+            self._follow_plan()
+            return not self._open_runs()
+        return False
+
+    def _requeue(self) -> None:
         """A job that was cancelled or requeued is COMPLETING by now, and must be left so.
 
         One that is being preempted runs on through a grace time, and would be lost if it exited.
         """
         jobs = cluster.jobs_named([self._allocation.job_name])
-        return any(job.id == self._job_id and job.state == "RUNNING" for job in jobs)
+        if any(job.id == self._job_id and job.state == "RUNNING" for job in jobs):
+            _log("going back into the queue")
+            cluster.requeue(self._job_id)
 
     def _deserves_more_time(self) -> bool:
-        fruitless = self._launch.count_fruitless(self._job_id, not self._got_further)
-        if fruitless >= MOST_FRUITLESS:
+        if signal.SIGTERM in self._signals and not self._got_further:
+            return True  # an early preemption is nobody's fault
+        try:
+            fruitless = self._launch.count_fruitless(self._job_id, not self._got_further)
+        except OSError:
+            return self._got_further
+        if fruitless >= MOST_FRUITLESS and not self._gave_up:
             times = names.count(fruitless, "time")
             self._note(f"a job's time ran out {times} before it made a step; raise slurm.time")
         return fruitless < MOST_FRUITLESS

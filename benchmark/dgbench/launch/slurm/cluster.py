@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-_TIMEOUT_SECONDS = 120
+_TIMEOUT_SECONDS = 60
 #: They say which cluster is meant. The rest would change a request, or hide jobs from a listing.
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _DROPPED_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_", "SUBMITIT_")
@@ -37,6 +37,15 @@ class Job:
     def is_waiting(self) -> bool:
         """In any other state, even one unknown here, it may have processes."""
         return self.state in _WAITING_STATES
+
+    @property
+    def is_held(self) -> bool:
+        return bool(re.search("held|hold", self.reason, re.IGNORECASE))
+
+    @property
+    def will_not_start(self) -> bool:
+        """SLURM held it after a fault. One that a person held is theirs to release."""
+        return self.is_held and self.reason not in ("JobHeldUser", "JobHeldAdmin")
 
     @property
     def is_ending(self) -> bool:

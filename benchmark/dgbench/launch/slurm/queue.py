@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from dgbench import names
 from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.store import Store
@@ -99,6 +100,11 @@ def in_words(jobs: Iterable[Job]) -> str:
         for state, number in sorted(states.items(), reverse=True)
     ]
     return ", ".join(parts) or "none"
+
+
+def holds_in_words(jobs: Iterable[Job]) -> str:
+    held = [job.id for job in jobs if job.is_held]
+    return f"held jobs wait for `scontrol release`: {names.listing(held, 5)}" if held else ""
 
 
 def pending_reasons(jobs: Iterable[Job]) -> dict[str, int]:

@@ -70,6 +70,7 @@ class Submitter:
     def __init__(self, plan: Plan, store: Store, request: Request, found: Cluster) -> None:
         self.plan, self.store, self.request, self.cluster = plan, store, request, found
         self._launch: Launch | None = None
+        self._earlier: list[Launch] = []
         #: The jobs that were there already, and will work on this plan.
         self.joined: list[Job] = []
         #: Those of earlier launches that asked for something else.
@@ -92,7 +93,8 @@ class Submitter:
             if found.jobs([launch]) and _submission(launch).request == self.request.digest
         ]
         self._launch = alike[-1] if alike else None
-        self.joined = [job for job in found.jobs(alike[-1:]) if not job.is_ending]
+        self._earlier = [launch for launch in going if found.jobs([launch])]
+        self.joined = [j for j in found.jobs(alike[-1:]) if not (j.is_ending or j.will_not_start)]
         self.strangers = found.jobs(launch for launch in going if launch is not self._launch)
 
     def settle(self, tell: Callable[[str], None]) -> None:
@@ -110,10 +112,11 @@ class Submitter:
         queue.free_dead_claims(self.store, *queue.survey(self.store, launches, self.cluster.name))
 
     def open(self, flags: Sequence[str]) -> None:
-        """Hands the plan to the jobs that `look` found, or begins a new launch."""
+        """Hands the plan to the jobs that `look` found, and begins a launch if it joins none."""
+        for launch in self._earlier:
+            if _work_in(launch.plan()) != _work_in(self.plan):
+                launch.save_plan(self.plan)
         if self._launch:
-            if _work_in(self._launch.plan()) != _work_in(self.plan):
-                self._launch.save_plan(self.plan)
             return
         self._launch = self.store.sweeps.new_launch(self.plan)
         sweep = self.store.sweeps.folder_of(self.plan.origin.name).name
@@ -138,7 +141,9 @@ class Submitter:
             workers=request.workers,
             warning_seconds=request.warning_seconds,
         )
-        for size in array_sizes(jobs, self.cluster.array_limit):
+        limit = self.cluster.array_limit
+        while jobs > 0:
+            size = min(jobs, limit)
             folder = self.launch.job_folder(self.launch.new_name("array"))
             try:
                 # Ctrl-C between sbatch and the pickles would leave jobs with nothing to run.
@@ -147,7 +152,11 @@ class Submitter:
                     accepted = executor.submit_array([allocation] * size)
                     self.submitted += [job.job_id for job in accepted]
             except (FailedJobError, FailedSubmissionError) as error:
-                raise SlurmError(str(error).strip()) from error
+                if size == 1:
+                    raise SlurmError(str(error).strip()) from error
+                limit = size // 2  # a limit on queued jobs refuses the whole of an array
+            else:
+                jobs -= size
 
     def _ask(self, launches: Sequence[Launch]) -> queue.Queue:
         here = self.cluster.name

@@ -13,6 +13,7 @@ from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
 from dgbench.launch.worker import MOST_SETBACKS, last_lines
 from dgbench.planning.plan import Run
 from dgbench.store.claims import Activity
+from dgbench.store.runs import FINISHED
 
 #: How often each job is replaced while no run gets further. One that takes its whole job down needs
 #: MOST_SETBACKS of them before it is set aside.
@@ -33,7 +34,7 @@ class Waiter:
         self._runs = {run.id: run for run in runs}
         self._open = set(self._runs)
         self._outcome = Outcome()
-        self._steps, self._steps_ended = sum(run.spec.steps for run in runs), 0
+        self._plan_stamp = self._launch.plan_stamp()
         self._furthest: dict[str, int] = {}
         self._ending_since: dict[str, float] = {}
         self._said = {f"Warning: {note}" for note in self._launch.notes()}
@@ -78,17 +79,23 @@ class Waiter:
         if not is_known:
             self._say_once(f"Warning: the queue cannot be read for now: {found.problem}")
             return True
+        if held := queue.holds_in_words(jobs):
+            self._say_once(f"Warning: {held}")
         return self._top_up(self._without_stuck(jobs), active)
 
     def _note_ended_runs(self) -> None:
-        for run_id, state in self._store.runs.states_of(self._open).items():
-            self._open.remove(run_id)
-            self._outcome.ended[run_id] = state
-            self._outcome.trained += state != "failed"
-            self._steps_ended += self._runs[run_id].spec.steps
+        """A later launch may change the plan, or make failed runs pending again."""
+        if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
+            self._plan_stamp, states = stamp, self._store.runs.states()
+            runs = self._launch.plan().runs()
+            self._runs = {run.id: run for run in runs if states.get(run.id) not in FINISHED}
+        ended = self._store.runs.states_of(self._runs)
+        for run_id in ended.keys() - self._outcome.ended.keys():
             self._spent = 0
-            if state == "failed" and (failure := self._store.runs.failure(run_id)):
+            self._outcome.trained += ended[run_id] != "failed"
+            if ended[run_id] == "failed" and (failure := self._store.runs.failure(run_id)):
                 self._tell(f"{self._runs[run_id]}: failed {failure.error}")
+        self._outcome.ended, self._open = ended, self._runs.keys() - ended.keys()
 
     def _note_steps(self, active: Mapping[str, Activity]) -> None:
         for run_id, activity in active.items():
@@ -98,6 +105,7 @@ class Waiter:
     def _without_stuck(self, jobs: Sequence[Job]) -> list[Job]:
         now, before = time.monotonic(), self._ending_since
         self._ending_since = {job.id: before.get(job.id, now) for job in jobs if job.is_ending}
+        jobs = [job for job in jobs if not job.will_not_start]
         return [job for job in jobs if now - self._ending_since.get(job.id, now) < ENDING_SECONDS]
 
     def _top_up(self, jobs: Sequence[Job], active: Mapping[str, Activity]) -> bool:
@@ -142,8 +150,10 @@ class Waiter:
             self._tell(message)
 
     def _progress(self, active: Mapping[str, Activity], jobs: str) -> Progress:
-        done = self._steps_ended + sum(activity.step for activity in active.values())
+        steps = sum(run.spec.steps for run in self._runs.values())
+        done = sum(self._runs[run_id].spec.steps for run_id in self._outcome.ended)
+        done += sum(activity.step for activity in active.values())
         speed = sum(each.step / each.seconds for each in active.values() if each.seconds)
-        left = (self._steps - done) / speed if speed else None
+        left = (steps - done) / speed if speed else None
         ended = len(self._outcome.ended)
-        return Progress(ended, len(self._runs), len(active), done, self._steps, left, jobs)
+        return Progress(ended, len(self._runs), len(active), done, steps, left, jobs)
