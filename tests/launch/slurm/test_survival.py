@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.helpers import assert_same_as_undisturbed, ledger, plan_of, wait_for
@@ -81,10 +82,10 @@ def test_unwatched_jobs_outlive_a_killed_worker_a_requeue_and_a_preemption(dgben
     assert cluster.jobs("RUNNING") == running  # it was replaced within its job
 
     # The signal that warns of a time limit moves that task, and no sibling.
-    warned, sibling = sorted(running)
-    known = everyone()
-    # By its own number: given an array index, scancel signals it and then reports an error.
-    slurm("scancel", "--signal=USR2", cluster.jobs(field="%A")[warned])
+    # It is sent by hand, since scancel --signal reports an error for a task of a pending array.
+    holder = next(iter(store.claims.active().values())).holder
+    warned, [sibling], known = holder.job, running.keys() - {holder.job}, everyone()
+    psutil.Process(holder.pid).parent().send_signal(signal.SIGUSR2)
     wait_for(lambda: cluster.restarts(warned) == 1, pause=0.5)
     assert Counter(map(cluster.restarts, cluster.jobs())) == {0: 11, 1: 1}
     assert sibling in cluster.jobs("RUNNING")
