@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from dgbench.launch.local import Slot, local_slots
+from dgbench.launch.crew import Slot
+from dgbench.launch.local import local_slots
 from dgbench.store import Store
 from tests.helpers import TOYS, assert_same_evaluations, plan_of, train_into, write_sweep
 

@@ -123,7 +123,7 @@ def test_an_oracle_is_refused_where_the_whole_target_is_scored(store, dgbench):
     assert "very examples" in dgbench("table", "toy", "--rule", "oracle", exits=2).stderr
 
 
-@pytest.mark.parametrize("gap", ["missing", "failed", "damaged"])
+@pytest.mark.parametrize("gap", ["missing", "failed", "damaged", "unreadable"])
 def test_a_hole_empties_its_cell_and_the_average_and_says_how_to_fill_it(store, dgbench, gap):
     plan = plan_of(**KEYS, overrides=["steps=12"])
     lost = list(plan.runs())[4]
@@ -133,6 +133,8 @@ def test_a_hole_empties_its_cell_and_the_average_and_says_how_to_fill_it(store, 
             claim.fail(Failure(error="no", traceback="", provenance={}))
     if gap == "damaged":
         store.runs.path(lost.id, "done").write_text("{")
+    if gap == "unreadable":
+        store.runs.path(lost.id, "done").mkdir(parents=True)
     table = dgbench("table", "toy").stdout
     assert cells(table)[1:] == [
         ["ERM", "–", "82.0 ± 4.2", "–"],

@@ -87,10 +87,10 @@ def _train(
 ) -> "Outcome":
     from dgbench.cli.progress import ProgressDisplay
     from dgbench.launch.local import check_store_path, local_slots
-    from dgbench.launch.outcome import Outcome, out_of_room
+    from dgbench.launch.outcome import Outcome, store_fault
     from dgbench.launch.prepare import prepare
     from dgbench.launch.supervisor import Supervisor
-    from dgbench.store.claims import StoreWriteError, is_out_of_room
+    from dgbench.store.claims import StoreWriteError
 
     check_store_path(store)
     slots = local_slots(device, workers, plan.threads)
@@ -108,7 +108,6 @@ def _train(
         try:
             outcome = Supervisor(plan, runs, store, slots, display.tell, display.show).run()
         except (OSError, StoreWriteError) as error:
-            cause = out_of_room(store) if is_out_of_room(error) else str(error)
-            return Outcome(stopped=True, error=cause)
+            return store_fault(store, error)
     options.tell(f"Trained {names.count(outcome.trained, 'run')}.")
     return outcome

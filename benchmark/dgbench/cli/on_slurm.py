@@ -8,7 +8,7 @@ from dgbench.cli import lookup, options
 from dgbench.cli.progress import ProgressDisplay
 from dgbench.errors import InputError
 from dgbench.launch import preflight
-from dgbench.launch.outcome import Outcome, out_of_room
+from dgbench.launch.outcome import Outcome, store_fault
 from dgbench.launch.prepare import prepare, runs_to_train
 from dgbench.launch.slurm import submit
 from dgbench.launch.slurm.cluster import SlurmError
@@ -17,7 +17,7 @@ from dgbench.launch.slurm.submit import Submitter
 from dgbench.launch.slurm.wait import Waiter
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
-from dgbench.store.claims import StoreWriteError, is_out_of_room
+from dgbench.store.claims import StoreWriteError
 
 
 def flags_for(device: str, workers: int | None) -> list[str]:
@@ -30,16 +30,14 @@ def launch(
     plan: Plan, store: Store, device: str, workers: int | None, rerun: Collection[str], wait: bool
 ) -> Outcome | None:
     """None if it leaves the jobs to work on their own."""
-    request = make_request(plan, device, workers, options.warn)
-    submit.check_store_path(store, options.warn)
-    submitter = Submitter(plan, store, request, submit.find_cluster())
+    submitter = _submitter(plan, store, device, workers)
     try:
         runs, total = _get_ready(submitter, rerun)
         counts = f"{plan.origin.name}: {names.count(total, 'run')}, {total - len(runs):,} done"
         if not runs:
             options.tell(f"{counts}, nothing to train.")
             return Outcome()
-        options.tell(f"{counts}, {len(runs):,} to train. Each job has {request}.")
+        options.tell(f"{counts}, {len(runs):,} to train. Each job has {submitter.request}.")
         submitter.open(flags_for(device, workers))
         refusal = _submit_lacking(submitter, len(runs))
     except SlurmError as error:
@@ -56,9 +54,8 @@ def launch(
 
 def describe(plan: Plan, store: Store, device: str, workers: int | None) -> list[str]:
     """What a launch would submit."""
-    request = make_request(plan, device, workers, options.warn)
-    submit.check_store_path(store, options.warn)
-    submitter = Submitter(plan, store, request, submit.find_cluster())
+    submitter = _submitter(plan, store, device, workers)
+    request = submitter.request
     try:
         submitter.look()
     except SlurmError as error:
@@ -75,6 +72,12 @@ def describe(plan: Plan, store: Store, device: str, workers: int | None) -> list
         f"  sbatch {shlex.join(request.flags())}",
         *(f"  {line}" for line in request.setup),
     ]
+
+
+def _submitter(plan: Plan, store: Store, device: str, workers: int | None) -> Submitter:
+    request = make_request(plan, device, workers, options.warn)
+    submit.check_store_path(store, options.warn)
+    return Submitter(plan, store, request, submit.find_cluster())
 
 
 def _get_ready(submitter: Submitter, rerun: Collection[str]) -> tuple[list[Run], int]:
@@ -129,8 +132,7 @@ def _wait(submitter: Submitter, runs: Sequence[Run]) -> Outcome:
         with ProgressDisplay() as display:
             return Waiter(submitter, runs, display.tell, display.show).run()
     except (OSError, StoreWriteError) as error:
-        cause = out_of_room(store) if is_out_of_room(error) else str(error)
-        return Outcome(stopped=True, error=cause)
+        return store_fault(store, error)
     except KeyboardInterrupt:
         options.tell(f"The jobs go on. To stop them: {lookup.command('sweep cancel', name, store)}")
         raise

@@ -22,6 +22,11 @@ class Slot:
     gpu: str | None = None
 
 
+def dealt_slots(device: str, gpus: Sequence[str], workers: int) -> list[Slot]:
+    """Workers share the GPUs evenly."""
+    return [Slot(device, gpus[number % len(gpus)]) for number in range(workers)]
+
+
 class Process(Protocol):
     name: str
 
@@ -94,9 +99,8 @@ class Crew:
         self._members.remove(member)
         self.free_slots.append(member.slot)
         name = member.process.name
-        for run_id, activity in self._store.claims.active().items():
-            if (activity.holder.launch, activity.holder.worker) == (self._launch.key, name):
-                self._store.claims.expire(run_id, activity)  # this file system has no locks
+        # For a file system without locks. It may have died between a claim and the news of it.
+        self._store.claims.expire_if(lambda by: (by.launch, by.worker) == (self._launch.key, name))
         log = ", ".join(map(str, self._launch.logs(name)))
         if member.run_id:
             yield Event("died", member.run_id, text=f"its worker died; see {log}")

@@ -8,7 +8,7 @@ from typing import Any
 import submitit
 
 from dgbench.errors import InputError
-from dgbench.launch.crew import Slot as Slot
+from dgbench.launch.crew import Slot, dealt_slots
 from dgbench.launch.environment import environment, sigint_blocked
 from dgbench.launch.worker import Worker, worker_variables
 from dgbench.store import Store
@@ -24,7 +24,7 @@ def local_slots(device: str, workers: int | None, threads: int) -> list[Slot]:
     kind = devices.choose_device(device).type
     if kind == "cuda":
         gpus = devices.visible_gpus()
-        return [Slot(kind, gpus[number % len(gpus)]) for number in range(workers or len(gpus))]
+        return dealt_slots(kind, gpus, workers or len(gpus))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     default = 1 if kind == "mps" else max(1, (cores or 1) // threads)
     return [Slot(kind)] * (workers or default)

@@ -21,11 +21,15 @@ class Progress:
 @dataclass
 class Outcome:
     ended: dict[str, State] = field(default_factory=dict)
-    #: How many of them this launch's own workers trained.
+    #: How many of them a local launch's own workers trained.
     trained: int = 0
     stopped: bool = False
     #: Why the launch could not go on, if it could not.
     error: str | None = None
+
+
+def store_fault(store: Store, error: Exception) -> Outcome:
+    return Outcome(stopped=True, error=out_of_room(store) if store.is_full(error) else str(error))
 
 
 def out_of_room(store: Store) -> str:

@@ -17,7 +17,7 @@ from dgbench.store import Store
 from dgbench.store.claims import Activity
 from dgbench.store.launches import Launch
 from dgbench.store.results import Failure
-from dgbench.store.runs import DamagedFileError, State
+from dgbench.store.runs import DamagedFileError, State, UnreadableFileError
 
 #: How many finished runs of each algorithm and dataset are read for their speed.
 _TIMED_RUNS = 3
@@ -70,9 +70,11 @@ def overview(plan: Plan, store: Store) -> Overview:
     claims, queue = survey(store, launches)
     states: Counter[str] = Counter()
     running, failed, forecast = [], [], _Forecast(store)
-    for status in statuses(plan, store, queue.living(claims)):
+    active = queue.living(claims)
+    for status in statuses(plan, store, active):
         states[status.state] += 1
-        forecast.add(status)
+        if active:
+            forecast.add(status)
         if status.state == "running":
             running.append(status)
         elif status.state == "failed":
@@ -121,7 +123,7 @@ class _Forecast:
                 self._paces[kind].append(pace := activity.seconds / activity.step)
                 self._longest = max(self._longest, left * pace)
         elif status.state == "done" and len(self._paces[kind]) < _TIMED_RUNS:
-            with suppress(DamagedFileError):
+            with suppress(DamagedFileError, UnreadableFileError):
                 result = self._store.runs.result(run.id, sums=())
                 seconds = result.provenance.get("seconds", 0) if result else 0
                 self._paces[kind].append(seconds / run.spec.steps)
@@ -159,7 +161,7 @@ def cancel(name: str, store: Store) -> tuple[int, int]:
             if submission and not all(job.is_ending for job in queue.jobs([launch])):
                 cluster.cancel(submission.job_name)
         time.sleep(1.0 if queue.by_launch else 0.1)
-        queue = read_queue(still_live)
+        queue = read_queue(still_live, queue.here)
         still_live = list(filter(queue.is_live, still_live))
     if problem:
         raise SlurmError(problem)

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 
 from dgbench.launch.crew import Crew, Slot
 from dgbench.launch.local import LocalJob
-from dgbench.launch.outcome import Outcome as Outcome
-from dgbench.launch.outcome import Progress as Progress
-from dgbench.launch.outcome import out_of_room
+from dgbench.launch.outcome import Outcome, Progress, out_of_room
 from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store

@@ -18,7 +18,7 @@ from dgbench.errors import InputError, MachineError
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
 from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError
-from dgbench.store.launches import Event, Launch
+from dgbench.store.launches import Event, Launch, taken_over
 from dgbench.store.lease import Holder
 from dgbench.store.results import Failure
 
@@ -209,7 +209,7 @@ def _set_aside_if_hopeless(claim: Claim, launch: Launch) -> Event | None:
         logs = launch.logs(dead.worker) if dead else []
         claim.fail(Failure(error=error, traceback="".join(map(last_lines, logs)), provenance={}))
     except ClaimLostError:
-        return Event("left", claim.run_id, text="another worker has taken it over")
+        return taken_over(claim.run_id)
     return Event("failed", claim.run_id, text=error)
 
 

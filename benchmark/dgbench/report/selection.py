@@ -16,9 +16,9 @@ from dgbench.report import views
 from dgbench.report.criteria import Criteria
 from dgbench.store import Store
 from dgbench.store.results import Probe, Result
-from dgbench.store.runs import DamagedFileError
+from dgbench.store.runs import DamagedFileError, UnreadableFileError
 
-Gap: TypeAlias = Literal["missing", "failed", "damaged"]
+Gap: TypeAlias = Literal["missing", "failed", "damaged", "unreadable"]
 Reader: TypeAlias = Callable[[Run], Result | Gap]
 
 
@@ -92,6 +92,8 @@ def reader(store: Store, criteria: Criteria) -> Reader:
             result = store.runs.result(run.id, needs)
         except DamagedFileError:
             return "damaged"
+        except UnreadableFileError:
+            return "unreadable"
         if result is None:
             return "failed" if store.runs.state(run.id) == "failed" else "missing"
         require_sums(f"this table of {criteria.metric_name}", needs, result.sums)

@@ -11,7 +11,7 @@ import errno
 import json
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -171,15 +171,23 @@ class Claims:
     def count_setbacks(self, run_id: str, launch: str) -> int:
         """As the next worker to claim the run would find them, with a death not yet entered."""
         work = self.folder_of(run_id)
-        leases = [work / str(latest) / "lease" for latest in _attempts(work)[-1:]]
-        if not leases or live_holder(leases[0]):
+        attempt = _latest_attempt(work)
+        if not attempt or live_holder(attempt / "lease"):
             return 0
-        dead = last_holder(leases[0])
+        dead = last_holder(attempt / "lease")
         return len(_read_setbacks(work / _SETBACKS, launch)) + bool(dead and dead.launch == launch)
 
     def expire(self, run_id: str, activity: Activity) -> None:
         """Frees the claim of a worker that is known to be dead, where the lease cannot show it."""
         expire(self._folder / run_id / str(activity.attempt) / "lease")
+
+    def expire_if(
+        self, is_dead: Callable[[Holder], bool], active: Mapping[str, Activity] | None = None
+    ) -> None:
+        """Among the claims in `active`, or else among all that look alive now."""
+        for run_id, activity in (self.active() if active is None else active).items():
+            if is_dead(activity.holder):
+                self.expire(run_id, activity)
 
     def clear_away(self, run_id: str) -> None:
         """Removes what is left of the work on a run that has its result."""
@@ -193,7 +201,7 @@ class Claims:
         claiming the run at this moment, as it would a stalled one.
         """
         work = self.folder_of(run_id)
-        if any(live_holder(work / str(latest) / "lease") for latest in _attempts(work)[-1:]):
+        if (attempt := _latest_attempt(work)) and live_holder(attempt / "lease"):
             return False
         with suppress(FileNotFoundError):
             shutil.rmtree(work.rename(work.with_name(f"deleted-{secrets.token_hex(8)}")))
@@ -206,10 +214,9 @@ class Claims:
         """The runs that a live worker is training now."""
         found = {}
         for run_id in filter(wanted, self.begun()):
-            for latest in _attempts(self._folder / run_id)[-1:]:
-                attempt = self._folder / run_id / str(latest)
-                if holder := live_holder(attempt / "lease"):
-                    found[run_id] = Activity(holder, *_read_step(attempt), latest)
+            attempt = _latest_attempt(self.folder_of(run_id))
+            if attempt and (holder := live_holder(attempt / "lease")):
+                found[run_id] = Activity(holder, *_read_step(attempt), int(attempt.name))
         return found
 
     def begun(self) -> list[str]:
@@ -219,6 +226,10 @@ class Claims:
 
 def _attempts(work: Path) -> list[int]:
     return sorted(int(name) for name in names_in(work) if name.isdecimal())
+
+
+def _latest_attempt(work: Path) -> Path | None:
+    return work / str(numbers[-1]) if (numbers := _attempts(work)) else None
 
 
 def _fence(attempt: Path) -> None:

@@ -30,6 +30,10 @@ class Event:
     text: str = ""
 
 
+def taken_over(run_id: str) -> Event:
+    return Event("left", run_id, text="another worker has taken it over")
+
+
 class Submission(pydantic.BaseModel, frozen=True):
     """How to find a launch's SLURM jobs. It is written before the first is submitted."""
 
@@ -96,9 +100,6 @@ class Launch:
 
     def holders(self) -> list[Holder]:
         return list(filter(None, map(live_holder, self.folder.glob("[!.]*.lease"))))
-
-    def is_live(self) -> bool:
-        return bool(self.holders())
 
     def job_folder(self, worker: str) -> Path:
         """Never reused: submitit would take an old job's files for a new one's of the same id."""

@@ -30,6 +30,10 @@ class DamagedFileError(Exception):
         self.path = path
 
 
+class UnreadableFileError(InputError):
+    """It may be sound, so its run is not trained again."""
+
+
 class Runs:
     def __init__(self, root: Path) -> None:
         self._folder = root / "runs"
@@ -73,15 +77,15 @@ class Runs:
         return {run_id: state for run_id in run_ids if (state := state_of(run_id))}
 
     def result(self, run_id: str, sums: Collection[str] | None = None) -> Result | None:
-        """None if the run has no result. Raises DamagedFileError."""
+        """None if the run has no result. Raises DamagedFileError or UnreadableFileError."""
         for state in FINISHED:
             path = self.path(run_id, state)
             try:
                 return Result.decode(path.read_bytes(), sums)
             except FileNotFoundError:
                 continue
-            except OSError as error:  # it may be sound, so it is not trained again
-                raise InputError(f"cannot read {path}: {error.strerror}") from error
+            except OSError as error:
+                raise UnreadableFileError(f"cannot read {path}: {error.strerror}") from error
             except ValueError as error:
                 raise DamagedFileError(path) from error
         return None

@@ -9,7 +9,6 @@ from pathlib import Path
 from dgbench.planning.plan import Plan
 from dgbench.seeds import digest
 from dgbench.store.files import names_in, write_atomically
-from dgbench.store.launches import Event as Event
 from dgbench.store.launches import Launch as Launch
 from dgbench.store.launches import read_plan
 from dgbench.store.lease import Holder

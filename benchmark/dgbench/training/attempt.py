@@ -12,7 +12,7 @@ import torch
 from dgbench.errors import MachineError
 from dgbench.planning.plan import Run
 from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
-from dgbench.store.launches import Event
+from dgbench.store.launches import Event, taken_over
 from dgbench.store.results import Failure
 from dgbench.training.trainer import Trainer
 from dgbench.training.workbench import Workbench
@@ -50,7 +50,7 @@ class Attempt:
                     raise MachineError(_summary(error)) from error
                 return self._fail(error)
         except ClaimLostError:
-            return Event("left", self._run.id, text="another worker has taken it over")
+            return taken_over(self._run.id)
 
     def _train(self) -> Event:
         run, claim = self._run, self._claim

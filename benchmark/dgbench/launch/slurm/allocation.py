@@ -19,7 +19,7 @@ import submitit
 
 from dgbench import names
 from dgbench.errors import InputError
-from dgbench.launch.crew import Crew, Slot
+from dgbench.launch.crew import Crew, Slot, dealt_slots
 from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import SlurmError
 from dgbench.launch.worker import CLUSTER_POLL_SECONDS, STOP_GRACE_SECONDS, Worker, worker_variables
@@ -59,7 +59,7 @@ class Allocation:
             return [Slot(self.device)] * self.workers
         given = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = given.split(",") if given else [str(number) for number in range(self.gpus)]
-        return [Slot(self.device, gpus[number % len(gpus)]) for number in range(self.workers)]
+        return dealt_slots(self.device, gpus, self.workers)
 
 
 class _Child:
@@ -126,9 +126,8 @@ class _Keeper:
 
     def _free_own_claims(self) -> None:
         """An earlier start of this job may have died on another node, where no lock shows it."""
-        for run_id, activity in self._store.claims.active().items():
-            if (activity.holder.launch, activity.holder.job) == (self._launch.key, self._job_id):
-                self._store.claims.expire(run_id, activity)
+        this_job = self._launch.key, self._job_id
+        self._store.claims.expire_if(lambda holder: (holder.launch, holder.job) == this_job)
 
     def _keep_crew(self) -> None:
         crew, next_poll, next_look = self._crew, 0.0, 0.0

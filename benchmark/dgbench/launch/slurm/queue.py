@@ -23,6 +23,8 @@ class Queue:
     by_launch: Mapping[str, Mapping[str, Job]] = field(default_factory=dict)
     #: Why some could not be.
     problem: str | None = None
+    #: The name of the cluster that was asked, if any was.
+    here: str | None = None
 
     def jobs(self, launches: Iterable[Launch]) -> list[Job]:
         return [job for each in launches for job in self.by_launch.get(each.key, {}).values()]
@@ -63,7 +65,8 @@ def read_queue(launches: Iterable[Launch], here: str | None = None) -> Queue:
         if job.name in ours:
             by_launch[ours[job.name]][job.id] = job
     others = ", ".join(sorted({each.cluster for each in submitted.values()} - {here}))
-    return Queue(by_launch, f"this is the cluster {here}, and not {others}" if others else None)
+    problem = f"this is the cluster {here}, and not {others}" if others else None
+    return Queue(by_launch, problem, here)
 
 
 def survey(
@@ -77,9 +80,7 @@ def survey(
 
 def free_dead_claims(store: Store, active: Mapping[str, Activity], queue: Queue) -> None:
     """From another node, they would otherwise seem alive until they expire."""
-    for run_id, activity in active.items():
-        if queue.shows_dead(activity.holder):
-            store.claims.expire(run_id, activity)
+    store.claims.expire_if(queue.shows_dead, active)
 
 
 def own_submission(launch: Launch) -> Submission | None:

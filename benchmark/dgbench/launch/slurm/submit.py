@@ -87,13 +87,9 @@ class Submitter:
         launches = self.store.sweeps.launches(self.plan.origin.name)
         going = [launch for launch in launches if not launch.stop_requested()]
         found = self._ask(going)
-        alike = [
-            launch
-            for launch in going
-            if found.jobs([launch]) and _submission(launch).request == self.request.digest
-        ]
-        self._launch = alike[-1] if alike else None
         self._earlier = [launch for launch in going if found.jobs([launch])]
+        alike = [each for each in self._earlier if _submission(each).request == self.request.digest]
+        self._launch = alike[-1] if alike else None
         self.joined = [j for j in found.jobs(alike[-1:]) if not (j.is_ending or j.will_not_start)]
         self.strangers = found.jobs(launch for launch in going if launch is not self._launch)
 

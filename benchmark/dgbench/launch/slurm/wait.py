@@ -92,7 +92,6 @@ class Waiter:
         ended = self._store.runs.states_of(self._runs)
         for run_id in ended.keys() - self._outcome.ended.keys():
             self._spent = 0
-            self._outcome.trained += ended[run_id] != "failed"
             if ended[run_id] == "failed" and (failure := self._store.runs.failure(run_id)):
                 self._tell(f"{self._runs[run_id]}: failed {failure.error}")
         self._outcome.ended, self._open = ended, self._runs.keys() - ended.keys()
