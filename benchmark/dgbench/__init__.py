@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dgbench.api.algorithm import Algorithm as Algorithm
     from dgbench.api.algorithm import Setup as Setup
+    from dgbench.api.averaging import Averaging as Averaging
+    from dgbench.api.averaging import averaged_tensors as averaged_tensors
     from dgbench.api.backbone import Backbone as Backbone
     from dgbench.api.batch import Batch as Batch
     from dgbench.api.batch import CoarseBatch as CoarseBatch
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from dgbench.api.space import Choice as Choice
     from dgbench.api.space import Fixed as Fixed
     from dgbench.api.space import Hyperparameter as Hyperparameter
+    from dgbench.api.space import Like as Like
     from dgbench.api.space import LogUniform as LogUniform
     from dgbench.api.space import Space as Space
     from dgbench.api.space import Uniform as Uniform
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 else:
     _EXPORTS = {
         "api.algorithm": ["Algorithm", "Setup"],
+        "api.averaging": ["Averaging", "averaged_tensors"],
         "api.backbone": ["Backbone"],
         "api.batch": ["Batch", "CoarseBatch"],
         "api.dataset": ["Dataset", "Examples", "Preprocessing"],
@@ -46,7 +50,15 @@ else:
         "api.metric": ["Metric", "Scores", "Sums"],
         "api.options": ["Options"],
         "api.selection": ["Candidate", "Domains", "Evaluations", "ExtraRun", "SelectionRule"],
-        "api.space": ["Choice", "Fixed", "Hyperparameter", "LogUniform", "Space", "Uniform"],
+        "api.space": [
+            "Choice",
+            "Fixed",
+            "Hyperparameter",
+            "Like",
+            "LogUniform",
+            "Space",
+            "Uniform",
+        ],
         "api.task": ["Task"],
         "errors": ["InputError"],
         "seeds": ["derive_seed"],

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import nn
 
+from dgbench.api.averaging import Averaging
 from dgbench.api.backbone import Backbone
 from dgbench.api.batch import Batch
 from dgbench.api.curves import RunningMeans
@@ -31,7 +32,8 @@ class Setup:
     task: Task
     hparams: Mapping[str, Any]
     #: Builds the sweep's backbone. The nth call gives every algorithm the same initial weights.
-    make_backbone: Callable[[], Backbone]
+    #: It takes an `input_shape`, for an algorithm that adds something to the inputs.
+    make_backbone: Callable[..., Backbone]
     #: Draws the next batch of a named stream.
     draw: Callable[[str], Batch]
     optimizer: OptimizerName = "adam"
@@ -55,6 +57,18 @@ class Algorithm(nn.Module):
     uses_hierarchy: ClassVar[bool] = False
     #: Hyperparameters that count warm-up steps. Planning flags runs that end inside one.
     warmup: ClassVar[tuple[str, ...]] = ()
+    #: Whether each domain must have the same number of rows. Planning then refuses other samplers.
+    needs_even_batches: ClassVar[bool] = False
+    #: Whether it is meant for a pretrained backbone. Planning and tables then say if it has none.
+    needs_pretrained: ClassVar[bool] = False
+    #: Whether a prediction depends on the other rows of its test batch. Tables mark it.
+    transductive: ClassVar[bool] = False
+    #: The optimizer that it uses whichever the sweep names, if it has one. Tables say so.
+    fixed_optimizer: ClassVar[str | None] = None
+    #: What a reader of its scores should know. Every table prints them.
+    table_notes: ClassVar[tuple[str, ...]] = ()
+    #: If set, an average of its weights is evaluated in their place.
+    averaging: ClassVar[type[Averaging] | None] = None
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -84,6 +98,9 @@ class Algorithm(nn.Module):
             raise InputError("it defines neither `loss(batch)` nor `update(batch)`")
         if hasattr(cls, "predict") and cls.forward is Algorithm.forward:
             raise InputError("it defines `predict`, but `forward` is what is evaluated; rename it")
+        for name in ("warmup", "table_notes"):
+            if isinstance(getattr(cls, name), str):
+                raise InputError(f"its `{name}` should be a tuple of strings, and not one string")
         try:
             inspect.signature(cls.__init__).bind("self", "setup")
         except TypeError:
@@ -97,6 +114,10 @@ class Algorithm(nn.Module):
     @classmethod
     def check(cls, dataset: Dataset) -> None:
         """Raises InputError, at planning, for a dataset that this method cannot run on."""
+
+    @classmethod
+    def check_backbone(cls, backbone: Backbone) -> None:
+        """Raises InputError, at planning, for a network that this method cannot train."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """The logits that are evaluated."""

@@ -54,6 +54,11 @@ class Backbone(nn.Module, ABC):
         """Raises InputError, at planning, for inputs or options that this network cannot take."""
 
     @classmethod
+    def is_pretrained(cls, options: Any) -> bool:
+        """Whether its stages start from trained weights."""
+        return False
+
+    @classmethod
     def fingerprint(cls, options: options_api.Options) -> str:
         """Stands in a run's id for the files that the options name, such as weights."""
         contents = []

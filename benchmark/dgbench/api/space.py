@@ -3,13 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias, TypedDict, Unpack
 
 from dgbench import names
 from dgbench.errors import InputError
 
 Value: TypeAlias = bool | int | float | str
-Space: TypeAlias = Mapping[str, "Hyperparameter | Value"]
+Space: TypeAlias = Mapping[str, "Hyperparameter | Like | Value"]
 
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -133,6 +134,17 @@ class LogUniform(Uniform):
 
     def _between(self, low: float, high: float, quantile: float) -> float:
         return math.exp(super()._between(math.log(low), math.log(high), quantile))
+
+
+@dataclass(frozen=True)
+class Like:
+    """Takes the value of another hyperparameter, unless a sweep file sets this one itself.
+
+    With `redraw` it has a draw of its own, wherever the other is drawn at random.
+    """
+
+    other: str
+    redraw: bool = False
 
 
 #: What every algorithm has. A dataset, a backbone and then the algorithm may each redefine them.

@@ -66,6 +66,12 @@ class AlgorithmPlan(Record):
     settings: tuple[tuple[dict[str, Value], ...], ...]
     grid_size: int
     uses_hierarchy: bool = False
+    average: Component | None = None
+    transductive: bool = False
+    #: For every table that has this row.
+    notes: tuple[str, ...] = ()
+    #: How many of its settings end inside a warm-up.
+    inside_warmup: int = 0
 
 
 class DatasetPlan(Record):
@@ -124,6 +130,7 @@ class DatasetPlan(Record):
             eval_every=self.eval_every,
             probe_steps=self.probe_steps,
             hierarchy=self._hierarchy(holdout.coarse),
+            average=algorithm.average,
         )
         return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
 

@@ -1,5 +1,6 @@
 """Turns a sweep file into a plan, refusing anything that could not run or would mislead."""
 
+import itertools
 import math
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,13 +15,15 @@ from dgbench.api.dataset import Dataset
 from dgbench.api.metric import GROUP_SUMS, SUMS, require_sums
 from dgbench.api.options import Options
 from dgbench.api.selection import Domains, refuse_oracle_on_whole_target
+from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming, dotted, under_key
 from dgbench.planning import sweep_file
+from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
 from dgbench.planning.labelling import Labelling, labelling_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
-from dgbench.planning.resolve import AlgorithmEntry, DatasetEntry, Resolver, Warn
-from dgbench.planning.search import Search, merge_spaces
+from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
+from dgbench.planning.search import Search
 from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
 from dgbench.planning.sweep_file import Training
@@ -207,13 +210,10 @@ class _Planner:
 
     def _search(self, label: str, entry: AlgorithmEntry, draft: _Draft) -> Search:
         with under_key("algorithms"), blaming(f"{label} cannot run on {draft.label}"):
-            entry.cls.check(draft.dataset)
-            own = entry.cls.search_space(draft.dataset)
-            space = merge_spaces([draft.dataset.space, draft.backbone.space, own])
-            for name in entry.cls.warmup:
-                if name not in space:
-                    raise InputError(names.unknown(name, space, "warm-up hyperparameter"))
-        return Search(space)
+            entry.check_suits(
+                draft.dataset, draft.backbone, draft.backbone_options, draft.settings.sampler
+            )
+            return Search(entry.space(draft.dataset, draft.backbone))
 
     def _hparams_of_dropped_algorithms(self, drafts: Sequence[_Draft]) -> list[str]:
         """Narrowing `algorithms` with --set should not turn the file's [hparams] into mistakes."""
@@ -271,7 +271,6 @@ class _Planner:
         for label, entry in algorithms.items():
             _check_enough_sources(label, entry, draft, left)
             rows.append(self._algorithm_plan(label, entry, draft, searches[label]))
-            self._flag_warmup(rows[-1], entry, draft.label, settings.steps)
         with under_key("datasets"), blaming(draft.label):
             components = tuple(
                 Component(
@@ -335,29 +334,46 @@ class _Planner:
         self, label: str, entry: AlgorithmEntry, draft: _Draft, search: Search
     ) -> AlgorithmPlan:
         shared_draws = self.sweep.select == "across-trials"
+        settings = tuple(
+            search.settings(0 if shared_draws else trial, self.sweep.candidates)
+            for trial in range(self.sweep.trials)
+        )
+        notes = entry.notes(draft.settings.optimizer)
+        if entry.cls.needs_pretrained and not draft.backbone.is_pretrained(draft.backbone_options):
+            backbone = draft.backbone_component.name
+            notes.append(f"meant for a pretrained backbone, which {backbone} is not")
+            self.warn(f"{label} on {draft.label}: it is {notes[-1]}")
         return AlgorithmPlan(
             label=label,
             component=Component(name=entry.name, version=entry.cls.version),
-            source_hash=source_hash(entry.cls, draft.backbone),
-            settings=tuple(
-                search.settings(0 if shared_draws else trial, self.sweep.candidates)
-                for trial in range(self.sweep.trials)
-            ),
+            source_hash=source_hash(*entry.classes, draft.backbone),
+            settings=settings,
             grid_size=search.grid_size,
             uses_hierarchy=entry.cls.uses_hierarchy,
+            average=entry.average,
+            transductive=entry.cls.transductive,
+            notes=tuple(notes),
+            inside_warmup=self._flag_warmup(label, entry, draft, [*itertools.chain(*settings)]),
         )
 
     def _flag_warmup(
-        self, row: AlgorithmPlan, entry: AlgorithmEntry, dataset: str, steps: int
-    ) -> None:
-        settings = [setting for trial in row.settings for setting in trial]
-        for name in entry.cls.warmup:
-            if inside := sum(float(setting[name]) >= steps for setting in settings):
+        self,
+        label: str,
+        entry: AlgorithmEntry,
+        draft: _Draft,
+        settings: Sequence[Mapping[str, Value]],
+    ) -> int:
+        """Returns how many of the settings end inside some warm-up."""
+        steps, flagged = draft.settings.steps, set()
+        for name in entry.warmup:
+            if inside := [i for i, each in enumerate(settings) if float(each[name]) >= steps]:
+                flagged.update(inside)
                 self.warn(
-                    f"{row.label} on {dataset}: {inside:,} of {len(settings):,} settings"
+                    f"{label} on {draft.label}: {len(inside):,} of {len(settings):,} settings"
                     f" would end inside the warm-up ({name} >= {steps:,} steps), so those runs "
                     "never use the method"
                 )
+        return len(flagged)
 
 
 def _check_enough_sources(

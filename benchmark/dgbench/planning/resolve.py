@@ -3,28 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
 from dgbench.api.options import Options
 from dgbench.api.selection import SelectionRule
 from dgbench.errors import InputError, blaming, dotted, under_key
+from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
 from dgbench.planning.labelling import HierarchyTable
 from dgbench.planning.search import Search
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry
 
-if TYPE_CHECKING:
-    from dgbench import Algorithm
-
 Warn = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class AlgorithmEntry:
-    name: str
-    cls: "type[Algorithm]"
 
 
 @dataclass(frozen=True)
@@ -98,17 +90,19 @@ class Resolver:
     def algorithms(self) -> dict[str, AlgorithmEntry]:
         tables = self._tables("algorithm", self.sweep.algorithm, _base_of)
         labels = self._listed("algorithm", self.sweep.algorithms, tables)
+        for label, table in tables.items():
+            if average := Variant.parse(table).average:
+                with under_key("algorithm", label, "average"):
+                    if self.registry.has("algorithm", label):
+                        raise InputError(f"its row would pass for plain {label}; change the label")
+                    algorithm_entry(self.registry, _base_of(table), average)
         with under_key("algorithms"):
             return {label: self.algorithm(label) for label in labels}
 
     def algorithm(self, label: str) -> AlgorithmEntry:
         variant = names.find(label, self.sweep.algorithm)
-        base = _base_of(self.sweep.algorithm[variant]) if variant else label
-        name = self.registry.find("algorithm", base).name
-        cls = self.registry.load("algorithm", name)
-        with blaming(name):
-            cls.check_definition()
-        return AlgorithmEntry(name, cls)
+        table = Variant.parse(self.sweep.algorithm[variant]) if variant else Variant(base=label)
+        return algorithm_entry(self.registry, table.base, table.average)
 
     def apply_hparams(
         self, searches: Mapping[str, Sequence[Search]], also_known: Iterable[str]

@@ -13,6 +13,7 @@ from dgbench.api.space import (
     Choice,
     Fixed,
     Hyperparameter,
+    Like,
     LogUniform,
     Space,
     Uniform,
@@ -25,13 +26,31 @@ _RANGES = {"uniform": Uniform, "log_uniform": LogUniform}
 _DISTRIBUTIONS = [*_RANGES, "choice"]
 
 
+class _Follower(Hyperparameter):
+    """A `Like`, with the type and limits of its leader."""
+
+    def __init__(self, like: Like, leader: Hyperparameter) -> None:
+        super().__init__(leader.default, minimum=leader.minimum, maximum=leader.maximum)
+        self.like, self._leader = like, leader
+
+    def at(self, quantile: float) -> Value:
+        return self._leader.at(quantile)
+
+    def accept(self, value: object) -> Value:
+        return self._leader.accept(value)
+
+
 def merge_spaces(spaces: Iterable[Space]) -> dict[str, Hyperparameter]:
     """Later spaces redefine earlier ones' hyperparameters, but cannot lift their limits."""
     merged = dict(SHARED_SPACE)
     for space in spaces:
         for name, declared in space.items():
             earlier = merged.get(name)
-            if not isinstance(declared, Hyperparameter):
+            if isinstance(declared, Like):
+                if declared.other not in merged:
+                    raise InputError(names.unknown(declared.other, merged, "hyperparameter"))
+                declared = _Follower(declared, merged[declared.other])
+            elif not isinstance(declared, Hyperparameter):
                 # A plain 0 for weight_decay should not turn it into a whole number.
                 widen = type(declared) is int and earlier and isinstance(earlier.default, float)
                 declared = Fixed(float(declared) if widen else declared)
@@ -71,12 +90,21 @@ class Search:
         A draw depends on the name, the trial and the candidate alone. So algorithms that share a
         hyperparameter get the same values, and adding anything to a sweep changes no other draw.
         """
-        entries = sorted({**self.declared, **self._changes}.items())
-        settings = []
+        entries, leaders = {**self.declared, **self._changes}, {}
+        for name, entry in list(entries.items()):
+            if isinstance(entry, _Follower):
+                leader = entries[entry.like.other]
+                if entry.like.redraw and not isinstance(leader, list | _Follower):
+                    entries[name] = leader
+                else:
+                    leaders[name] = entry.like.other
+        in_order, settings = sorted(entries.items()), []
         for candidate in range(candidates):
-            values = {name: _values(name, entry, trial, candidate) for name, entry in entries}
+            values = {name: _values(name, entry, trial, candidate) for name, entry in in_order}
             points = itertools.product(*values.values())
             settings += [dict(zip(values, point, strict=True)) for point in points]
+        for setting, (name, other) in itertools.product(settings, leaders.items()):
+            setting[name] = setting[other]
         return tuple(settings)
 
 

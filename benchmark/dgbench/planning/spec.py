@@ -48,6 +48,8 @@ class RunSpec(Record):
     #: How long the invariance probe trains after the last step. 0 for no probe.
     probe_steps: int = 0
     hierarchy: Hierarchy | None = None
+    #: The algorithm that lends this one its weight averaging.
+    average: Component | None = None
 
     @cached_property
     def id(self) -> str:

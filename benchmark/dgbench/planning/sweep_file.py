@@ -90,6 +90,7 @@ class Variant(Options):
     """An `[algorithm.LABEL]` table."""
 
     base: str
+    average: str | None = None
 
     @classmethod
     def _explain_unknown(cls, key: str) -> str:

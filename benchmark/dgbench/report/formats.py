@@ -31,6 +31,7 @@ _LATEX = str.maketrans(
         "*": "{*}",
         # pdflatex takes accented Latin letters, but not these, which labels often hold.
         **{chr(0x3B1 + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"},
+        "†": r"\dag{}",
         "±": r"$\pm$",
         "–": r"\textendash{}",
     }

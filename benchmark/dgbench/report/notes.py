@@ -1,7 +1,7 @@
 """What a table must say about itself: its protocol, its holes, and any row's advantage."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from dgbench.report.criteria import Criteria
 from dgbench.report.selection import Row
 from dgbench.store.results import UNTRAINED
 
+TRANSDUCTIVE_MARK = "†"
 _MOST_RUNS_NAMED = 8  # `sweep plan --format json` lists them all
 
 #: Gives the command that launches the sweep again, with more arguments.
@@ -89,6 +90,7 @@ def notes(plan: Plan, criteria: Criteria, rows: Sequence[Row], relaunch: Relaunc
     return [
         *_protocol(plan, criteria, rows),
         *_labels(rows),
+        *_methods(rows),
         *_budgets(plan, rows),
         *_mishaps(rows),
         *_sources(rows, relaunch),
@@ -145,6 +147,24 @@ def _labels(rows: Sequence[Row]) -> list[Note]:
         found.append(f"Trained on the exactly labelled sources alone: {', '.join(unaware)}.")
         if any(1 in counts for counts in exact.values()):
             found[1] += " With one such source, a penalty that compares domains does nothing."
+    return list(map(Note, found))
+
+
+def _methods(rows: Sequence[Row]) -> list[Note]:
+    algorithms, found = [row.algorithm for row in rows], []
+    if adapting := [algorithm.label for algorithm in algorithms if algorithm.transductive]:
+        found.append(
+            f"{TRANSDUCTIVE_MARK} Transductive: {', '.join(adapting)}. Each prediction draws on "
+            "the other unlabelled examples in its batch of the target."
+        )
+    labels_by_note: dict[str, list[str]] = defaultdict(list)
+    for algorithm in algorithms:
+        for note in algorithm.notes:
+            labels_by_note[note.removesuffix(".")].append(algorithm.label)
+    found += [f"{', '.join(labels)}: {note}." for note, labels in labels_by_note.items()]
+    if early := [algorithm for algorithm in algorithms if algorithm.inside_warmup]:
+        labels = ", ".join(algorithm.label for algorithm in early)
+        found.append(f"Some or all of the sweep's settings end inside the warm-up of: {labels}.")
     return list(map(Note, found))
 
 

@@ -12,7 +12,14 @@ import pandas as pd
 from dgbench.errors import InputError
 from dgbench.report.axis import Axis, has
 from dgbench.report.measures import FLOOR, WHOLE, Measure
-from dgbench.report.notes import Note, Relaunch, caption, notes, sensitivity_notes
+from dgbench.report.notes import (
+    TRANSDUCTIVE_MARK,
+    Note,
+    Relaunch,
+    caption,
+    notes,
+    sensitivity_notes,
+)
 from dgbench.report.selection import Reader, Row, Selection, select
 
 #: Targets × trials, with NaN for a hole.
@@ -34,12 +41,17 @@ class Sheet:
     notes: Sequence[Note]
     #: The one set of classes that is scored along `axis`, if any.
     classes: str
+    transductive: frozenset[str] = frozenset()
 
     @property
     def panels(self) -> list[str]:
         """The titles of the lines of `statistics.summarise` that are worth a table or a plot."""
         average = [f"average of {len(self.targets)} targets"] if len(self.targets) > 1 else []
         return [*(f"target {target}" for target in self.targets), *average]
+
+    def marked(self, algorithm: str) -> str:
+        """Its label as a table shows it."""
+        return algorithm + TRANSDUCTIVE_MARK * (algorithm in self.transductive)
 
     def caption(self, panel: str | None = None) -> str:
         return f"{self.dataset}{f', {panel}' if panel else ''}: {self.description}"
@@ -89,6 +101,7 @@ def _sheet(rows: Sequence[Row], measure: Measure, relaunch: Relaunch, by: str | 
         axis=axis,
         scores=scores,
         classes=measure.parts(dataset)[0] if axis else WHOLE,
+        transductive=frozenset(row.algorithm.label for row in rows if row.algorithm.transductive),
         description=caption(plan, criteria, rows, measure.subject(dataset), by),
         notes=[
             *(sensitivity_notes(axis, rows) if axis else []),

@@ -17,7 +17,7 @@ def across_algorithms(sheets: Sequence[Sheet]) -> list[Table]:
     tables = []
     for rule in criteria.rules:
         own = [sheet for sheet in sheets if sheet.rule == rule]
-        columns = {label: [(sheet, label) for sheet in own] for label in own[0].scores}
+        columns = {own[0].marked(label): [(s, label) for s in own] for label in own[0].scores}
         caption = f"Algorithms: {_subject(own[0])}. Rule: {rule_phrase(plan, criteria, rule)}."
         tables.append(_table(caption, columns, _notes(own)))
     return tables
@@ -36,7 +36,8 @@ def across_rules(sheets: Sequence[Sheet]) -> list[Table]:
             ]
             for name, rule in criteria.rules.items()
         }
-        tables.append(_table(f"{label} under each rule: {_subject(sheets[0])}.", columns, notes))
+        caption = f"{sheets[0].marked(label)} under each rule: {_subject(sheets[0])}."
+        tables.append(_table(caption, columns, notes))
     return tables
 
 

@@ -32,7 +32,7 @@ def leaderboards(sheets: Sequence[Sheet], gains: Sequence[tuple[str, str]] = ())
 def _tables(sheet: Sheet, gains: Sequence[tuple[str, str]]) -> list[Table]:
     """The columns are the targets, or else the parts, with a table for each target."""
     # By row: its label, and its cells by part and then target.
-    rows = [(label, score_cells(sheet, label)) for label in sheet.scores]
+    rows = [(sheet.marked(label), score_cells(sheet, label)) for label in sheet.scores]
     rows += [_gains(sheet, *pair) for pair in gains]
     notes = [*sheet.notes, *([_GAIN_NOTE] if gains else [])]
     if list(sheet.parts) == [WHOLE]:

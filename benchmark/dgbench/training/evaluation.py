@@ -25,11 +25,12 @@ def evaluate(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """[splits, SUMS, classes], and [splits, GROUP_SUMS, groups] or an empty array.
 
-    A coarse domain's class sums are zeros.
+    It covers the splits that have a seed. A coarse domain's class sums are zeros.
     """
     undo, by_class, by_group = Undo(algorithm), [], []
-    for split, rows in data.evaluated.items():
-        with randomness.isolated(seeds[split], data.device), torch.no_grad():
+    for split, seed in seeds.items():
+        rows = data.evaluated[split]
+        with randomness.isolated(seed, data.device), torch.no_grad():
             algorithm.eval()
             logits = torch.cat([_logits(algorithm, data, batch) for batch in in_batches(rows)])
         logits, labels = logits.detach().cpu(), data.labels[rows]

@@ -1,7 +1,8 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -10,8 +11,11 @@ from numpy.typing import NDArray
 from torch.nn.parameter import is_lazy
 
 from dgbench.api.algorithm import Algorithm, Setup
+from dgbench.api.averaging import Averaging, averaged_tensors
 from dgbench.api.backbone import Backbone
 from dgbench.api.metric import GROUP_SUMS, SUMS
+from dgbench.api.options import Options
+from dgbench.api.selection import Split
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
 from dgbench.store.results import Probe, Result
@@ -19,6 +23,7 @@ from dgbench.training import randomness, snapshot
 from dgbench.training.data import RunData, TrialData
 from dgbench.training.evaluation import evaluate
 from dgbench.training.probe import probe
+from dgbench.training.undo import Undo
 
 
 class Trainer:
@@ -31,18 +36,19 @@ class Trainer:
         self,
         spec: RunSpec,
         algorithm: type[Algorithm],
-        make_backbone: Callable[[], Backbone],
+        make_backbone: Callable[..., Backbone],
         data: TrialData,
+        averaging: type[Averaging] | None = None,
     ) -> None:
         self.spec = spec
         self._data = data
         self._run_data = RunData(spec, data, algorithm.uses_hierarchy)
         self._backbones_made = 0
 
-        def make_seeded_backbone() -> Backbone:
+        def make_seeded_backbone(**shape: tuple[int, ...]) -> Backbone:
             self._backbones_made += 1
             with randomness.isolated(self._seed("backbone", self._backbones_made)):
-                return make_backbone()
+                return make_backbone(**shape)
 
         randomness.seed_all(self._seed("algorithm"), data.device)
         setup = Setup(
@@ -53,6 +59,8 @@ class Trainer:
             optimizer=spec.optimizer,
         )
         self.algorithm = algorithm.create(setup, data.device)
+        averaging = averaging or algorithm.averaging
+        self._averaging = averaging(setup.task, spec.hparams) if averaging else None
         self.step = 0
         self.diverged = False
         self.seconds = 0.0
@@ -89,11 +97,17 @@ class Trainer:
             self.algorithm.log(**returned)
         self.step += 1
         self.algorithm.step = self.step
+        if self._averaging:
+            self._averaging.observe(
+                self.step, averaged_tensors(self.algorithm), self._validation_loss
+            )
         if self.step % self.spec.eval_every == 0 or self.step == self.spec.steps:
             self.diverged = not self._is_finite()
             first_scored = min(self.algorithm.first_scored_step, self.spec.steps)
             if not self.diverged and self.step >= first_scored:
-                self._evaluate()
+                with self.scored_weights():
+                    self._evaluate()
+                self.log.append(self.algorithm.logged.take())
         elif self._data.device.type == "cpu":  # on a GPU, looking would stall every step
             self.diverged = not self.algorithm.logged.losses_are_finite()
         self.seconds += time.perf_counter() - started
@@ -129,6 +143,7 @@ class Trainer:
             "generators": randomness.get_state(self._data.device),
             "drawn": dict(self._run_data.drawn),
             "backbones_made": self._backbones_made,
+            "averaging": self._averaging,
             "step": self.step,
             "seconds": self.seconds,
             "evaluated_steps": self.evaluated_steps,
@@ -150,10 +165,35 @@ class Trainer:
         self._run_data.drawn.clear()
         self._run_data.drawn.update(state["drawn"])
         self._backbones_made = state["backbones_made"]
+        self._averaging = state["averaging"] if self._averaging else None
         self.step, self.seconds = state["step"], state["seconds"]
         self.evaluated_steps, self.log = state["evaluated_steps"], state["log"]
         self._sums = list(state["sums"])
         self._group_sums = list(state["group_sums"]) if self.spec.hierarchy else []
+
+    @contextmanager
+    def scored_weights(self) -> Iterator[None]:
+        """Inside, the algorithm has the weights that are evaluated: their average, if any."""
+        average = self._averaging.weights() if self._averaging else None
+        if average is None:
+            yield
+            return
+        undo = Undo(self.algorithm)
+        for weight, value in zip(averaged_tensors(self.algorithm), average, strict=True):
+            weight.copy_(value)
+        try:
+            yield
+        finally:
+            undo()
+
+    def _validation_loss(self) -> float:
+        splits = [(source, "out") for source in self._run_data.training]
+        by_class, _ = evaluate(self.algorithm, self._run_data, self._evaluation_seeds(splits))
+        totals = dict(zip(SUMS, by_class.sum(axis=2).T, strict=True))
+        return float(np.mean(totals["loss"] / totals["examples"]))
+
+    def _evaluation_seeds(self, splits: Iterable[Split]) -> dict[Split, int]:
+        return {split: self._seed("evaluation", split, self.step) for split in splits}
 
     def _seed(self, purpose: str, *more: object) -> int:
         """The same for every algorithm and candidate, which is what pairs their differences."""
@@ -172,15 +212,23 @@ class Trainer:
         return self.algorithm.logged.losses_are_finite() and bool(torch.stack(checks).all())
 
     def _evaluate(self) -> None:
-        seeds = {s: self._seed("evaluation", s, self.step) for s in self._run_data.evaluated}
+        seeds = self._evaluation_seeds(self._run_data.evaluated)
         by_class, by_group = evaluate(self.algorithm, self._run_data, seeds)
         self._sums.append(by_class)
         self._group_sums.append(by_group)
         self.evaluated_steps.append(self.step)
-        self.log.append(self.algorithm.logged.take())
         if self.spec.probe_steps and self.step == self.spec.steps:
             steps, seed = self.spec.probe_steps, self._seed("probe")
             self._probe = probe(self.algorithm, self._run_data, steps, seed)
+
+
+def backbone_maker(
+    backbone: type[Backbone], options: Options, spec: RunSpec, data: TrialData
+) -> Callable[..., Backbone]:
+    def make(input_shape: tuple[int, ...] = tuple(data.x.shape[1:])) -> Backbone:
+        return backbone(tuple(input_shape), len(data.classes), options, spec.hparams)
+
+    return make
 
 
 def _by_name(

@@ -11,13 +11,15 @@ import torch
 
 from dgbench.api.dataset import Dataset
 from dgbench.errors import InputError
+from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
 from dgbench.planning.datasets import open_dataset
 from dgbench.planning.plan import Plan, Run
 from dgbench.planning.source_hash import source_hash
+from dgbench.planning.spec import Component
 from dgbench.registry import Registry
 from dgbench.training import devices
 from dgbench.training.data import TrialData
-from dgbench.training.trainer import Trainer
+from dgbench.training.trainer import Trainer, backbone_maker
 
 
 class Workbench:
@@ -30,7 +32,7 @@ class Workbench:
         # Hashed now, as the code is imported. The files may be edited while a worker runs.
         self._source_hashes = {
             (dataset.label, algorithm.label): source_hash(
-                self._registry.load("algorithm", algorithm.component.name),
+                *self._entry(algorithm.component, algorithm.average).classes,
                 self._registry.load("backbone", dataset.backbone.name),
             )
             for dataset in plan.datasets
@@ -57,19 +59,20 @@ class Workbench:
     def trainer(self, run: Run) -> Trainer:
         spec = run.spec
         devices.configure(self.device, self.plan.threads)
-        algorithm = self._registry.load("algorithm", spec.algorithm.name)
+        entry = self._entry(spec.algorithm, spec.average)
         backbone = self._registry.load("backbone", spec.backbone.name)
         options = backbone.Options.model_validate(run.dataset.backbone_options)
-        _require_unchanged(spec.algorithm.name, algorithm.version == spec.algorithm.version)
+        _require_unchanged(spec.algorithm.name, entry.cls.version == spec.algorithm.version)
+        if spec.average:
+            _require_unchanged(spec.average.name, entry.average == spec.average)
         _require_unchanged(
             spec.backbone.name,
             (backbone.version, backbone.fingerprint(options))
             == (spec.backbone.version, spec.backbone.fingerprint),
         )
         data = self._trial_data(run)
-        shape, n_classes = tuple(data.x.shape[1:]), len(data.classes)
         return Trainer(
-            spec, algorithm, lambda: backbone(shape, n_classes, options, spec.hparams), data
+            spec, entry.cls, backbone_maker(backbone, options, spec, data), data, entry.averaging
         )
 
     def provenance(self, run: Run) -> dict[str, Any]:
@@ -82,6 +85,9 @@ class Workbench:
             "platform": f"{platform.system()} {platform.machine()}",
             "ended": datetime.now(UTC).isoformat(timespec="seconds"),
         }
+
+    def _entry(self, algorithm: Component, average: Component | None) -> AlgorithmEntry:
+        return algorithm_entry(self._registry, algorithm.name, average.name if average else None)
 
     def _trial_data(self, run: Run) -> TrialData:
         """Runs come in order of trial, so each dataset keeps its latest trial alone."""

@@ -1,0 +1,91 @@
+"""A row's algorithm, with any weight averaging that wraps it, and what the two declare."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dgbench import names
+from dgbench.api.dataset import Dataset, OptimizerName, SamplerName
+from dgbench.api.options import Options
+from dgbench.api.space import Hyperparameter
+from dgbench.errors import InputError, blaming
+from dgbench.planning.search import merge_spaces
+from dgbench.planning.spec import Component
+from dgbench.registry import Registry
+
+if TYPE_CHECKING:
+    from dgbench import Algorithm, Averaging, Backbone
+
+EVEN_SAMPLERS: tuple[SamplerName, ...] = ("per-domain", "class-balanced")
+
+
+@dataclass(frozen=True)
+class AlgorithmEntry:
+    name: str
+    cls: "type[Algorithm]"
+    #: Its own, or the one that `average` lends it.
+    averaging: "type[Averaging] | None" = None
+    average: Component | None = None
+
+    @property
+    def classes(self) -> list[type]:
+        return [self.cls, self.averaging] if self.averaging else [self.cls]
+
+    @property
+    def warmup(self) -> tuple[str, ...]:
+        return (*self.cls.warmup, *(self.averaging.warmup if self.averaging else ()))
+
+    def space(self, dataset: Dataset, backbone: "type[Backbone]") -> dict[str, Hyperparameter]:
+        lent = self.averaging.space if self.averaging else {}
+        space = merge_spaces([dataset.space, backbone.space, lent, self.cls.search_space(dataset)])
+        for name in self.warmup:
+            if name not in space:
+                raise InputError(names.unknown(name, space, "warm-up hyperparameter"))
+        return space
+
+    def check_suits(
+        self, dataset: Dataset, backbone: "type[Backbone]", options: Options, sampler: SamplerName
+    ) -> None:
+        """Raises InputError with the reason why it cannot run."""
+        from dgbench.api.algorithm import Algorithm
+
+        self.cls.check(dataset)
+        if self.cls.needs_even_batches and sampler not in EVEN_SAMPLERS:
+            raise InputError(
+                f"it needs the same number of rows from each domain, which the {sampler} sampler "
+                'does not give; set sampler = "per-domain"'
+            )
+        owner = next(base for base in self.cls.__mro__ if "check_backbone" in vars(base))
+        if owner is not Algorithm:  # else building one is not worth the time
+            space = self.space(dataset, backbone)
+            defaults = {name: declared.default for name, declared in space.items()}
+            shape, n_classes = tuple(dataset.input_shape), len(dataset.classes)
+            self.cls.check_backbone(backbone(shape, n_classes, options, defaults))
+
+    def notes(self, optimizer: OptimizerName) -> list[str]:
+        own = self.cls.fixed_optimizer
+        differs = [f"trained with {own}, and not {optimizer}"] if own and own != optimizer else []
+        return [*self.cls.table_notes, *differs]
+
+
+def algorithm_entry(registry: Registry, typed: str, average: str | None = None) -> AlgorithmEntry:
+    name, cls = registry.find("algorithm", typed).name, registry.load("algorithm", typed)
+    with blaming(name):
+        cls.check_definition()
+    if average is None:
+        return AlgorithmEntry(name, cls, cls.averaging)
+    if cls.averaging:
+        raise InputError(f"{name} averages its weights already")
+    lender = registry.load("algorithm", average) if registry.has("algorithm", average) else None
+    if lender is None or lender.averaging is None:
+        raise InputError(names.unknown(average, _lenders(registry), "weight averaging"))
+    lent = Component(name=registry.find("algorithm", average).name, version=lender.version)
+    return AlgorithmEntry(name, cls, lender.averaging, lent)
+
+
+def _lenders(registry: Registry) -> list[str]:
+    found = []
+    for name in registry.names("algorithm"):
+        with suppress(InputError):
+            found += [name] if registry.load("algorithm", name).averaging else []
+    return found
