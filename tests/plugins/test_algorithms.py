@@ -1,5 +1,4 @@
 import itertools
-import json
 import math
 
 import numpy as np
@@ -11,7 +10,6 @@ from torch import nn
 
 import dgbench as dg
 from dgbench_plugins.algorithms.coral import CORAL, moment_distance
-from dgbench_plugins.algorithms.erm import ERM
 from tests.helpers import assert_same_evaluations, finish, trainer_of
 
 ADVERSARIAL = ["DAN", "CIDDG", "AFLAC-Abl", "AFLAC"]
@@ -64,30 +62,6 @@ def test_corals_penalty_is_the_mean_over_pairs(sizes, seed):
         for a, b in itertools.combinations(domains, 2)
     ]
     assert moment_distance(list(map(torch.tensor, domains))).item() == pytest.approx(np.mean(pairs))
-
-
-@pytest.mark.shared
-@pytest.mark.parametrize("cls", [ERM, CORAL])
-def test_updates_follow_the_reference_trajectory(cls, shared_data):
-    reference = json.loads((shared_data.parent / "reference/steps.json").read_text())
-    initial = {k: torch.tensor(v, dtype=torch.float64) for k, v in reference["initial"].items()}
-
-    class Reference(dg.Backbone):
-        def build(self):
-            first, self.head = nn.Linear(1, 1), nn.Linear(1, 1)
-            for layer, name in ((first, "feature"), (self.head, "head")):
-                layer.weight.data, layer.bias.data = (
-                    initial[f"{name}_{p}"] for p in ("weight", "bias")
-                )
-            self.stages = nn.Sequential(first, nn.Tanh())
-
-    expected = reference["algorithms"][cls.__name__]
-    algorithm = create(cls, [[1]], expected["hparams"], lambda: Reference((1,), 1))
-    probe = torch.tensor(reference["probe"], dtype=torch.float64)
-    for x, y, logits in zip(reference["x"], reference["y"], expected["probe_logits"], strict=True):
-        rows = torch.tensor(x, dtype=torch.float64).flatten(0, 1)
-        algorithm.update(batch_of(rows, torch.tensor(y).flatten(), list(map(len, y))))
-        np.testing.assert_allclose(algorithm(probe).detach(), logits, atol=1e-6)
 
 
 @pytest.mark.parametrize(

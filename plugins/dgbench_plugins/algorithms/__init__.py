@@ -2,17 +2,68 @@
 
 import dgbench as dg
 
+_DOMAINBED = {
+    "ERM": "erm:ERM",
+    "ERMPlusPlus": "erm_plus_plus:ERMPlusPlus",
+    "Fish": "fish:Fish",
+    "IRM": "irm:IRM",
+    "GroupDRO": "groupdro:GroupDRO",
+    "Mixup": "mixup:Mixup",
+    "MLDG": "mldg:MLDG",
+    "CORAL": "coral:CORAL",
+    "MMD": "coral:MMD",
+    "DANN": "dann:DANN",
+    "CDANN": "dann:CDANN",
+    "MTL": "mtl:MTL",
+    "SagNet": "sagnet:SagNet",
+    "ARM": "arm:ARM",
+    "VREx": "vrex:VREx",
+    "RSC": "rsc:RSC",
+    "SD": "sd:SD",
+    "ANDMask": "andmask:ANDMask",
+    "SANDMask": "andmask:SANDMask",
+    "IGA": "iga:IGA",
+    "SelfReg": "selfreg:SelfReg",
+    "Fishr": "fishr:Fishr",
+    "TRM": "trm:TRM",
+    "IB_ERM": "bottleneck:IBERM",
+    "IB_IRM": "bottleneck:IBIRM",
+    "CAD": "cad:CAD",
+    "CondCAD": "cad:CondCAD",
+    "Transfer": "transfer:Transfer",
+    "CausIRL_CORAL": "causirl:CausIRLCORAL",
+    "CausIRL_MMD": "causirl:CausIRLMMD",
+    "EQRM": "eqrm:EQRM",
+    "RDM": "rdm:RDM",
+    "ADRMX": "adrmx:ADRMX",
+    "URM": "urm:URM",
+}
+_LATER = {
+    "SWAD": "swad:SWAD",
+    "SMA": "sma:SMA",
+    "MIRO": "miro:MIRO",
+    "SAM": "sam:SAM",
+    "SAGM": "sam:SAGM",
+    "MixStyle": "mixstyle:MixStyle",
+    "CrossGrad": "crossgrad:CrossGrad",
+    "LISA": "lisa:LISA",
+    "JTT": "jtt:JTT",
+    "LPFT": "lpft:LPFT",
+}
+_AFLAC_PAPER = {
+    "DAN": "dan:DAN",
+    "CIDDG": "ciddg:CIDDG",
+    "AFLAC-Abl": "aflac:AFLACAbl",
+    "AFLAC": "aflac:AFLAC",
+}
+_LABEL_HIERARCHY = {
+    "HierarchyIRM": "hierarchy_irm:HierarchyIRM",
+    "CoarseFineTune": "coarse_pretraining:CoarseFineTune",
+    "CoarseFeatures": "coarse_pretraining:CoarseFeatures",
+}
+
 
 @dg.hookimpl
 def dgbench_algorithms() -> dict[str, str]:
-    return {
-        "ERM": f"{__name__}.erm:ERM",
-        "CORAL": f"{__name__}.coral:CORAL",
-        "DAN": f"{__name__}.dan:DAN",
-        "CIDDG": f"{__name__}.ciddg:CIDDG",
-        "AFLAC-Abl": f"{__name__}.aflac:AFLACAbl",
-        "AFLAC": f"{__name__}.aflac:AFLAC",
-        "HierarchyIRM": f"{__name__}.hierarchy_irm:HierarchyIRM",
-        "CoarseFineTune": f"{__name__}.coarse_pretraining:CoarseFineTune",
-        "CoarseFeatures": f"{__name__}.coarse_pretraining:CoarseFeatures",
-    }
+    places = _DOMAINBED | _LATER | _AFLAC_PAPER | _LABEL_HIERARCHY
+    return {name: f"{__name__}.{place}" for name, place in places.items()}

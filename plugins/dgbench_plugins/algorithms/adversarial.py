@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dgbench as dg
+from dgbench_plugins.toolkit.passes import keeping_buffers
 
 
 class DomainAdversarial(dg.Algorithm):
@@ -61,12 +62,8 @@ class Alternating(DomainAdversarial):
 
     def _frozen_features(self, x: torch.Tensor) -> torch.Tensor:
         """As the network's own step would see them, but leaving batch norm's averages alone."""
-        with torch.no_grad():
-            before = [buffer.clone() for buffer in self.backbone.buffers()]
-            features = self.backbone.features(x)
-            for buffer, value in zip(self.backbone.buffers(), before, strict=True):
-                buffer.copy_(value)
-        return features
+        with torch.no_grad(), keeping_buffers(self.backbone):
+            return self.backbone.features(x)
 
 
 def annealing(progress: float) -> float:

@@ -4,43 +4,59 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
+from dgbench_plugins.toolkit.distances import (
+    kernel_distance,
+    moment_distance,
+)
+from dgbench_plugins.toolkit.passes import (
+    separate_features,
+)
 
 
 class CORAL(dg.Algorithm):
     """Aligns the mean and covariance of the domains' features (Sun and Saenko, 2016).
 
     Paper: Deep CORAL: Correlation Alignment for Deep Domain Adaptation, arXiv:1607.01719.
-    Objective: cross-entropy + mmd_gamma · the mean over pairs of domains of
+    Objective: cross-entropy + `mmd_gamma` · the mean over pairs of domains of
         mean((μ_i − μ_j)²) + mean((C_i − C_j)²),
     where μ and C are the mean and the (n − 1) covariance of a domain's features in the batch.
-
     This is DomainBed's form; the paper aligns covariances alone, of one source with its target.
-    Departures from DomainBed:
-    - All domains share one forward pass, as in ERM, which matters only under batch norm.
-    - Domains may have unequal shares of a batch. Rows then weigh equally in the cross-entropy,
-      as in ERM, and a domain with fewer than two rows sits out the penalty.
+
+    Departures from DomainBed: domains may have unequal shares of a batch. Rows then weigh equally
+    in the cross-entropy, as in ERM, and a domain with fewer than two rows sits out the penalty.
     With one source domain there is no penalty, and this is ERM.
     """
 
     space = {"mmd_gamma": dg.LogUniform(0.1, 10, default=1.0, minimum=0)}
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
-        features = self.backbone.features(batch.x)
+        features = separate_features(self.backbone, batch)
         risk = F.cross_entropy(self.backbone.head(features), batch.y)
-        domains = [rows for rows in batch.by_domain(features) if len(rows) > 1]
-        penalty = moment_distance(domains) if len(domains) > 1 else risk.new_zeros(())
+        samples = [rows for rows in self.samples(features, batch) if len(rows) > 1]
+        penalty = self.distance(samples) if len(samples) > 1 else risk.new_zeros(())
         self.log(risk=risk, penalty=penalty)
         gamma: float = self.hparams["mmd_gamma"]
         return risk + gamma * penalty
 
+    def samples(self, features: torch.Tensor, batch: dg.Batch) -> Sequence[torch.Tensor]:
+        """The sets of features to align."""
+        return batch.by_domain(features)
 
-def moment_distance(domains: Sequence[torch.Tensor]) -> torch.Tensor:
-    means = torch.stack([rows.mean(dim=0) for rows in domains])
-    centred = [rows - mean for rows, mean in zip(domains, means, strict=True)]
-    covariances = torch.stack([rows.T @ rows / (len(rows) - 1) for rows in centred])
-    return _mean_squared_difference(means) + _mean_squared_difference(covariances)
+    def distance(self, samples: Sequence[torch.Tensor]) -> torch.Tensor:
+        return moment_distance(samples)
 
 
-def _mean_squared_difference(values: torch.Tensor) -> torch.Tensor:
-    # The mean of (a_i − a_j)² over pairs is twice the (n − 1) variance, so no pair is formed.
-    return 2 * (values - values.mean(dim=0)).square().mean() * len(values) / (len(values) - 1)
+class MMD(CORAL):
+    """Aligns the domains' features by their maximum mean discrepancy (Li et al., 2018).
+
+    Paper: Domain Generalization with Adversarial Feature Learning, CVPR.
+    Objective: cross-entropy + `mmd_gamma` · the mean over pairs of domains of
+        mean K_ii + mean K_jj − 2 · mean K_ij,
+    diagonals included, where K(u, v) = Σ_g exp(−g · ‖u − v‖²) over g = 0.001, 0.01, …, 1000.
+    This is DomainBed's form, without the paper's autoencoder.
+
+    Departures from DomainBed: CORAL's.
+    """
+
+    def distance(self, samples: Sequence[torch.Tensor]) -> torch.Tensor:
+        return kernel_distance(samples)

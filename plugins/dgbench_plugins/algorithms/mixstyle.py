@@ -1,0 +1,69 @@
+import math
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import dgbench as dg
+from dgbench_plugins.toolkit.mixing import beta_weights, random_partners
+from dgbench_plugins.toolkit.networks import (
+    intercepting,
+    stage_shapes,
+)
+
+_MOST_STAGES = 3
+
+
+class MixStyle(dg.Algorithm):
+    """Blends the channel statistics of examples' early feature maps (Zhou et al., 2021).
+
+    Paper: Domain Generalization with MixStyle, arXiv:2104.02008.
+    Objective: cross-entropy. After each early stage, with probability `mixstyle_p`, each example's
+    mean and standard deviation in each channel are blended with a partner's, by a weight from
+    Beta(`mixstyle_alpha`, `mixstyle_alpha`). No gradient flows through them. The partner is
+    "random", or "crossdomain" (`mixstyle_mix`).
+
+    Departures from the paper: for any backbone, the early stages are the three before the last one
+    that gives a feature map, or that one if it is alone. A "crossdomain" partner is drawn from all
+    the other domains' rows. The search range is ours.
+    """
+
+    space = {
+        "mixstyle_p": dg.Fixed(0.5, minimum=0, maximum=1),
+        "mixstyle_alpha": dg.Choice([0.1, 0.2, 0.3, 0.4], default=0.1, minimum=1e-6),
+        "mixstyle_mix": dg.Choice(["random", "crossdomain"], default="random"),
+    }
+
+    def __init__(self, setup: dg.Setup) -> None:
+        super().__init__(setup)
+        self.early_stages = _early_stages(self.backbone)
+
+    @classmethod
+    def check_backbone(cls, backbone: dg.Backbone) -> None:
+        _early_stages(backbone)
+
+    def loss(self, batch: dg.Batch) -> torch.Tensor:
+        stages = [self.backbone.stages[position] for position in self.early_stages]
+        with intercepting(stages, partial(self._mix, batch.domain)):
+            return F.cross_entropy(self(batch.x), batch.y)
+
+    def _mix(self, domain: torch.Tensor, maps: torch.Tensor) -> torch.Tensor:
+        if np.random.random() >= self.hparams["mixstyle_p"]:
+            return maps
+        variance, mean = torch.var_mean(maps.detach(), list(range(2, maps.ndim)), keepdim=True)
+        spread = (variance + 1e-6).sqrt()
+        if self.hparams["mixstyle_mix"] == "random":
+            partners = torch.randperm(len(maps), device=maps.device)
+        else:
+            partners = random_partners(domain[:, None] != domain)
+        own_share = beta_weights(self.hparams["mixstyle_alpha"], maps)
+        new_mean, new_spread = (style[partners].lerp(style, own_share) for style in (mean, spread))
+        return (maps - mean) * (new_spread / spread) + new_mean
+
+
+def _early_stages(backbone: dg.Backbone) -> list[int]:
+    spatial = [i for i, shape in enumerate(stage_shapes(backbone)) if math.prod(shape[1:]) > 1]
+    if not spatial:
+        raise dg.InputError("it needs a backbone with feature maps, as a convolutional one has")
+    return spatial[:-1][-_MOST_STAGES:] or spatial

@@ -1,0 +1,82 @@
+"""Small networks that methods add to the backbone, and ways into the backbone itself."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import nn
+
+import dgbench as dg
+from dgbench_plugins.toolkit.passes import frozen_features
+
+
+def mlp(inputs: int, outputs: int, width: int, depth: int, dropout: float = 0.0) -> nn.Sequential:
+    """`depth` linear layers, with dropout and then a ReLU after all but the last."""
+    network = nn.Sequential()
+    for before, after in itertools.pairwise([inputs, *[width] * (depth - 1)]):
+        network.extend([nn.Linear(before, after), nn.Dropout(dropout), nn.ReLU()])
+    return network.append(nn.Linear(width if depth > 1 else inputs, outputs))
+
+
+def nonlinear_head(features: int, outputs: int) -> nn.Sequential:
+    """DomainBed's: hidden layers of a half and a quarter of the features."""
+    half, quarter = max(1, features // 2), max(1, features // 4)
+    return nn.Sequential(
+        *(nn.Linear(features, half), nn.ReLU()),
+        *(nn.Linear(half, quarter), nn.ReLU()),
+        nn.Linear(quarter, outputs),
+    )
+
+
+def fresh_copy(network: nn.Module) -> nn.Module:
+    """The same layers, with newly drawn weights."""
+    fresh = copy.deepcopy(network)
+    for layer in fresh.modules():
+        if callable(reset := getattr(layer, "reset_parameters", None)):
+            reset()
+    return fresh
+
+
+def layers_of(network: nn.Module) -> list[nn.Module]:
+    """In order, with nested `Sequential`s opened."""
+    if type(network) is not nn.Sequential:
+        return [network]
+    return [layer for child in network for layer in layers_of(child)]
+
+
+def last_linear(backbone: dg.Backbone) -> nn.Linear:
+    last = layers_of(backbone.head)[-1]
+    if not isinstance(last, nn.Linear):
+        raise dg.InputError("it needs a backbone whose head ends in a linear layer")
+    return last
+
+
+def last_hidden(backbone: dg.Backbone, x: torch.Tensor) -> torch.Tensor:
+    """What `last_linear` reads: the features themselves, if the head has one layer."""
+    hidden = backbone.features(x)
+    for layer in layers_of(backbone.head)[:-1]:
+        hidden = layer(hidden)
+    return hidden
+
+
+@contextmanager
+def intercepting(
+    stages: Iterable[nn.Module], visit: Callable[[torch.Tensor], torch.Tensor | None]
+) -> Iterator[None]:
+    """Inside, `visit` sees each stage's output, and replaces it if it returns a tensor."""
+    with ExitStack() as hooks:
+        for stage in stages:
+            hooks.callback(stage.register_forward_hook(lambda _, __, out: visit(out)).remove)
+        yield
+
+
+def stage_shapes(backbone: dg.Backbone) -> list[tuple[int, ...]]:
+    """Of one example's output from each stage."""
+    outputs: list[torch.Tensor] = []
+    with intercepting(backbone.stages, outputs.append):
+        frozen_features(backbone, torch.zeros(1, *backbone.input_shape))
+    if len(outputs) != len(backbone.stages) or not all(map(torch.is_tensor, outputs)):
+        raise dg.InputError("it needs a backbone that runs each of its `stages` once, to a tensor")
+    return [tuple(output.shape[1:]) for output in outputs]

@@ -1,0 +1,64 @@
+"""Sending a batch through the network, for the methods that treat each domain on its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import dgbench as dg
+
+
+def mixes_rows(network: nn.Module) -> bool:
+    """Whether it has a batch norm that is not frozen, so that a row depends on its batch."""
+    return any(
+        isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training for m in network.modules()
+    )
+
+
+def separate_features(backbone: dg.Backbone, batch: dg.Batch) -> torch.Tensor:
+    """The batch's features, with batch norm seeing one domain at a time.
+
+    One pass serves where that makes no difference, and where a domain has a single row.
+    """
+    if mixes_rows(backbone) and 1 not in batch.sizes:
+        return torch.cat([backbone.features(x) for x in batch.by_domain(batch.x)])
+    return backbone.features(batch.x)
+
+
+def minibatches(network: nn.Module, batch: dg.Batch) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Each domain's inputs and labels. A single row, which batch norm cannot take, sits out."""
+    pairs = list(zip(batch.by_domain(batch.x), batch.by_domain(batch.y), strict=True))
+    if 1 in batch.sizes and mixes_rows(network):
+        return [(x, y) for x, y in pairs if len(y) > 1] or [(batch.x, batch.y)]
+    return pairs
+
+
+def domain_risks(logits: torch.Tensor, batch: dg.Batch) -> torch.Tensor:
+    """The mean cross-entropy in each domain that is present."""
+    return batch.mean_by_domain(F.cross_entropy(logits, batch.y, reduction="none"))
+
+
+def with_spread(batch: dg.Batch, values: torch.Tensor) -> list[torch.Tensor]:
+    """Per-row values by domain, for the domains that have two rows or more."""
+    return [rows for rows in batch.by_domain(values) if len(rows) > 1]
+
+
+@contextmanager
+def keeping_buffers(network: nn.Module) -> Iterator[None]:
+    """Passes inside leave batch norm's averages alone. Take any gradient inside as well."""
+    before = [buffer.clone() for buffer in network.buffers()]
+    yield
+    for buffer, value in zip(network.buffers(), before, strict=True):
+        buffer.copy_(value)
+
+
+def frozen_features(backbone: dg.Backbone, x: torch.Tensor) -> torch.Tensor:
+    """As in evaluation, and without a gradient. Each layer is left in the mode that it had."""
+    modes = [(module, module.training) for module in backbone.modules()]
+    with torch.no_grad():
+        features = backbone.eval().features(x)
+    for module, mode in modes:
+        module.training = mode
+    return features

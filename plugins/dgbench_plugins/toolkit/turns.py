@@ -1,0 +1,45 @@
+"""Alternating between a discriminator and the rest of the network, as DomainBed's DANN does."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import nn
+
+import dgbench as dg
+
+
+class TakingTurns(dg.Algorithm, ABC):
+    """Each batch trains either `self.discriminator` or everything else.
+
+    Of every `d_steps_per_g_step` + 1 steps, the rest gets one. Both have an Adam with the betas
+    (`beta1`, 0.9).
+    """
+
+    fixed_optimizer = "adam"
+    discriminator: nn.Module
+
+    @abstractmethod
+    def discriminator_loss(self, batch: dg.Batch) -> torch.Tensor: ...
+
+    @abstractmethod
+    def optimizer_settings(self, name: str) -> dict[str, float]:
+        """Adam's `lr` and `weight_decay`, for "main" or for "discriminator"."""
+
+    def configure_optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        adversary = set(self.discriminator.parameters())
+        players = {
+            "main": [parameter for parameter in self.parameters() if parameter not in adversary],
+            "discriminator": list(self.discriminator.parameters()),
+        }
+        betas = self.hparams["beta1"], 0.9
+        return {
+            name: torch.optim.Adam([{"params": own, **self.optimizer_settings(name)}], betas=betas)
+            for name, own in players.items()
+        }
+
+    def update(self, batch: dg.Batch) -> None:
+        in_a_row = self.hparams["d_steps_per_g_step"]
+        if (self.step + 1) % (in_a_row + 1) < in_a_row:
+            self.minimize(self.discriminator_loss(batch), "discriminator")
+        else:
+            self.minimize(self.loss(batch))
