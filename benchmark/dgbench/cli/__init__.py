@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from dgbench.cli import data, listing, plot, run, store, sweep, table
+from dgbench.cli import data, listing, plot, plugin, run, store, sweep, table
 from dgbench.errors import InputError
 
 
@@ -42,6 +42,7 @@ for command in (
     run.run,
     listing.list_,
     data.data,
+    plugin.plugin,
     store.store_,
 ):
     main.add_command(command)

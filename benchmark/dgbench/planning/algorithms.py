@@ -63,9 +63,10 @@ class AlgorithmEntry:
             self.cls.check_backbone(backbone(shape, n_classes, options, defaults))
 
     def notes(self, optimizer: OptimizerName) -> list[str]:
-        own = self.cls.fixed_optimizer
-        differs = [f"trained with {own}, and not {optimizer}"] if own and own != optimizer else []
-        return [*self.cls.table_notes, *differs]
+        notes = list(self.cls.table_notes)
+        if (own := self.cls.fixed_optimizer) not in (None, optimizer):
+            notes.append(f"trained with {own}, whichever optimizer the sweep names")
+        return notes
 
 
 def algorithm_entry(registry: Registry, typed: str, average: str | None = None) -> AlgorithmEntry:

@@ -1,0 +1,233 @@
+"""What an algorithm promises. docs/plugins.md lists these checks."""
+
+import io
+import json
+from dataclasses import fields, replace
+from typing import Any
+
+import torch
+from torch.nn.parameter import is_lazy
+
+from dgbench import names
+from dgbench.api.algorithm import Setup
+from dgbench.api.batch import CoarseBatch
+from dgbench.api.options import Options
+from dgbench.api.space import Choice, Value
+from dgbench.checks import devices, state
+from dgbench.checks.check import Suite, case, require
+from dgbench.checks.easy import INPUT_SHAPES, TARGET, SmallNetwork
+from dgbench.checks.rig import SOURCE_SIZE, Rig, advance_to, first_rig
+from dgbench.planning.algorithms import algorithm_entry
+from dgbench.planning.search import Search
+from dgbench.training import randomness
+from dgbench.training.data import RunData
+from dgbench.training.trainer import Trainer, backbone_maker
+from dgbench.training.undo import Undo
+
+GOOD_ENOUGH = 0.9
+#: Long enough to learn the task in, since some methods go on at a rate of 1e-6.
+_WARMUP, _PAST_WARMUP, _MOST_STEPS = 75, 50, 600
+_CANDIDATES_STORED, _CANDIDATES_RUN = 100, 3
+_FEW_STEPS = 5
+
+suite = Suite(lambda registry, name, _: first_rig(algorithm_entry(registry, name)))
+
+
+@suite.check
+def learns(rig: Rig) -> str:
+    trainer = replace(rig, steps=_MOST_STEPS, eval_every=25, warmup=_WARMUP).trainer()
+    step = _PAST_WARMUP + (_WARMUP if rig.entry.warmup else 0)
+    while True:
+        advance_to(trainer, step)
+        result = trainer.result({})
+        sums = result.by_split()[TARGET, "in"]
+        last_two = (sums["correct"].sum(axis=1) / sums["examples"].sum(axis=1))[-2:]
+        if len(last_two) and (last_two.min() >= GOOD_ENOUGH or trainer.ended):
+            break
+        step += 25
+    reached = f"{last_two[-1]:.0%} after {step} steps"
+    require(last_two[-1] >= GOOD_ENOUGH, f"with its defaults it scores {reached} on an easy task")
+    return reached
+
+
+@suite.check
+def parameters_move(rig: Rig) -> None:
+    rig = replace(rig, steps=16, hparams={"weight_decay": 0.0})  # decay would move any of them
+    trainer = rig.trainer()
+    start = _trainable(trainer)
+    advance_to(trainer, rig.steps // 2)
+    halfway = _trainable(trainer)
+    advance_to(trainer, rig.steps)
+    end = dict(trainer.algorithm.named_parameters())
+    still = [name for name, value in start.items() if name in end and value.equal(end[name])]
+    require(
+        not still,
+        f"these never change: {names.listing(still, 6)}. Give them to an optimizer and use them "
+        "in a loss, or else freeze them with `requires_grad_(False)`",
+    )
+    moving = [name for name, value in halfway.items() if not value.equal(end[name])]
+    require(moving, "no parameter changes once its warm-up is over")
+
+
+@suite.check
+def repeats(rig: Rig) -> None:
+    _require_same(
+        rig.finished,
+        rig.trained(),
+        "a second run with the same seed",
+        "Draw from the global generators of torch, NumPy or Python, and keep state on `self`",
+    )
+
+
+@suite.check
+def resumes(rig: Rig) -> None:
+    whole = rig.finished
+    for step in (2, 5):  # inside the warm-up, and past it
+        file = io.BytesIO()
+        rig.trained(step).save(file, "")
+        file.seek(0)
+        resumed = rig.trainer()
+        resumed.restore(file, "")
+        advance_to(resumed, rig.steps)
+        advice = "Keep all state in attributes of `self`, and none in closures or globals"
+        _require_same(whole, resumed, f"a run that is resumed at step {step}", advice)
+
+
+@suite.check
+def candidates(rig: Rig) -> None:
+    settings = Search(rig.space).settings(0, _CANDIDATES_STORED)
+    for setting in settings:
+        for name, value in setting.items():
+            with case(f"{name} is drawn as {value!r}"):
+                plain = type(value) in (bool, int, float, str)
+                require(plain, f"a {type(value).__name__} cannot be stored; use Python's own types")
+                rig.space[name].accept(json.loads(json.dumps(value, allow_nan=False)))
+    for setting in [*settings[1 : 1 + _CANDIDATES_RUN], *_each_option(rig)]:
+        changed = {k: v for k, v in setting.items() if v != rig.space[k].default}
+        with case(f"with {', '.join(f'{name} = {value!r}' for name, value in changed.items())}"):
+            trainer = replace(rig, steps=_FEW_STEPS, hparams=setting).trainer()
+            while not trainer.ended:  # a drawn candidate is free to diverge
+                trainer.advance()
+            trainer.result({}).encode()
+
+
+@suite.check
+def domains(rig: Rig) -> str | None:
+    return _run_or_refuse(
+        {names.count(n, "source"): replace(rig, sizes=[SOURCE_SIZE] * n) for n in (1, 2, 5)},
+        "set `min_domains`",
+    )
+
+
+@suite.check
+def uneven_batches(rig: Rig) -> str | None:
+    """Small pooled batches, in which domains have many rows, one or none."""
+    sizes = [100, 25, 10, *[5] * max(2, rig.entry.cls.min_domains - 3)]
+    uneven = replace(rig, sizes=sizes, sampler="pooled", hparams={"batch_size": 6})
+    cases = {"uneven batches": uneven}
+    return _run_or_refuse(cases, "set `needs_even_batches = True`", steps=16)
+
+
+@suite.check
+def inputs(rig: Rig) -> str | None:
+    cases = {kind: replace(rig, shape=shape) for kind, shape in INPUT_SHAPES.items()}
+    return _run_or_refuse(cases, "raise InputError in `check` or `check_backbone`")
+
+
+@suite.check
+def evaluation_changes_nothing(rig: Rig) -> None:
+    algorithm = rig.trained(_FEW_STEPS).algorithm.eval()
+    before = state.fingerprints(algorithm)
+    with torch.no_grad():
+        algorithm(rig.data.x[:32].clone())
+    changed = state.differences(before, state.fingerprints(algorithm))
+    require(not changed, f"`forward` changes {names.listing(changed, 4)} in evaluation mode")
+    often = replace(rig, eval_every=3).trained()
+    _require_same(rig.finished, often, "a run that is evaluated more often", "Keep state on `self`")
+
+
+@suite.check
+def predicts_rows_alone(rig: Rig) -> str | None:
+    if rig.entry.cls.transductive:
+        return "declared transductive"
+    trainer, x = rig.finished, rig.data.x[:32]
+    among_others = x.clone()
+    among_others[1::2] = 3 * rig.data.x[-1]
+    first, second = (_predictions(trainer, each)[::2] for each in (x, among_others))
+    require(
+        torch.allclose(first, second, rtol=1e-4, atol=1e-5),
+        "a prediction depends on the other rows of its batch. If that is meant, set "
+        "`transductive = True`, and tables will say so",
+    )
+    return None
+
+
+@suite.check
+def names_no_device(rig: Rig) -> None:
+    rig = replace(rig, steps=3, warmup=1)
+    rig.trained()  # so that an error on the meta device is of that device's making
+    data = RunData(rig.spec, rig.data, rig.entry.cls.uses_hierarchy)
+    setup = Setup(
+        task=data.task,
+        hparams=rig.spec.hparams,
+        make_backbone=backbone_maker(SmallNetwork, Options(), rig.spec, rig.data),
+        draw=lambda stream: _on_meta(data.draw(stream)),
+    )
+    with devices.as_on_a_gpu():
+        algorithm = rig.entry.cls.create(setup, devices.META)
+        for algorithm.step in range(rig.steps):
+            algorithm.update(setup.draw("main"))
+        with torch.no_grad():
+            algorithm.eval()(setup.draw("main").x)
+
+
+def _trainable(trainer: Trainer) -> dict[str, torch.Tensor]:
+    parameters = trainer.algorithm.named_parameters()
+    return {
+        name: p.detach().clone() for name, p in parameters if p.requires_grad and not is_lazy(p)
+    }
+
+
+def _on_meta(batch: Any) -> Any:
+    moved = {}
+    for name, value in ((each.name, getattr(batch, each.name)) for each in fields(batch)):
+        if isinstance(value, torch.Tensor | CoarseBatch):
+            moved[name] = value.to(devices.META) if torch.is_tensor(value) else _on_meta(value)
+    return replace(batch, **moved)
+
+
+def _each_option(rig: Rig) -> list[dict[str, Value]]:
+    """Every switch and every word that is not the default."""
+    settings: list[dict[str, Value]] = []
+    for name, declared in rig.space.items():
+        if isinstance(declared.default, bool):
+            settings.append({name: not declared.default})
+        elif isinstance(declared, Choice) and isinstance(declared.default, str):
+            settings += [{name: value} for value in declared.values if value != declared.default]
+    return settings
+
+
+def _run_or_refuse(cases: dict[str, Rig], remedy: str, steps: int = _FEW_STEPS) -> str | None:
+    refused = [name for name, rig in cases.items() if rig.refusal()]
+    for name, rig in cases.items():
+        if name not in refused:
+            with case(f"with {name} (if it cannot run so, {remedy})"):
+                replace(rig, steps=steps).trained()
+    return f"declares that it cannot run with {', '.join(refused)}" if refused else None
+
+
+def _predictions(trainer: Trainer, x: torch.Tensor) -> torch.Tensor:
+    undo = Undo(trainer.algorithm)
+    with trainer.scored_weights(), randomness.isolated(0), torch.no_grad():
+        logits: torch.Tensor = trainer.algorithm.eval()(x.clone())
+    undo()
+    return logits
+
+
+def _require_same(first: Trainer, second: Trainer, what: str, advice: str) -> None:
+    """Bit for bit, in the weights and in the last evaluation."""
+    weights = [dict(trainer.algorithm.named_parameters()) for trainer in (first, second)]
+    differing = [name for name, value in weights[0].items() if not value.equal(weights[1][name])]
+    losses = [trainer.result({}).sums["loss"][:, -1].tobytes() for trainer in (first, second)]
+    where = names.listing(differing, 3) or "its predictions"
+    require(not differing and losses[0] == losses[1], f"{what} differs in {where}. {advice}")

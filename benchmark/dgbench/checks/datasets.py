@@ -1,0 +1,109 @@
+"""What a dataset promises. docs/plugins.md lists these checks."""
+
+import hashlib
+import itertools
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from dgbench.api.dataset import Dataset, Examples, checked_examples
+from dgbench.checks.check import CheckSkipped, Suite, case, require
+from dgbench.planning.datasets import card, open_dataset, plan_target
+from dgbench.planning.search import Search, merge_spaces
+from dgbench.planning.sweep_file import Training
+from dgbench.registry import Registry
+from dgbench.training import randomness
+
+
+@dataclass(frozen=True)
+class Opened:
+    dataset: Dataset
+    #: Opened separately, as a worker would.
+    again: Dataset
+    registry: Registry
+
+
+def _open(registry: Registry, name: str, data_dir: str | None) -> Opened:
+    cls = registry.load("dataset", name)
+    if required := [key for key, field in cls.Options.model_fields.items() if field.is_required()]:
+        raise CheckSkipped(f"it has no default for {', '.join(required)}")
+    dataset = open_dataset(cls, cls.Options(), data_dir)
+    settled = cls.Options.model_validate(json.loads(dataset.options.model_dump_json()))
+    return Opened(dataset, open_dataset(cls, settled, data_dir), registry)
+
+
+suite = Suite(_open)
+
+
+@suite.check
+def has_a_card(opened: Opened) -> None:
+    require(card(type(opened.dataset)), "it needs a docstring: its origin, licence and citation")
+
+
+@suite.check
+def examples(opened: Opened) -> None:
+    for domain in opened.dataset.domains:
+        checked_examples(opened.dataset, domain, 0)
+
+
+@suite.check
+def repeats(opened: Opened) -> None:
+    advice = "seed it with `dgbench.derive_seed(..., domain, trial)`"
+    first = {d: _content(opened.dataset, d, trial=0, seed=1) for d in opened.dataset.domains}
+    for domain in reversed(first):
+        second = _content(opened.again, domain, trial=0, seed=2)
+        require(first[domain] == second, f"{domain} differs when it is asked for again; {advice}")
+    require(opened.dataset.fingerprint(0) == opened.again.fingerprint(0), "its fingerprint varies")
+
+
+@suite.check
+def domains_differ(opened: Opened) -> None:
+    dataset = opened.dataset
+    inputs = {domain: _digest(checked_examples(dataset, domain, 0).x) for domain in dataset.domains}
+    for first, second in itertools.combinations(inputs, 2):
+        problem = f"{first} and {second} hold the same inputs, so neither is unseen as a target"
+        require(inputs[first] != inputs[second], problem)
+
+
+@suite.check
+def targets(opened: Opened) -> None:
+    dataset, labels = opened.dataset, set()
+    for trial in range(3):
+        drawn = dataset.targets(trial)
+        with randomness.isolated(trial + 1):
+            require(drawn == opened.again.targets(trial), "its targets differ when asked again")
+        labels.add(tuple(drawn))
+        for label, domains in drawn.items():
+            plan_target(label, domains, dataset, {}, dataset.coarse_domains)
+    require(len(labels) == 1 and all(labels), "its targets need the same labels in each trial")
+
+
+@suite.check
+def defaults(opened: Opened) -> None:
+    """Its settings make sense, and its backbone takes its examples."""
+    dataset = opened.dataset
+    settings = Training.parse({key: getattr(dataset, key) for key in Training.model_fields})
+    with case(f"the backbone {settings.backbone}"):
+        backbone = opened.registry.load("backbone", settings.backbone)
+        options = backbone.Options.parse(dataset.backbone_options)
+        backbone.check(tuple(dataset.input_shape), options)
+        [hparams] = Search(merge_spaces([dataset.space, backbone.space])).settings(0, 1)
+        network = backbone(tuple(dataset.input_shape), len(dataset.classes), options, hparams)
+        some = checked_examples(dataset, dataset.domains[0], 0)
+        x, y = torch.from_numpy(some.x[:32]), torch.from_numpy(some.y[:32])
+        preprocess = dataset.fit_preprocessing(x.clone()) or torch.clone
+        require(F.cross_entropy(network(preprocess(x)), y).isfinite(), "its loss is not finite")
+
+
+def _content(dataset: Dataset, domain: str, trial: int, seed: int) -> list[bytes]:
+    with randomness.isolated(seed):
+        given: Examples = checked_examples(dataset, domain, trial)
+    return [_digest(array) for array in (given.x, given.y, given.out) if array is not None]
+
+
+def _digest(array: NDArray[Any]) -> bytes:
+    return hashlib.sha256(array.data).digest()

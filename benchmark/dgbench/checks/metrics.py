@@ -1,0 +1,59 @@
+"""What a metric promises. docs/plugins.md lists these checks."""
+
+import numpy as np
+
+from dgbench.api.metric import GROUP_SUMS, SUMS, Metric, require_sums
+from dgbench.checks.check import Suite, require
+from dgbench.checks.made_up import made_up_sums
+from dgbench.registry import Registry
+
+_ACCURACIES = (0.2, 0.6, 1.0)
+
+
+def _load(registry: Registry, name: str, data_dir: str | None) -> Metric:
+    cls = registry.load("metric", name)
+    require_sums(name, cls.needs, (*SUMS, *GROUP_SUMS))
+    return cls()
+
+
+suite = Suite(_load)
+
+
+@suite.check
+def scores_each_checkpoint(metric: Metric) -> None:
+    alone = [metric(made_up_sums([accuracy]))[0] for accuracy in _ACCURACIES]
+    together = metric(made_up_sums(_ACCURACIES))
+    require(np.allclose(alone, together), "a checkpoint's score is undefined, or depends on others")
+
+
+@suite.check
+def direction(metric: Metric) -> None:
+    poor, _, perfect = metric(made_up_sums(_ACCURACIES))
+    require(
+        perfect >= poor if metric.higher_is_better else perfect <= poor,
+        f"a perfect model scores {perfect:.3g} and a poor one {poor:.3g}, but "
+        f"`higher_is_better` is {metric.higher_is_better}",
+    )
+
+
+@suite.check
+def scale(metric: Metric) -> None:
+    largest = abs(metric(made_up_sums(_ACCURACIES))).max()
+    problem = f"it gives {largest:.3g}; return fractions of 1, or set `percent = False`"
+    require(not (metric.percent and largest > 1 + 1e-9), problem)
+
+
+@suite.check
+def absent_classes(metric: Metric) -> None:
+    with np.errstate(all="ignore"):
+        scores = metric(made_up_sums(_ACCURACIES, classes=[0, 1, 2]))
+    require(np.isfinite(scores).all(), "it is undefined for a domain that lacks a class")
+
+
+@suite.check
+def changes_nothing(metric: Metric) -> None:
+    sums = made_up_sums(_ACCURACIES)
+    metric(sums)
+    untouched = made_up_sums(_ACCURACIES)
+    changed = [name for name in sums if not np.array_equal(sums[name], untouched[name])]
+    require(not changed, f"it writes into the sums {', '.join(changed)}, which others read too")
