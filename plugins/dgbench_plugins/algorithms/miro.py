@@ -63,9 +63,10 @@ class MIRO(dg.Algorithm):
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         outputs: list[torch.Tensor] = []
         anchors: list[torch.Tensor] = []
-        with intercepting(self.backbone.stages, outputs.append):
+        # Copies, since the next stage may begin by changing its input in place.
+        with intercepting(self.backbone.stages, lambda output: outputs.append(output.clone())):
             risk = F.cross_entropy(self(batch.x), batch.y)
-        with intercepting(self.pretrained.stages, anchors.append):
+        with intercepting(self.pretrained.stages, lambda output: anchors.append(output.clone())):
             frozen_features(self.pretrained, batch.x)
         penalty = risk.new_zeros(())
         for output, anchor, raw in zip(outputs, anchors, self.raw_variances, strict=True):

@@ -31,7 +31,8 @@ class Mixup(dg.Algorithm):
         order = torch.randperm if self.task.full_batches or len(ring) == 1 else torch.arange
         losses = []
         for (x, y), (other_x, other_y) in itertools.pairwise([*ring, ring[0]]):
-            partners = order(len(y), device=y.device) % len(other_y)
+            in_turn = torch.arange(len(y), device=y.device) % len(other_y)
+            partners = order(len(other_y), device=y.device)[in_turn]
             share = float(np.random.beta(alpha, alpha))
             logits = self(share * x + (1 - share) * other_x[partners])
             own, other = F.cross_entropy(logits, y), F.cross_entropy(logits, other_y[partners])

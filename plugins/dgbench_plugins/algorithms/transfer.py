@@ -29,6 +29,7 @@ class Transfer(dg.Algorithm):
       out of the optimizer. So `gda` has no effect here; `weight_decay_d` and `beta1` have none in
       either. The three are accepted, so that DomainBed's settings carry over, and not searched.
     - The ascent steps share one pass through the backbone.
+    - A batch that holds one domain gets the first step alone.
     """
 
     space = {

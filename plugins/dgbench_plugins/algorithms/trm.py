@@ -28,7 +28,7 @@ class TRM(dg.Algorithm):
     - u_q is the Neumann series v_0 + … + v_10, with v_j = (I − H)·v_(j−1), cut off once an entry
       exceeds 10. DomainBed drops v_0 and counts v_1 twice.
     - It runs without CUDA. The heads read what the last layer of the backbone's head reads.
-    - A domain that a batch lacks is left out of that step.
+    - A domain that a batch lacks is left out of that step, and keeps its share of α.
     """
 
     min_domains = 2
@@ -49,7 +49,7 @@ class TRM(dg.Algorithm):
         bound = last.in_features**-0.5  # as torch starts a linear layer
         heads = torch.empty(domains, last.out_features, last.in_features + 1)
         self.register_buffer("heads", heads.uniform_(-bound, bound))
-        self.register_buffer("log_alpha", (1 - torch.eye(domains)).log())
+        self.register_buffer("log_alpha", (1 - torch.eye(domains)).log().log_softmax(dim=1))
 
     @classmethod
     def check_backbone(cls, backbone: dg.Backbone) -> None:
@@ -88,9 +88,10 @@ class TRM(dg.Algorithm):
     def _reweigh(self, risks: torch.Tensor, present: list[int]) -> torch.Tensor:
         """Returns this step's α, and leaves the next step's behind."""
         cells = [[domain] for domain in present], [present]
-        alpha = self.log_alpha[cells].softmax(dim=1)
-        self.log_alpha[cells] += self.hparams["groupdro_eta"] * alpha * risks
-        self.log_alpha.copy_(self.log_alpha.log_softmax(dim=1))
+        before = self.log_alpha[cells]
+        alpha = before.softmax(dim=1)
+        after = (before + self.hparams["groupdro_eta"] * alpha * risks).log_softmax(dim=1)
+        self.log_alpha[cells] = after + before.logsumexp(dim=1, keepdim=True)
         return alpha
 
 
