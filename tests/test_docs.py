@@ -9,6 +9,7 @@ from dgbench.launch.slurm.request import config_file, make_request
 from dgbench.planning.planner import make_plan
 from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.sweep_file import SweepFile, read_origin
+from tests import catalogue
 from tests.helpers import ROOT, train_into
 
 PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("results/**/README.md"), *ROOT.glob("docs/*.md")])]
@@ -27,7 +28,7 @@ def test_the_plugin_page_is_a_plugin_that_learns(dgbench, store):
     Path("mine.toml").write_text(blocks("docs/plugins.md", "toml"))
     train_into(store, make_plan(read_origin(Path("mine.toml"))))
     lines = dgbench("table", "mine", "--format", "csv").stdout.splitlines()[1:]
-    assert len(lines) == 3 * 3 * 2
+    assert len(lines) == 4 * 3 * 2
     assert min(float(line.split(",")[-1]) for line in lines) > 0.75  # chance is a half
 
 
@@ -71,3 +72,13 @@ def test_the_readme_repeats_the_published_table():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)#]+)", text_of(page))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_catalogue_is_current_and_every_entry_is_whole():
+    assert text_of(catalogue.PAGE) == catalogue.page(), "run: python -m tests.catalogue"
+    tests = catalogue.verifications()
+    for entry in catalogue.built_ins():
+        assert tests[entry.name], f"no test verifies {entry.name}"
+        assert "Paper:" in entry.cls.__doc__
+        assert "Objective:" in entry.cls.__doc__
+    assert f"[{len(catalogue.built_ins())} algorithms]" in text_of("README.md")

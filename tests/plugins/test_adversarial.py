@@ -45,18 +45,24 @@ RISK = -(ln(3 / 4) + ln(1 / 3) + ln(1 / 5)) / 3
 DOMAIN_LOSS = -(ln(3 / 4) + ln(2 / 3) + ln(1 / 5)) / 3
 
 
+@pytest.mark.verifies("AFLAC")
 def test_aflacs_objective_equals_a_value_worked_out_by_hand():
+    """Its loss on a small batch, against the formula written out in numbers."""
     kl = (0 + (ln(3 / 4) + ln(3 / 2)) / 2 + (ln(5 / 8) + ln(5 / 2)) / 2) / 3
     assert tiny(AFLAC).loss(tiny_batch()).item() == pytest.approx(RISK + WEIGHT * kl)
     assert tiny(AFLAC).discriminator_loss(tiny_batch()).item() == pytest.approx(DOMAIN_LOSS)
 
 
+@pytest.mark.verifies("AFLAC-Abl")
 def test_the_ablations_objective_equals_a_value_worked_out_by_hand():
+    """Its loss on a small batch, against the formula written out in numbers."""
     kl = sum(5 / 8 * ln(5 / 8 / q) + 3 / 8 * ln(3 / 8 / (1 - q)) for q in (3 / 4, 2 / 3, 4 / 5)) / 3
     assert tiny(AFLACAbl).loss(tiny_batch()).item() == pytest.approx(RISK + WEIGHT * kl)
 
 
+@pytest.mark.verifies("CIDDG")
 def test_ciddgs_objective_equals_a_value_worked_out_by_hand():
+    """Its loss on a small batch, against the formula written out in numbers."""
     ciddg = tiny(CIDDG)
     ciddg.class_discriminators[1][-1].weight.data *= 2  # class 1's shares are now 4/5 and 16/17
     conditional = -(ln(3 / 4) + ln(4 / 5) + ln(1 / 17)) / 3
@@ -73,7 +79,9 @@ def test_ciddgs_discriminators_start_equal_and_are_separate():
     assert len({weight.data_ptr() for weight in weights}) == 3
 
 
+@pytest.mark.verifies("DAN")
 def test_dan_reverses_and_scales_the_encoders_gradient_alone():
+    """Its gradients on a small batch, against values worked out separately."""
     dan, batch = tiny(DAN), tiny_batch()
     batch.x.requires_grad_()
     loss = dan.loss(batch)

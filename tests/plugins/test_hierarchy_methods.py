@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -46,7 +47,9 @@ def batch_of(x, groups, sizes):
     return dg.Batch(x=x[:1], y=zero, domain=zero, index=zero, sizes=(1,), coarse=coarse)
 
 
+@pytest.mark.verifies("HierarchyIRM")
 def test_the_objective_equals_a_value_worked_out_by_hand():
+    """Its loss on a small batch, against the formula written out in numbers."""
     # The logits are 0, so ∂R_z/∂logits is (−2, 1, 1)/3 in group 0 and (2, −1, −1)/6 in group 1.
     # Their squares, 2/3 and 1/6, count once for the bias and x² times for the weight.
     batch = batch_of(torch.tensor([[2.0], [1.0]]), [0, 1], [1, 1])
@@ -140,3 +143,20 @@ def test_each_runs_on_a_convolutional_network_with_several_exact_domains(method,
     result = finish(trainer)
     assert result.state == "done"
     assert not result.provenance.get("untrained")
+
+
+@pytest.mark.verifies("CoarseFineTune", "CoarseFeatures")
+@pytest.mark.parametrize("method", ["CoarseFineTune", "CoarseFeatures"])
+def test_each_stages_loss_equals_numpys(method):
+    """The loss of each stage's first step, against a cross-entropy computed in NumPy."""
+    algorithm = trainer_of(hierarchy_table(), algorithms=[method]).algorithm
+    batch = algorithm.draw()
+    for step, name, rows, labels, head in [
+        (0, "coarse_loss", batch.coarse.x, batch.coarse.group, algorithm.coarse_head),
+        (6, "loss", batch.x, batch.y, algorithm.backbone.head),
+    ]:
+        p = np.exp(head(algorithm.backbone.features(rows)).detach().numpy())
+        expected = -np.log(p[np.arange(len(p)), labels] / p.sum(axis=1)).mean()
+        algorithm.step = step
+        algorithm.update(batch)
+        assert algorithm.logged.take() == {name: pytest.approx(expected, rel=1e-5)}

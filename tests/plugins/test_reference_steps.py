@@ -57,9 +57,14 @@ def trajectory(name, reference):
         yield algorithm.eval()(probe).detach().numpy()
 
 
+@pytest.mark.verifies(
+    *("ERM", "IRM", "VREx", "GroupDRO", "CORAL", "MMD", "SD", "RSC", "ANDMask", "SANDMask", "IGA"),
+    *("Fish", "IB_ERM", "IB_IRM", "CAD", "CondCAD", "EQRM", "RDM"),
+)
 @pytest.mark.shared
 @pytest.mark.usefixtures("_float64")
 def test_reference_steps(shared_data):
+    """Its predictions after each update are within 1e-6 of those of DomainBed, in float64."""
     reference = json.loads((shared_data.parent / "reference/steps.json").read_text())
     errors = {}
     for name, expected in reference["algorithms"].items():

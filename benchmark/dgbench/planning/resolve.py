@@ -91,7 +91,7 @@ class Resolver:
         tables = self._tables("algorithm", self.sweep.algorithm, _base_of)
         labels = self._listed("algorithm", self.sweep.algorithms, tables)
         for label, table in tables.items():
-            if average := Variant.parse(table).average:
+            if (average := Variant.parse(table).average) is not None:
                 with under_key("algorithm", label, "average"):
                     if self.registry.has("algorithm", label):
                         raise InputError(f"its row would pass for plain {label}; change the label")

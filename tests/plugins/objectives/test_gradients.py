@@ -178,8 +178,10 @@ def test_trm(backbone, sizes):
         u, was_cut = neumann_series(hessian, start.flatten())
         cuts.append(was_cut)
         [own] = torch.autograd.grad(risks[q], weight, create_graph=True)
+        their_share = alpha[q, others].sum()
         for i in others:
             alpha[q, i] *= math.exp(0.9 * shares[i] * risks[i].item())
+        alpha[q, others] *= their_share / alpha[q, others].sum()
         return transfer - 0.3 * u @ own.flatten()
 
     for step, batch in updates(algorithm, sizes):
@@ -194,3 +196,10 @@ def test_trm(backbone, sizes):
         assert_same(algorithm.backbone, network)
     assert_close(algorithm.log_alpha.exp().numpy(), alpha / alpha.sum(axis=1, keepdims=True))
     assert any(cuts) if backbone is Steep else not all(cuts)
+
+
+def test_trm_leaves_an_absent_domain_its_share():
+    algorithm = build("TRM", {"iters": 0, "groupdro_eta": 0.1})
+    for _ in updates(algorithm, [(4, 4, 0)] * 10):
+        pass
+    assert algorithm.log_alpha.exp()[0].tolist() == pytest.approx([0, 0.5, 0.5])

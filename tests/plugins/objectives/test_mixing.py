@@ -194,3 +194,8 @@ def test_allowed_partners_are_equally_likely():
     allowed = torch.tensor([False, True, True, False, True]).repeat(5, 1)
     counts = torch.cat([random_partners(allowed) for _ in range(300)]).bincount()
     assert counts.tolist() == pytest.approx([0, 500, 500, 0, 500], rel=0.15)
+
+
+def test_in_full_batches_every_row_of_a_larger_domain_can_be_mixups_partner(monkeypatch):
+    pairs = mixups_pairs(monkeypatch, [2, 5], full_batches=True)
+    assert {j for i, j in pairs if i < 2} == {2, 3, 4, 5, 6}

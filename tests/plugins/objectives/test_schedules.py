@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from tests.plugins.objectives.helpers import (
     CLASSES,
@@ -26,6 +27,7 @@ from tests.plugins.objectives.helpers import (
     descend,
     gradient,
     mean,
+    random_batch,
     registry,
     row_losses,
     task_of,
@@ -229,3 +231,18 @@ def test_swad_finds_as_it_goes_the_valley_of_the_curve_so_far(losses, converge, 
     spans = [valley(losses[: n + 1], converge, tolerance, 0.25) for n in range(len(losses))]
     expected = [mean_square(2 * first + 1, 2 * last + 2) for first, last in spans]
     assert swad(losses, 2, converge, tolerance) == pytest.approx(expected)
+
+
+def test_miro_reads_a_stage_before_the_next_one_overwrites_it():
+    def penalty(inplace):
+        class Stages(Convolutional):
+            def build(self):
+                super().build()
+                self.stages.insert(1, nn.ReLU(inplace=inplace))
+                del self.stages[0][2]
+
+        torch.manual_seed(0)
+        algorithm = build("MIRO", {"miro_lambda": 1}, Stages)
+        return algorithm.loss(random_batch(shape=algorithm.task.input_shape)).item()
+
+    assert penalty(inplace=True) == pytest.approx(penalty(inplace=False))

@@ -1,0 +1,139 @@
+from pathlib import Path
+
+import pytest
+
+from dgbench.checks import SUITES, CheckFailed, CheckSkipped, checks_for
+from dgbench.registry import Registry
+
+BROKEN = Path(__file__).with_name("broken.py")
+# The plugin, the check that catches it, and what that says.
+CATCHES = {
+    "algorithm": [
+        ("Lossless", "loads", "neither `loss"),
+        ("Ascends", "learns", "on an easy task"),
+        ("CollapsesAfterWarmup", "learns", "on an easy task"),
+        ("ForgetsItsProjector", "parameters-move", "projector.weight, projector.bias"),
+        ("StopsAfterWarmup", "parameters-move", "once its warm-up is over"),
+        ("Unseeded", "repeats", "same seed"),
+        ("CountsInAClosure", "resumes", "resumed at step 2"),
+        ("DrawsNumpyIntegers", "candidates", "depth is drawn as"),
+        ("CrashesOnAnOption", "candidates", "with lars = True"),
+        ("NeedsThreeDomains", "domains", "with 1 source"),
+        ("StacksDomains", "uneven-batches", "needs_even_batches"),
+        ("AssumesImages", "inputs", "with vectors"),
+        ("RemembersTheTarget", "evaluation-changes-nothing", "self.last_mean"),
+        ("RemembersInAGlobal", "evaluation-changes-nothing", "evaluated more often"),
+        ("CentresItsBatch", "predicts-rows-alone", "transductive"),
+        ("MakesACPUTensor", "names-no-device", "on the CPU .*broken.py"),
+        ("HidesItBehindAnItem", "names-no-device", "on the CPU"),
+        ("CallsNumpy", "names-no-device", "numpy"),
+    ],
+    "dataset": [
+        ("OneDomain", "loads", "two or more"),
+        ("Cardless", "has-a-card", "docstring"),
+        ("CountsFromOne", "examples", "from 0 to 1"),
+        ("UsesTheGlobalGenerator", "repeats", "derive_seed"),
+        ("IgnoresTheDomain", "domains-differ", "a and b"),
+        ("RenamesItsTargets", "targets", "same labels"),
+        ("WrongBackbone", "defaults", "needs images"),
+    ],
+    "rule": [
+        ("NeedsAnUnknownSum", "loads", "margins"),
+        ("HoldsOutEverything", "asks-for-valid-runs", "not all of them"),
+        ("Peeks", "scores-checkpoints", "only an oracle"),
+        ("PrefersTheWorst", "prefers-the-better-model", "better on every split"),
+        ("AssumesFullRuns", "survives-divergence", "2 of 4 checkpoints"),
+        ("Dithers", "repeats", "different scores"),
+    ],
+    "backbone": [
+        ("Unbuilt", "loads", "does not define build"),
+        ("BypassesItsHead", "parts", "`forward` differs"),
+        ("CarriesASpareLayer", "parameters-are-used", "spare.weight"),
+        ("SharesItsStages", "repeats", "share their weights"),
+        ("AlwaysDrops", "predicts-rows-alone", "random"),
+        ("KeepsAPlainTensor", "names-no-device", "on the CPU"),
+    ],
+    "metric": [
+        ("NeedsMargins", "loads", "margins"),
+        ("RunningBest", "scores-each-checkpoint", "depends on others"),
+        ("ErrorRate", "direction", "higher_is_better"),
+        ("InPercent", "scale", "fractions of 1"),
+        ("DividesByZero", "absent-classes", "lacks a class"),
+        ("Smooths", "changes-nothing", "examples"),
+    ],
+}
+NEEDS_FILES = {"WISDM", "HierarchyMNIST-3", "HierarchyMNIST-10"}
+# It sorts rows by class, which takes their labels' values.
+UNDECIDED = {"algorithm:CIDDG:names-no-device"}
+
+
+def one_check(plugin, name):
+    [check] = [check for check in checks_for(plugin, [BROKEN]) if check.name == name]
+    return check
+
+
+@pytest.mark.parametrize(("plugin", "name", "message"), [c for k in CATCHES.values() for c in k])
+def test_a_broken_plugin_is_caught(plugin, name, message):
+    with pytest.raises(CheckFailed, match=message):
+        one_check(plugin, name)()
+
+
+def test_every_check_has_a_broken_plugin_and_is_documented():
+    page = (Path(__file__).parents[2] / "docs/plugin-checks.md").read_text()
+    for kind, suite in SUITES.items():
+        assert {name for _, name, _ in CATCHES[kind]} == {"loads", *suite.checks}
+        assert [name for name in suite.checks if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(offer.name, marks=[pytest.mark.shared] * (offer.name in NEEDS_FILES))
+        for offer in Registry().offers
+        if offer.plugin.name.startswith("dgbench:")
+    ],
+)
+def test_every_built_in_passes(name, request):
+    data_dir = str(request.getfixturevalue("shared_data")) if name in NEEDS_FILES else None
+    undecided = set()
+    for check in checks_for(name, data_dir=data_dir):
+        try:
+            check()
+        except CheckSkipped:
+            undecided.add(str(check))
+    assert undecided <= UNDECIDED
+
+
+def test_what_an_algorithm_declares_is_not_held_against_it():
+    assert one_check("DeclaresThreeDomains", "domains")().endswith("with 1 source, 2 sources")
+    assert "declares" in one_check("DeclaresThreeDomains", "uneven-batches")()
+
+
+def test_the_command_names_each_verdict_and_exits_1_for_a_failure(dgbench):
+    said = dgbench("plugin", "check", "errorrate", "--plugin", BROKEN, exits=1).stdout
+    assert said.startswith("metric ErrorRate\n  passed  loads\n")
+    assert "  FAILED  direction: a perfect model scores 0 and a poor one 0.8" in said
+    assert said.endswith("5 passed, 1 failed, 0 skipped.\n")
+    verdicts = dgbench.json("plugin", "check", "f1", "--only", "scale")
+    assert [(v["name"], v["state"]) for v in verdicts] == [("loads", "passed"), ("scale", "passed")]
+
+
+def test_a_plugin_that_does_not_load_fails_once(dgbench):
+    said = dgbench("plugin", "check", "Lossless", "--plugin", BROKEN, exits=1).stdout
+    assert "0 passed, 1 failed" in said
+    Path("typo.py").write_text("import no_such_module")
+    assert "no_such_module" in dgbench("plugin", "check", "typo.py", exits=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("CORRAL", "Did you mean 'CORAL'"),
+        ("gone.py", "no such plugin file"),
+        ("here", "pip install"),
+    ],
+)
+def test_an_unknown_name_is_bad_input(dgbench, name, message):
+    Path("here").mkdir()
+    Path("here/pyproject.toml").touch()
+    assert message in dgbench("plugin", "check", name, exits=2).stderr

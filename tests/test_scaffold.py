@@ -1,0 +1,85 @@
+"""`plugin new`, from the command to a row in a table."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dgbench.checks import checks_for
+from dgbench.planning.planner import make_plan
+from dgbench.planning.sweep_file import read_origin
+from tests.helpers import ROOT, train_into
+
+
+@pytest.fixture
+def pip_install(tmp_path, monkeypatch):
+    """Really builds and installs a package, where only this test and its workers see it."""
+    site, before = tmp_path / "site", set(sys.modules)
+    site.mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+
+    def install(folder):
+        options = ["--no-deps", "--no-index", "--no-build-isolation", "--upgrade", "--target", site]
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", *options, folder], check=True)
+        monkeypatch.syspath_prepend(site)
+
+    yield install
+    for name in set(sys.modules) - before:
+        if str(site) in str(vars(sys.modules[name]).get("__file__")):
+            del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("algorithm", "my_Method2"), ("dataset", "torch"), ("rule", "None")]
+)
+def test_a_new_package_installs_passes_and_reaches_a_table(dgbench, store, pip_install, kind, name):
+    written = dgbench("plugin", "new", name, "--kind", kind).stdout.split()
+    pip_install(f"./{name}")
+    [test_file] = [Path(file) for file in written if "tests" in file]
+    [package] = re.findall(r'checks_for\("(.*)"\)', test_file.read_text())
+    assert {check.plugin for check in checks_for(package)} == {name}
+    assert dgbench("plugin", "check", name).stdout.endswith(" 0 failed, 0 skipped.\n")
+    origin = read_origin(Path(name, f"{name}.toml"))
+    train_into(store, make_plan(origin.model_copy(update={"overrides": ("steps=2",)})))
+    table = dgbench("table", name).stdout
+    assert "| ERM " in table
+    assert name in table
+    assert "missing" not in table
+
+
+def test_the_tutorial_works_as_it_is_printed(dgbench, pip_install):
+    page, printed = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), ""
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            file = Path(code.splitlines()[0].removeprefix("# "))
+            assert file.exists()
+            file.write_text(code, encoding="utf-8")
+            pip_install(f"./{file.parts[0]}")  # as the editable install would see it
+            continue
+        for program, *words in map(shlex.split, code.splitlines()):
+            if program == "dgbench":
+                shorter = {"sweep": ["--set", "steps=4"], "run": ["--steps", "4"]}
+                printed = dgbench(*words, *shorter.get(words[0], [])).stdout
+    assert re.search(r"ERM +& .*\d.*\n *risk-gap +& .*\d", printed)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("../up", "Begin with a letter"),
+        ("2fast", "Begin with a letter"),
+        ("my method", "Begin with a letter"),
+        ("x" * 65, "up to 64"),
+        ("irm", "the algorithm irm exists"),
+        ("plugins", "dgbench_plugins is installed"),
+        ("taken", "taken exists already"),
+    ],
+)
+def test_a_bad_name_is_refused_and_nothing_is_written(dgbench, name, cause):
+    Path("taken").mkdir()
+    assert cause in dgbench("plugin", "new", name, exits=2).stderr
+    assert list(Path().rglob("*")) == [Path("taken")]
