@@ -42,7 +42,7 @@ def plugin_file(code, name="mine.py"):
 def test_an_installed_plugin_is_listed_beside_the_built_ins(install, dgbench):
     install("outside", METRIC + "@dg.hookimpl\ndef dgbench_metrics(): return {'mine': Mine}")
     listed = {entry["name"]: entry for entry in dgbench.json("list", "metrics")}
-    assert listed.keys() == {"accuracy", "balanced-accuracy", "f1", "worst-class", "mine"}
+    assert listed.keys() >= {"accuracy", "balanced-accuracy", "f1", "worst-class", "mine"}
     assert listed["mine"]["plugin"] == "outside:plugin"
     assert listed["mine"]["summary"] == "My metric."
 

@@ -16,9 +16,16 @@ if TYPE_CHECKING:
     from dgbench.api.batch import CoarseBatch as CoarseBatch
     from dgbench.api.dataset import Dataset as Dataset
     from dgbench.api.dataset import Examples as Examples
-    from dgbench.api.dataset import Preprocessing as Preprocessing
+    from dgbench.api.dataset import Finding as Finding
     from dgbench.api.hierarchy import Hierarchy as Hierarchy
     from dgbench.api.hooks import hookimpl as hookimpl
+    from dgbench.api.images import Images as Images
+    from dgbench.api.images import image_files as image_files
+    from dgbench.api.images import is_visible as is_visible
+    from dgbench.api.inputs import NewInputs as NewInputs
+    from dgbench.api.inputs import Preprocessing as Preprocessing
+    from dgbench.api.inputs import Scaling as Scaling
+    from dgbench.api.inputs import read_arrays as read_arrays
     from dgbench.api.metric import Metric as Metric
     from dgbench.api.metric import Scores as Scores
     from dgbench.api.metric import Sums as Sums
@@ -37,6 +44,9 @@ if TYPE_CHECKING:
     from dgbench.api.space import Uniform as Uniform
     from dgbench.api.task import Task as Task
     from dgbench.errors import InputError as InputError
+    from dgbench.names import count as count
+    from dgbench.names import listing as listing
+    from dgbench.names import unknown as unknown
     from dgbench.seeds import derive_seed as derive_seed
 else:
     _EXPORTS = {
@@ -44,9 +54,11 @@ else:
         "api.averaging": ["Averaging", "averaged_tensors"],
         "api.backbone": ["Backbone"],
         "api.batch": ["Batch", "CoarseBatch"],
-        "api.dataset": ["Dataset", "Examples", "Preprocessing"],
+        "api.dataset": ["Dataset", "Examples", "Finding"],
         "api.hierarchy": ["Hierarchy"],
         "api.hooks": ["hookimpl"],
+        "api.images": ["Images", "image_files", "is_visible"],
+        "api.inputs": ["NewInputs", "Preprocessing", "Scaling", "read_arrays"],
         "api.metric": ["Metric", "Scores", "Sums"],
         "api.options": ["Options"],
         "api.selection": ["Candidate", "Domains", "Evaluations", "ExtraRun", "SelectionRule"],
@@ -61,6 +73,7 @@ else:
         ],
         "api.task": ["Task"],
         "errors": ["InputError"],
+        "names": ["count", "listing", "unknown"],
         "seeds": ["derive_seed"],
     }
     _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

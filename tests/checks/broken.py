@@ -55,6 +55,16 @@ class StopsAfterWarmup(_Sound):
             super().update(batch)
 
 
+class TrainsOnlyItsCritic(StopsAfterWarmup):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.critic = torch.nn.Linear(1, 1)
+
+    def update(self, batch):
+        super().update(batch)
+        self.minimize(self.critic(batch.x.flatten()[:1]).square().sum())
+
+
 class Unseeded(_Sound):
     def loss(self, batch):
         return super().loss(batch) * (1 + np.random.default_rng().random())
@@ -135,6 +145,13 @@ class CentresItsBatch(_Sound):
 class MakesACPUTensor(_Sound):
     def loss(self, batch):
         return F.cross_entropy(self(batch.x + 0.1 * torch.randn(batch.x.shape)), batch.y)
+
+
+class DrawsFromACPUGenerator(_Sound):
+    def loss(self, batch):
+        generator = torch.Generator().manual_seed(self.step)
+        noise = torch.randn(batch.x.shape, generator=generator, device=batch.x.device)
+        return F.cross_entropy(self(batch.x + 0.1 * noise), batch.y)
 
 
 class HidesItBehindAnItem(MakesACPUTensor):

@@ -68,6 +68,7 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
     # ERM once, and four methods at each γ; then the targets and the trials.
     assert planned == {
         "quickstart": 3 * 2 * 2,
+        "all-algorithms": 49 * 3,
         "aflac-bmnistr": (1 + 4 * 6) * (4 * 6) * 10,
         "aflac-bmnistr-reduced": (1 + 4 * 4) * 1 * 3,
         "aflac-wisdm": (1 + 4 * 6) * 3 * 25,

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import dgbench as dg
+from dgbench.planning.search import Search, merge_spaces
 from tests.helpers import TOYS, plan_of, train_into
 
 DECLARING = """
@@ -88,3 +89,15 @@ def test_a_follower_takes_its_leaders_value_or_its_own_draw_of_it():
     assert set(rates("lr = 0.5\nlr_g = 0.25")) == {(0.5, 0.25, 0.5)}
     with pytest.raises(dg.InputError, match="lr_d: should be at least 0"):
         rates("lr_d = -1")
+
+
+@pytest.mark.parametrize("name", ["CORAL", "MMD", "IRM", "IB_ERM", "Fishr", "SelfReg"])
+def test_a_batch_in_which_the_penalty_would_vanish_is_refused(name):
+    with pytest.raises(dg.InputError, match=f"batch_size: {name} needs 2 rows"):
+        plan_of("[hparams]\nbatch_size = [1, 8]", algorithms=[name])
+
+
+def test_a_hyperparameter_may_follow_one_that_follows_another():
+    space = merge_spaces([{"a": dg.Like("lr")}, {"b": dg.Like("a")}])
+    for setting in Search(space).settings(0, 3):
+        assert setting["a"] == setting["b"] == setting["lr"]

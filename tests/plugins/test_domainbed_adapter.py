@@ -41,6 +41,14 @@ class Ported(domainbed.Adapter):
 class Subclassed(domainbed.Adapter):
     wraps = domainbed.ERM
 
+class _Rebuilds(_Old):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        super().__init__(*arguments)
+
+class Rebuilt(domainbed.Adapter):
+    wraps = _Rebuilds
+
 class _Private(_Old):
     def __init__(self, input_shape, num_classes, num_domains, hparams):
         torch.nn.Module.__init__(self)
@@ -49,6 +57,14 @@ class _Private(_Old):
 
 class Undeclared(domainbed.Adapter):
     wraps = _Private
+
+class _Discards(_Private):
+    def __init__(self, *arguments):
+        _Old.__init__(self, *arguments)
+        super().__init__(*arguments)
+
+class Discarding(domainbed.Adapter):
+    wraps = _Discards
 
 class Declared(Undeclared):
     own_network = True
@@ -81,7 +97,10 @@ def keys(name, style=STAND_IN):
 
 @pytest.mark.parametrize(
     ("name", "style"),
-    [("Ported", STAND_IN), ("Ported", WHOLE), ("Ported", BY_NAME), ("Subclassed", STAND_IN)],
+    [
+        *(("Ported", style) for style in (STAND_IN, WHOLE, BY_NAME)),
+        *((name, STAND_IN) for name in ("Subclassed", "Rebuilt")),
+    ],
 )
 def test_an_old_erm_is_exactly_erm(name, style, installed):
     result = finish(trainer_of(**keys(name, style)))
@@ -97,8 +116,9 @@ def test_it_passes_the_checks():
 
 
 def test_a_network_of_its_own_has_to_be_declared_and_tables_say_so(dgbench, store):
-    with pytest.raises(dg.InputError, match="own_network = True"):
-        trainer_of(**keys("Undeclared"))
+    for name in ("Undeclared", "Discarding"):
+        with pytest.raises(dg.InputError, match="own_network = True"):
+            trainer_of(**keys(name))
     train_into(store, plan_of(**keys("Declared")))
     assert "Declared: has a network of its own" in dgbench("table", "toy").stdout
 

@@ -18,7 +18,7 @@ from dgbench.cli.reading import Query, read_sheets
 from dgbench.report import plots
 from dgbench.report.statistics import relative_gain
 from dgbench.store.results import Probe
-from dgbench.training.evaluation import class_sums
+from dgbench.training.sums import class_sums
 from tests.helpers import made_up_result, plan_of
 from tests.report.test_tables import HOSTILE, KEYS, cells, fill
 

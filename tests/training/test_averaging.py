@@ -38,6 +38,27 @@ def test_under_its_own_name_it_wraps_erm(name, hparams):
     assert not np.array_equal(own.sums["loss"], finish(trainer_of()).sums["loss"])
 
 
+@pytest.mark.parametrize(
+    ("base", "hparams"),
+    [("JTT", "first_stage_step_frac = 0.5"), ("VREx", "vrex_penalty_anneal_iters = 6")],
+)
+def test_the_average_starts_after_the_algorithms_own_warm_up(base, hparams):
+    plain, heads = trainer_of(f"[hparams]\n{hparams}", algorithms=[base]), []
+    while not plain.ended:
+        plain.advance()
+        heads.append(plain.algorithm.backbone.head.weight.detach().clone())
+    averaged = trainer_of(**wrapped(base, "sma", f"{hparams}\nsma_start_iter = 2"))
+    finish(averaged)
+    with averaged.scored_weights():  # steps 8 to 12
+        torch.testing.assert_close(averaged.algorithm.backbone.head.weight, sum(heads[7:]) / 5)
+
+
+def test_planning_adds_the_two_warm_ups_and_the_lenders_table_applies():
+    tables = "vrex_penalty_anneal_iters = 6\n[hparams.SMA]\nsma_start_iter = 6"
+    [run] = plan_of(**wrapped("VREx", "sma", tables)).runs()
+    assert (run.algorithm.inside_warmup, run.spec.hparams["sma_start_iter"]) == (1, 6)
+
+
 @pytest.mark.parametrize("step", [1, 3, 7])
 def test_a_wrapped_run_resumes_exactly(step):
     keys = wrapped("Stateful", "swad", SWAD)
@@ -78,6 +99,7 @@ def test_averaging_enters_the_id_and_leaves_other_ids_alone():
         ("W", "ERM", "CORAL", "unknown weight averaging 'CORAL'"),
         ("W", "ERM", "", "unknown weight averaging ''"),
         ("W", "SWAD", "sma", "SWAD averages its weights already"),
+        ("W", "ERMPlusPlus", "sma", "averages its weights already"),
         ("CORAL", "CORAL", "sma", "would pass for plain CORAL"),
     ],
 )

@@ -128,7 +128,7 @@ def test_the_same_change_in_an_exact_domain_is_noticed():
 
 
 def test_an_ordinary_algorithm_gets_the_exact_sources_alone():
-    data = trainer_of(hierarchy_table())._run_data
+    data = trainer_of(hierarchy_table()).run_data
     batch = data.draw("main")
     assert (data.task.domains, batch.sizes, batch.coarse) == (("east",), (8,), None)
 
@@ -136,7 +136,7 @@ def test_an_ordinary_algorithm_gets_the_exact_sources_alone():
 def test_a_hierarchy_method_gets_the_same_exact_rows_and_the_groups_of_the_others():
     tables = hierarchy_table(rest="coarse = ['west']")
     plain, aware = (
-        trainer_of(tables, algorithms=[name], sampler="full")._run_data.draw("main")
+        trainer_of(tables, algorithms=[name], sampler="full").run_data.draw("main")
         for name in ("ERM", "HierarchyIRM")
     )
     assert torch.equal(plain.x, aware.x)

@@ -76,7 +76,7 @@ def test_noise_or_shared_items_do_not_pull_it_below_the_floor(shared):
 
 
 def test_mnistr_says_which_rows_show_the_same_digit():
-    data = trainer_of(datasets=["BMNISTR-1"], targets=["M0"])._run_data
+    data = trainer_of(datasets=["BMNISTR-1"], targets=["M0"]).run_data
     digits, views = np.unique(data.items, return_counts=True)
     assert len(digits) == 1000
     assert (views == 6).sum() == 5 * 100 + 5 * 25

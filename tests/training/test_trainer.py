@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dgbench.training.evaluation import class_sums
+from dgbench.training.sums import class_sums
 from tests.helpers import (
     TOYS,
     assert_same_evaluations,

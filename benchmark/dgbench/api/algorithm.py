@@ -59,6 +59,8 @@ class Algorithm(nn.Module):
     warmup: ClassVar[tuple[str, ...]] = ()
     #: Whether each domain must have the same number of rows. Planning then refuses other samplers.
     needs_even_batches: ClassVar[bool] = False
+    #: Planning refuses a smaller `batch_size`, at which its penalty would vanish, say.
+    min_batch_size: ClassVar[int] = 1
     #: Whether it is meant for a pretrained backbone. Planning and tables then say if it has none.
     needs_pretrained: ClassVar[bool] = False
     #: Whether a prediction depends on the other rows of its test batch. Tables mark it.
@@ -69,6 +71,8 @@ class Algorithm(nn.Module):
     table_notes: ClassVar[tuple[str, ...]] = ()
     #: If set, an average of its weights is evaluated in their place.
     averaging: ClassVar[type[Averaging] | None] = None
+    #: Whether its `forward` uses averaged weights of its own making. `average` then refuses it.
+    averages_itself: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

@@ -12,10 +12,11 @@ from dgbench.api.task import Task
 
 
 class Averaging(nn.Module, ABC):
-    """Watches an algorithm's weights, and says which to evaluate. It cannot change training.
+    """Watches an algorithm's weights, and says which to evaluate.
 
     An algorithm offers one as its `averaging`, and a sweep file's `average` names that algorithm
-    to lend it to another. Its attributes are checkpointed like an algorithm's.
+    to lend it to another. Its attributes are checkpointed like an algorithm's. It sees only the
+    steps after that algorithm's own warm-up, and counts them as if they were the whole run.
     """
 
     #: Joins the space of whichever algorithm it wraps.
@@ -31,7 +32,7 @@ class Averaging(nn.Module, ABC):
     def observe(
         self, step: int, weights: Sequence[torch.Tensor], validation_loss: Callable[[], float]
     ) -> None:
-        """Called after each update, with `step` from 1. Copy the weights, and do not keep them.
+        """Called after each update, with `step` from 1. The weights are live: only copy them.
 
         `validation_loss()` evaluates them: the mean over sources of their "out" cross-entropy.
         """

@@ -59,6 +59,15 @@ class Backbone(nn.Module, ABC):
         return False
 
     @classmethod
+    def untrained(cls, options: Any) -> Any:
+        """Options that build the same layers without reading any weights."""
+        return options
+
+    @classmethod
+    def prepare(cls, options: Any) -> None:
+        """Downloads its weights, or raises InputError. A launch calls it before any run."""
+
+    @classmethod
     def fingerprint(cls, options: options_api.Options) -> str:
         """Stands in a run's id for the files that the options name, such as weights."""
         contents = []

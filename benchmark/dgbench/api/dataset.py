@@ -2,24 +2,25 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dgbench.api import options as options_api
 from dgbench.api.hierarchy import checked_groups
+from dgbench.api.images import Images
+from dgbench.api.inputs import Inputs, NewInputs, Scaling, read_arrays
+from dgbench.api.inputs import Preprocessing as Preprocessing
 from dgbench.api.space import Space
 from dgbench.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-#: Turns a batch of inputs into what the network receives, of the same shape.
-Preprocessing: TypeAlias = Callable[["Tensor"], "Tensor"]
 SamplerName: TypeAlias = Literal["per-domain", "pooled", "class-balanced", "full"]
 OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
 
@@ -28,8 +29,8 @@ OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
 class Examples:
     """One domain's data."""
 
-    #: [examples, *input_shape]. Networks receive it as float32, and otherwise unscaled.
-    x: NDArray[Any]
+    #: [examples, *input_shape], which networks receive as float32; or `Images`.
+    x: Inputs
     #: Each example's position in `Dataset.classes`.
     y: NDArray[Any]
     #: A boolean mask of the "out" split, for a dataset that fixes its own. Default: a random 20%.
@@ -39,6 +40,21 @@ class Examples:
     item: NDArray[Any] | None = None
     #: Whether `y` holds positions in `Dataset.class_groups` instead. Only for a coarse domain.
     coarse: bool = False
+    #: The number of the patient, say, that each example comes from, the same in every domain. No
+    #: split or fold separates examples that share one.
+    unit: NDArray[Any] | None = None
+    #: Each example's position in `Dataset.subgroups`.
+    subgroup: NDArray[Any] | None = None
+
+
+class Finding(NamedTuple):
+    """Something about the data that its user should know."""
+
+    #: Such as "missing-values". It is the key in `data describe`'s JSON.
+    kind: str
+    text: str
+    #: Whether it can make scores mislead. Planning then warns of it.
+    serious: bool = False
 
 
 class Dataset(ABC):
@@ -63,6 +79,10 @@ class Dataset(ABC):
     coarse_domains: Sequence[str] = ()
     #: What a reader of its scores should know about these data. Every table prints them.
     table_notes: Sequence[str] = ()
+    #: The values of an attribute that cuts across the classes, for worst-group accuracy.
+    subgroups: Sequence[str] = ()
+    #: Whether x may hold NaN, which its preprocessing then has to replace.
+    has_missing_values: bool = False
 
     # Defaults, which a sweep file may replace.
     backbone: str
@@ -73,6 +93,12 @@ class Dataset(ABC):
     optimizer: OptimizerName = "adam"
     stratify: bool = False
     space: Space = {}
+    #: Whether runs store what AUROC, AUPRC and calibration need.
+    score_histograms: bool = False
+    #: What is trained on a backbone's frozen features.
+    frozen_head: str = "mlp"
+    #: By name: values for the keys above, from `backbone` to `stratify`.
+    protocols: Mapping[str, Mapping[str, Any]] = {}
 
     def __init__(self, options: options_api.Options, data_dir: Path) -> None:
         self.options = options
@@ -84,6 +110,14 @@ class Dataset(ABC):
         It may replace `self.options`, to settle those that depend on what it found. The settled
         ones enter run ids and tables, and are what workers are given.
         """
+
+    def fetch(self, given: Sequence[Path], verify: bool) -> None:
+        """For `data prepare`, before `prepare`: makes the files, from downloads or those `given`.
+
+        With `verify`, a file whose checksum is known has to match it.
+        """
+        if given:
+            raise InputError("it is not made from an archive", "--from")
 
     @abstractmethod
     def examples(self, domain: str, trial: int) -> Examples:
@@ -100,9 +134,38 @@ class Dataset(ABC):
     def fit_preprocessing(self, x: "Tensor") -> Preprocessing | None:
         """Fits a scaling, say, to one run's training inputs, which hold nothing of its target.
 
-        The result is applied to every batch that the run trains or is evaluated on.
+        The result is applied to every batch that the run trains or is evaluated on. `Images` are
+        normalised already, and get none.
         """
         return None
+
+    def recipe(self, fitted: Preprocessing | None) -> dict[str, Any]:
+        """As JSON, all that an exported model needs for `rebuild` and `read_inputs`."""
+        if not isinstance(fitted, Scaling | None):
+            raise InputError(
+                "its preprocessing cannot be exported; return a dgbench.Scaling from "
+                "`fit_preprocessing`, or define `recipe` and `rebuild`"
+            )
+        return {"scaling": fitted.to_json()} if fitted else {}
+
+    @classmethod
+    def rebuild(cls, recipe: Mapping[str, Any]) -> Preprocessing | None:
+        """The preprocessing that `recipe` described."""
+        return Scaling.from_json(recipe["scaling"]) if "scaling" in recipe else None
+
+    @classmethod
+    def read_inputs(
+        cls, source: Any, recipe: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> NewInputs:
+        """Reads a path, or an object in memory, as `examples` would have given it."""
+        options_api.Options.parse(settings)
+        return NewInputs(
+            read_arrays(source, ["x"])["x"] if isinstance(source, Path) else np.asarray(source)
+        )
+
+    def findings(self) -> Sequence[Finding]:
+        """What `data describe` should say, beyond what it sees in the examples."""
+        return ()
 
     def fingerprint(self, trial: int) -> str:
         """A hash of the data, which enters every run's id so that edited data are trained anew.
@@ -114,7 +177,13 @@ class Dataset(ABC):
         for domain in self.domains:
             examples = checked_examples(self, domain, trial)
             content.update(repr(examples.x.shape).encode())
-            for array in (examples.x, examples.y, examples.out, examples.item):
+            if isinstance(x := examples.x, Images):
+                content.update(repr([x.augment, x.as_domainbed]).encode())
+                x = x.digests
+            for array in (
+                *(x, examples.y, examples.out, examples.item),
+                *(examples.unit, examples.subgroup),
+            ):
                 if array is not None:
                     content.update(array.data)
         return content.hexdigest()
@@ -128,9 +197,19 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
     given = dataset.examples(domain, trial)
     if not isinstance(given, Examples):
         raise InputError(f"`examples` should return dgbench.Examples(x, y), not {type(given)}")
-    x, y = np.ascontiguousarray(given.x, dtype=np.float32), np.asarray(given.y)
+    x = given.x if isinstance(given.x, Images) else np.ascontiguousarray(given.x, dtype=np.float32)
+    y = np.asarray(given.y)
     out = None if given.out is None else np.ascontiguousarray(given.out)
-    item = None if given.item is None else np.asarray(given.item)
+    numbers = {
+        name: np.asarray(values)
+        for name in ("item", "unit", "subgroup")
+        if (values := getattr(given, name)) is not None
+    }
+    malformed = [
+        name
+        for name, values in numbers.items()
+        if values.dtype.kind not in "iu" or values.shape != y.shape or values.min(initial=0) < 0
+    ]
     n_classes = len(dataset.class_groups if given.coarse else dataset.classes)
     if given.coarse and domain not in dataset.coarse_domains:
         problem = "its labels are coarse, but it is not in `coarse_domains`"
@@ -143,20 +222,32 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         problem = "it needs at least two examples, one for each split"
     elif not np.isin(y, np.arange(n_classes)).all():
         problem = f"labels must be whole numbers from 0 to {n_classes - 1}"
-    elif not np.isfinite(x).all():
+    elif not isinstance(x, Images) and (
+        np.isinf(x).any() if dataset.has_missing_values else not np.isfinite(x).all()
+    ):
         problem = "x holds NaN or infinite values"
     elif out is not None and (out.dtype != bool or out.shape != y.shape or len(set(out)) < 2):
         problem = "out must be a boolean mask that leaves neither split empty"
-    elif item is not None and (
-        item.dtype.kind not in "iu" or item.shape != y.shape or item.min() < 0
+    elif malformed:
+        problem = f"{malformed[0]} must be an integer from 0 up for each example"
+    elif "unit" in numbers and (out is not None or np.ptp(numbers["unit"]) == 0):
+        problem = "it needs two units or more, one for each split, and then no `out`"
+    elif ("subgroup" in numbers) != bool(dataset.subgroups) or (
+        dataset.subgroups and numbers["subgroup"].max() >= len(dataset.subgroups)
     ):
-        problem = "item must be an integer from 0 up for each example"
+        problem = "subgroup must be each example's position in the dataset's `subgroups`"
     else:
         labels = y.astype(np.int64)
         if domain in dataset.coarse_domains:
             labels = _stand_ins(dataset, of_groups=given.coarse)[labels]
-        return Examples(x, labels, out, None if item is None else item.astype(np.int64))
+        widened: dict[str, Any] = {name: each.astype(np.int64) for name, each in numbers.items()}
+        return Examples(x, labels, out, **widened)
     raise InputError(f"domain {domain!r}: {problem}")
+
+
+def fits_preprocessing(dataset: Dataset, x: object) -> bool:
+    own = type(dataset).fit_preprocessing is not Dataset.fit_preprocessing
+    return own and not isinstance(x, Images)
 
 
 def out_size(examples: int) -> int:

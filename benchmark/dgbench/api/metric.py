@@ -1,7 +1,7 @@
 """The base class of metrics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -18,6 +18,16 @@ Scores: TypeAlias = NDArray[np.float64]
 SUMS = ("examples", "correct", "predicted", "loss")
 #: Stored as well where there is a label hierarchy. Their last axis is the groups.
 GROUP_SUMS = ("group_examples", "group_correct", "group_loss", "within_group_loss")
+#: Stored with `score_histograms`. They have a further axis of `SCORE_BINS`: how many examples of
+#: the class, and of the others, had each score for that class, from lowest to highest.
+SCORE_SUMS = ("positive_scores", "negative_scores")
+#: Stored with those, with a further axis of `CONFIDENCE_BINS` equal ranges of the top probability.
+CONFIDENCE_SUMS = ("confidence_examples", "confidence_correct", "confidence_total")
+#: With a further axis for the dataset's subgroups or, if it has none, its domains.
+SUBGROUP_SUMS = ("subgroup_examples", "subgroup_correct")
+HISTOGRAM_SUMS = (*SCORE_SUMS, *CONFIDENCE_SUMS)
+ALL_SUMS = (*SUMS, *GROUP_SUMS, *HISTOGRAM_SUMS, *SUBGROUP_SUMS)
+SCORE_BINS, CONFIDENCE_BINS = 1024, 15
 
 
 class Metric(ABC):
@@ -33,6 +43,16 @@ class Metric(ABC):
     higher_is_better: ClassVar[bool] = True
     #: Whether scores are fractions of 1, which tables show in percent.
     percent: ClassVar[bool] = True
+    #: Whether a rule should score the sources as one set, and not average their scores.
+    pools_sources: ClassVar[bool] = False
+
+    def applies_to(self, sums: Sums) -> bool:
+        """False for a split whose labels leave it undefined. Rules then pass over that source."""
+        return True
+
+    def note(self, classes: Sequence[str]) -> str | None:
+        """What a table of it should say."""
+        return None
 
     @abstractmethod
     def compute(self, sums: Sums) -> Scores:
@@ -52,6 +72,13 @@ class Metric(ABC):
 class _Needed(dict[str, NDArray[np.float64]]):
     def __missing__(self, name: str) -> NDArray[np.float64]:
         raise KeyError(f"the metric reads {name!r}, which is not in its `needs`")
+
+
+def ones(checkpoints: int, classes: int) -> Sums:
+    """Every sum, in its right shape, for trying a metric."""
+    further = dict.fromkeys(SCORE_SUMS, (SCORE_BINS,)) | dict.fromkeys(SUBGROUP_SUMS, (4,))
+    further |= dict.fromkeys(CONFIDENCE_SUMS, (CONFIDENCE_BINS,))
+    return {name: np.ones((checkpoints, classes, *further.get(name, ()))) for name in ALL_SUMS}
 
 
 def require_sums(reader: str, needs: Iterable[str], stored: Collection[str]) -> None:

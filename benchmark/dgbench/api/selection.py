@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
+import numpy as np
+
 from dgbench.api import options as options_api
 from dgbench.api.metric import Metric, Scores, Sums
 from dgbench.api.space import Value
@@ -50,8 +52,12 @@ class Evaluations:
 
     def pooled(self, domains: Iterable[str], split: str) -> Sums:
         """The sums over all examples of this split in these domains."""
-        first, *rest = (self.sums[domain, split] for domain in domains)
-        return {name: sum((sums[name] for sums in rest), first[name]) for name in first}
+        return _added([self.sums[domain, split] for domain in domains])
+
+
+def _added(splits: Sequence[Sums]) -> Sums:
+    first, *rest = splits
+    return {name: sum((sums[name] for sums in rest), first[name]) for name in first}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +81,13 @@ class Candidate:
     def score(self, sums: Sums) -> Scores:
         """The sweep's `select_metric` at each checkpoint, signed so that higher is better."""
         return self.metric(sums) if self.metric.higher_is_better else -self.metric(sums)
+
+    def mean_score(self, splits: Sequence[Sums]) -> Scores:
+        """`score` over several sources, each counting equally, as far as the metric allows."""
+        scored = [sums for sums in splits if self.metric.applies_to(sums)]
+        if self.metric.pools_sources or not scored:
+            return self.score(_added(splits))
+        return np.asarray(np.mean([self.score(sums) for sums in scored], axis=0))
 
 
 class SelectionRule(ABC):

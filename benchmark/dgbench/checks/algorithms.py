@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import nullcontext
 from dataclasses import fields, replace
 from typing import Any
 
@@ -56,7 +57,8 @@ def parameters_move(rig: Rig) -> None:
     trainer = rig.trainer()
     start = _trainable(trainer)
     advance_to(trainer, rig.steps // 2)
-    halfway = _trainable(trainer)
+    halfway, every = _trainable(trainer), trainer.algorithm.named_parameters()
+    earlier = {name: p.detach().clone() for name, p in every if not is_lazy(p)}
     advance_to(trainer, rig.steps)
     end = dict(trainer.algorithm.named_parameters())
     still = [name for name, value in start.items() if name in end and value.equal(end[name])]
@@ -67,6 +69,12 @@ def parameters_move(rig: Rig) -> None:
     )
     moving = [name for name, value in halfway.items() if not value.equal(end[name])]
     require(moving, "no parameter changes once its warm-up is over")
+    x = rig.data.take(torch.arange(32))
+    now = _predictions(trainer, x, averaged=False)
+    for name, value in earlier.items():
+        end[name].detach().copy_(value)
+    same = now.equal(_predictions(trainer, x, averaged=False))
+    require(not same, "no parameter behind its predictions changes once its warm-up is over")
 
 
 @suite.check
@@ -139,7 +147,7 @@ def evaluation_changes_nothing(rig: Rig) -> None:
     algorithm = rig.trained(_FEW_STEPS).algorithm.eval()
     before = state.fingerprints(algorithm)
     with torch.no_grad():
-        algorithm(rig.data.x[:32].clone())
+        algorithm(rig.data.take(torch.arange(32)))
     changed = state.differences(before, state.fingerprints(algorithm))
     require(not changed, f"`forward` changes {names.listing(changed, 4)} in evaluation mode")
     often = replace(rig, eval_every=3).trained()
@@ -150,9 +158,9 @@ def evaluation_changes_nothing(rig: Rig) -> None:
 def predicts_rows_alone(rig: Rig) -> str | None:
     if rig.entry.cls.transductive:
         return "declared transductive"
-    trainer, x = rig.finished, rig.data.x[:32]
+    trainer, x = rig.finished, rig.data.take(torch.arange(32))
     among_others = x.clone()
-    among_others[1::2] = 3 * rig.data.x[-1]
+    among_others[1::2] = 3 * rig.data.take(torch.tensor([len(rig.data.x) - 1]))
     first, second = (_predictions(trainer, each)[::2] for each in (x, among_others))
     require(
         torch.allclose(first, second, rtol=1e-4, atol=1e-5),
@@ -216,9 +224,9 @@ def _run_or_refuse(cases: dict[str, Rig], remedy: str, steps: int = _FEW_STEPS) 
     return f"declares that it cannot run with {', '.join(refused)}" if refused else None
 
 
-def _predictions(trainer: Trainer, x: torch.Tensor) -> torch.Tensor:
-    undo = Undo(trainer.algorithm)
-    with trainer.scored_weights(), randomness.isolated(0), torch.no_grad():
+def _predictions(trainer: Trainer, x: torch.Tensor, averaged: bool = True) -> torch.Tensor:
+    undo, weights = Undo(trainer.algorithm), trainer.scored_weights if averaged else nullcontext
+    with weights(), randomness.isolated(0), torch.no_grad():
         logits: torch.Tensor = trainer.algorithm.eval()(x.clone())
     undo()
     return logits

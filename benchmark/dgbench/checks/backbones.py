@@ -28,10 +28,11 @@ def _maker(registry: Registry, name: str, data_dir: str | None) -> Make:
     if required := [key for key, field in cls.Options.model_fields.items() if field.is_required()]:
         raise CheckSkipped(f"it has no default for {', '.join(required)}")
     [hparams] = Search(merge_spaces([cls.space])).settings(0, 1)
+    options = cls.untrained(cls.Options())
     for shape in _SHAPES:
         with suppress(InputError):
-            cls.check(shape, cls.Options())
-            return partial(cls, shape, _CLASSES, cls.Options(), hparams)
+            cls.check(shape, options)
+            return partial(cls, shape, _CLASSES, options, hparams)
     raise CheckSkipped(f"it refuses inputs of the shapes {names.listing(map(str, _SHAPES))}")
 
 

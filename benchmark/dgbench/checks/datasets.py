@@ -4,19 +4,20 @@ import hashlib
 import itertools
 import json
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 
-from dgbench.api.dataset import Dataset, Examples, checked_examples
+from dgbench.api.dataset import Dataset, Examples, checked_examples, fits_preprocessing
+from dgbench.api.images import Images
+from dgbench.api.inputs import Inputs
 from dgbench.checks.check import CheckSkipped, Suite, case, require
+from dgbench.planning.backbones import choose_backbone
 from dgbench.planning.datasets import card, open_dataset, plan_target
 from dgbench.planning.search import Search, merge_spaces
 from dgbench.planning.sweep_file import Training
 from dgbench.registry import Registry
-from dgbench.training import randomness
+from dgbench.training import images, randomness
 
 
 @dataclass(frozen=True)
@@ -88,15 +89,20 @@ def defaults(opened: Opened) -> None:
     dataset = opened.dataset
     settings = Training.parse({key: getattr(dataset, key) for key in Training.model_fields})
     with case(f"the backbone {settings.backbone}"):
-        backbone = opened.registry.load("backbone", settings.backbone)
-        options = backbone.Options.parse(dataset.backbone_options)
+        chosen = choose_backbone(opened.registry, settings.backbone, dataset.backbone_options)
+        backbone, options = chosen.cls, chosen.cls.untrained(chosen.options)
         backbone.check(tuple(dataset.input_shape), options)
         [hparams] = Search(merge_spaces([dataset.space, backbone.space])).settings(0, 1)
-        network = backbone(tuple(dataset.input_shape), len(dataset.classes), options, hparams)
         some = checked_examples(dataset, dataset.domains[0], 0)
-        x, y = torch.from_numpy(some.x[:32]), torch.from_numpy(some.y[:32])
-        preprocess = dataset.fit_preprocessing(x.clone()) or torch.clone
-        require(F.cross_entropy(network(preprocess(x)), y).isfinite(), "its loss is not finite")
+        if isinstance(some.x, Images):
+            x = images.load(some.x[:2], randomness.CPU, seed=0)
+        else:
+            x = torch.from_numpy(some.x[:32])
+        if fits_preprocessing(dataset, some.x):
+            x = (dataset.fit_preprocessing(x.clone()) or torch.clone)(x)
+        network = backbone(tuple(x.shape[1:]), len(dataset.classes), options, hparams)
+        loss = F.cross_entropy(network(x), torch.from_numpy(some.y[: len(x)]))
+        require(loss.isfinite(), "its loss is not finite")
 
 
 def _content(dataset: Dataset, domain: str, trial: int, seed: int) -> list[bytes]:
@@ -105,5 +111,5 @@ def _content(dataset: Dataset, domain: str, trial: int, seed: int) -> list[bytes
     return [_digest(array) for array in (given.x, given.y, given.out) if array is not None]
 
 
-def _digest(array: NDArray[Any]) -> bytes:
-    return hashlib.sha256(array.data).digest()
+def _digest(array: Inputs) -> bytes:
+    return hashlib.sha256((array.digests if isinstance(array, Images) else array).data).digest()

@@ -36,7 +36,10 @@ class _Strict(TorchDispatchMode):
             raise _WrongDeviceError(f"it asks for the device {asked}")
         operands = (args[:1], args[2:]) if operation in _INDEXING else (args, kwargs)
         tensors = [leaf for leaf in tree_leaves(operands) if isinstance(leaf, torch.Tensor)]
-        if not any(tensor.is_meta for tensor in tensors):
+        is_on_device = any(tensor.is_meta for tensor in tensors)
+        if kwargs.get("generator") and (is_on_device or (asked and asked.type == "meta")):
+            raise _WrongDeviceError(f"{operation.__name__} is given a generator of the CPU")
+        if not is_on_device:
             return func(*args, **kwargs)
         if operation is _aten._local_scalar_dense:
             return torch.ones((), dtype=args[0].dtype).item()

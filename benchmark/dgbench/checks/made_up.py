@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.metric import GROUP_SUMS, SUMS
-from dgbench.training.evaluation import class_sums, group_sums
+from dgbench.training.sums import class_sums, group_sums, histogram_sums, subgroup_sums
 
 HIERARCHY = Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=())
 _CLASSES, _PER_CLASS = 4, 20
@@ -20,15 +20,18 @@ def made_up_sums(
 ) -> dict[str, NDArray[np.float64]]:
     """One checkpoint for each accuracy, which holds in each of `classes`. The rest are absent."""
     labels, rank = np.repeat(classes, _PER_CLASS), np.tile(range(_PER_CLASS), len(classes))
-    by_class, by_group = [], []
-    for accuracy in accuracies:
+    by_step = []
+    for accuracy in accuracies or [0.0]:
         # Mistakes cross the groups' border or stay within it, in turn.
         guesses = np.where(rank < accuracy * _PER_CLASS, labels, labels ^ (1 + rank % 2))
         logits = 3.0 * F.one_hot(torch.from_numpy(guesses), _CLASSES)
-        by_class.append(class_sums(logits, labels))
-        by_group.append(group_sums(logits, labels, HIERARCHY, exact=True))
+        by_step.append(
+            dict(zip(SUMS, class_sums(logits, labels), strict=True))
+            | dict(zip(GROUP_SUMS, group_sums(logits, labels, HIERARCHY, exact=True), strict=True))
+            | histogram_sums(logits, labels)
+            | subgroup_sums(logits, labels, rank % 2, 2)
+        )
     return {
-        name: np.reshape(values, (len(accuracies), len(names), width))[:, position]
-        for names, values, width in [(SUMS, by_class, _CLASSES), (GROUP_SUMS, by_group, 2)]
-        for position, name in enumerate(names)
+        name: np.array([sums[name] for sums in by_step], dtype=np.float64)[: len(accuracies)]
+        for name in by_step[0]
     }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dgbench.api.metric import GROUP_SUMS, SUMS, Metric, require_sums
+from dgbench.api.metric import ALL_SUMS, Metric, require_sums
 from dgbench.checks.check import Suite, require
 from dgbench.checks.made_up import made_up_sums
 from dgbench.registry import Registry
@@ -12,7 +12,7 @@ _ACCURACIES = (0.2, 0.6, 1.0)
 
 def _load(registry: Registry, name: str, data_dir: str | None) -> Metric:
     cls = registry.load("metric", name)
-    require_sums(name, cls.needs, (*SUMS, *GROUP_SUMS))
+    require_sums(name, cls.needs, ALL_SUMS)
     return cls()
 
 

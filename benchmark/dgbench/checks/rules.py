@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dgbench.api.metric import GROUP_SUMS, SUMS, Metric, Scores, Sums, require_sums
+from dgbench.api.metric import ALL_SUMS, GROUP_SUMS, Metric, Scores, Sums, require_sums
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.api.space import SHARED_SPACE
 from dgbench.checks.check import CheckSkipped, Suite, case, require
@@ -78,7 +78,7 @@ def _result(domains: Domains, run: ExtraRun, accuracies: Sequence[float]) -> Res
 
 def _load(registry: Registry, name: str, data_dir: str | None) -> Judge:
     cls = registry.load("rule", name)
-    require_sums(name, cls.needs, (*SUMS, *GROUP_SUMS))
+    require_sums(name, cls.needs, ALL_SUMS)
     return Judge(name, cls())
 
 

@@ -49,12 +49,14 @@ def launch(
     if sys.platform.startswith("win"):
         raise InputError("launching needs WSL on Windows, because submitit relies on POSIX signals")
     from dgbench.cli import lookup
+    from dgbench.launch.preflight import fetch_weights
     from dgbench.launch.prepare import algorithms_to_rerun
     from dgbench.planning.planner import make_plan
 
     plan = make_plan(lookup.origin_to_launch(name, overrides, data_dir, store), options.warn)
     lookup.warn_if_name_is_taken(plan.origin, store)
     labels = algorithms_to_rerun(plan, rerun)
+    fetch_weights(plan)
     if on == "slurm":
         from dgbench.cli import on_slurm
 

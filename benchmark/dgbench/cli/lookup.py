@@ -115,7 +115,7 @@ def _is_namesake(given: Origin, launched: Plan) -> bool:
         return False
     # Paths are relative to the file, so the same text in two folders may mean different runs.
     reads_files = launched.plugin_files or any(
-        each.options != each.components[0].options or each.backbone.fingerprint
+        each.options != each.components[0].options or each.backbone.fingerprint or each.frozen
         for each in launched.datasets
     )
     return given.text != last.text or bool(reads_files and last.file and Path(last.file).exists())

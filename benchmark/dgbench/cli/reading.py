@@ -65,6 +65,7 @@ def query_options(command: Any) -> Any:
 
 
 def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
+    from dgbench.api.metric import HISTOGRAM_SUMS
     from dgbench.cli import lookup
     from dgbench.report import axis, measures, scope, selection, sheets
     from dgbench.report.criteria import load_criteria
@@ -91,6 +92,13 @@ def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
     plan = scope.beginning(plan, query.trials, query.candidates)
     plan = scope.narrowed(plan, query.datasets, query.targets, query.algorithms)
     criteria = load_criteria(plan, query.rules, query.metric or "accuracy", query.plugin_files)
+    lacking = [dataset.label for dataset in plan.datasets if not dataset.score_histograms]
+    if lacking and criteria.needs.intersection(HISTOGRAM_SUMS):
+        raise InputError(
+            f"{criteria.metric_name} needs score histograms, which the runs on {lacking[0]} did "
+            "not store. Adding them trains those again: "
+            + relaunch(["--set", "score_histograms=true"])
+        )
     by = None if query.by is None else axis.find_hparam(query.by, plan)
     read = selection.reader(store, criteria)
     measure = measures.Measure(plan, criteria)

@@ -63,6 +63,7 @@ def run(
     dgbench run -a AFLAC -d BMNISTR-1 -t M0 --steps 300 --set hparams.gamma=10
     dgbench run --sweep my-sweep --id 3fa9 --pdb
     """
+    from dgbench.api.metric import HISTOGRAM_SUMS
     from dgbench.cli import lookup
     from dgbench.report.criteria import load_criteria
 
@@ -92,6 +93,8 @@ def run(
             )
         criteria = load_criteria(plan, [rule], metric, plugin_files)
         _refuse_extra_runs(criteria, chosen)
+        if criteria.needs.intersection(HISTOGRAM_SUMS):
+            chosen = replace(chosen, spec=chosen.spec.model_copy(update={"score_histograms": True}))
         _echo_selection(plan, criteria, chosen, _train(plan, chosen, device))
     except Exception as error:
         crash = error.__cause__ if isinstance(error, InputError | click.UsageError) else error
@@ -151,6 +154,7 @@ def _train(plan: "Plan", chosen: "Run", device: str) -> "Result":
 def _echo_selection(plan: "Plan", criteria: "Criteria", chosen: "Run", result: "Result") -> None:
     from dgbench.report import views
 
+    result = views.completed(result, criteria.needs)
     [(name, rule)] = criteria.rules.items()
     coarse = chosen.spec.hierarchy.coarse_domains if chosen.spec.hierarchy else ()
     targets = tuple(domain for domain in chosen.spec.held_out if domain not in coarse)

@@ -3,22 +3,38 @@
 import sys
 from collections.abc import Collection
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import torch
 
 from dgbench.errors import blaming
+from dgbench.planning.backbones import stored_backbone
 from dgbench.planning.plan import Plan, Run
+from dgbench.registry import Registry
 from dgbench.training.workbench import Workbench
 
 
+def fetch_weights(plan: Plan) -> None:
+    """Raises InputError."""
+    registry = Registry(map(Path, plan.plugin_files))
+    for dataset in plan.datasets:
+        networks = [(dataset.backbone, dataset.backbone_options)]
+        networks += [(dataset.frozen, dataset.frozen_options)] if dataset.frozen else []
+        for component, options in networks:
+            with redirect_stdout(sys.stderr), blaming(component.title):
+                entry = stored_backbone(registry, component, options)
+                entry.cls.prepare(entry.options)
+
+
 def build_each_algorithm(plan: Plan, runs: Collection[Run]) -> None:
-    """Raises InputError. It takes no step, and fetches whatever data and weights they use."""
+    """Raises InputError. It takes no step."""
     firsts: dict[str, dict[str, Run]] = {}
     for run in runs:
         firsts.setdefault(run.dataset.label, {}).setdefault(run.algorithm.label, run)
     for dataset, by_algorithm in firsts.items():
         with redirect_stdout(sys.stderr):
-            workbench = Workbench(plan, torch.device("cpu"))  # anew, to hold one dataset at a time
+            # Anew, to hold one dataset at a time.
+            workbench = Workbench(plan, torch.device("cpu"), rehearsal=True)
             for algorithm, run in by_algorithm.items():
                 with blaming(f"{algorithm} cannot be built on {dataset}"):
                     workbench.trainer(run)

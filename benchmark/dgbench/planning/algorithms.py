@@ -1,5 +1,6 @@
 """A row's algorithm, with any weight averaging that wraps it, and what the two declare."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 from dgbench import names
 from dgbench.api.dataset import Dataset, OptimizerName, SamplerName
 from dgbench.api.options import Options
-from dgbench.api.space import Hyperparameter
+from dgbench.api.space import Hyperparameter, Value
 from dgbench.errors import InputError, blaming
 from dgbench.planning.search import merge_spaces
 from dgbench.planning.spec import Component
@@ -35,6 +36,11 @@ class AlgorithmEntry:
     def warmup(self) -> tuple[str, ...]:
         return (*self.cls.warmup, *(self.averaging.warmup if self.averaging else ()))
 
+    def warmup_end(self, name: str, hparams: Mapping[str, Value]) -> float:
+        """An averaging's warm-up starts where the algorithm's ends."""
+        earlier = () if name in self.cls.warmup else self.cls.warmup
+        return float(hparams[name]) + max((float(hparams[each]) for each in earlier), default=0)
+
     def space(self, dataset: Dataset, backbone: "type[Backbone]") -> dict[str, Hyperparameter]:
         lent = self.averaging.space if self.averaging else {}
         space = merge_spaces([dataset.space, backbone.space, lent, self.cls.search_space(dataset)])
@@ -60,7 +66,9 @@ class AlgorithmEntry:
             space = self.space(dataset, backbone)
             defaults = {name: declared.default for name, declared in space.items()}
             shape, n_classes = tuple(dataset.input_shape), len(dataset.classes)
-            self.cls.check_backbone(backbone(shape, n_classes, options, defaults))
+            self.cls.check_backbone(
+                backbone(shape, n_classes, backbone.untrained(options), defaults)
+            )
 
     def notes(self, optimizer: OptimizerName) -> list[str]:
         notes = list(self.cls.table_notes)
@@ -75,7 +83,7 @@ def algorithm_entry(registry: Registry, typed: str, average: str | None = None) 
         cls.check_definition()
     if average is None:
         return AlgorithmEntry(name, cls, cls.averaging)
-    if cls.averaging:
+    if cls.averaging or cls.averages_itself:
         raise InputError(f"{name} averages its weights already")
     lender = registry.load("algorithm", average) if registry.has("algorithm", average) else None
     if lender is None or lender.averaging is None:

@@ -155,10 +155,10 @@ def check_folds(dataset: Dataset, trial: int, targets: Sequence[Target]) -> None
                     most[domain] = max(most.get(domain, (0, "")), (folds, rule))
     for domain, (folds, rule) in sorted(most.items()):
         examples = checked_examples(dataset, domain, trial)
-        size = len(examples.y)
+        size = len(examples.y if examples.unit is None else np.unique(examples.unit))
+        noun = "training example" if examples.unit is None else "training group"
         size -= out_size(size) if examples.out is None else int(examples.out.sum())
         if folds > size:
             raise InputError(
-                f"{rule} asks for {folds:,} folds, but {domain} has only "
-                f"{names.count(size, 'training example')}"
+                f"{rule} asks for {folds:,} folds, but {domain} has only {names.count(size, noun)}"
             )

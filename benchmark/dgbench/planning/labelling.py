@@ -29,7 +29,7 @@ class Labelling:
 def labelling_of(dataset: Dataset, table: HierarchyTable | None = None) -> Labelling:
     groups, coarse = dataset.class_groups, set(dataset.coarse_domains)
     if table:
-        if table.groups is not None and coarse:
+        if table.groups is not None and coarse and table.groups != groups:
             raise InputError(
                 "cannot be changed, since this dataset's own coarse domains have no other labels",
                 "groups",

@@ -96,6 +96,9 @@ class DatasetPlan(Record):
     #: Each group's classes, in the order of their first classes. Empty without a hierarchy.
     class_groups: dict[str, tuple[int, ...]] = {}
     coarse_domains: tuple[str, ...] = ()
+    frozen: Component | None = None
+    frozen_options: dict[str, Any] = {}
+    score_histograms: bool = False
 
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return roles(self.domains, targets, self.coarse_domains)
@@ -131,6 +134,8 @@ class DatasetPlan(Record):
             probe_steps=self.probe_steps,
             hierarchy=self._hierarchy(holdout.coarse),
             average=algorithm.average,
+            frozen=self.frozen,
+            score_histograms=self.score_histograms,
         )
         return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
 
@@ -161,7 +166,7 @@ class Run:
         spec = self.spec
         fold = f", fold {spec.fold[0]}" if spec.fold else ""
         many = len(spec.held_out) > 4
-        held_out = f"{len(spec.held_out)} domains" if many else "+".join(spec.held_out)
+        held_out = f"{len(spec.held_out)} domains" if many else "+".join(spec.held_out) or "any"
         return (
             f"{self.algorithm.label} on {self.dataset.label} without {held_out}, "
             f"trial {spec.trial}, candidate {self.candidate}{fold} [{self.id}]"

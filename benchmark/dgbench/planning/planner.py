@@ -6,14 +6,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
-from dgbench.api.metric import GROUP_SUMS, SUMS, require_sums
-from dgbench.api.options import Options
+from dgbench.api.metric import ALL_SUMS, GROUP_SUMS, HISTOGRAM_SUMS, SCORE_BINS, ones, require_sums
 from dgbench.api.selection import Domains, refuse_oracle_on_whole_target
 from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming, dotted, under_key
@@ -24,18 +20,15 @@ from dgbench.planning.labelling import Labelling, labelling_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
+from dgbench.planning.setting import Setting, settle
 from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
-from dgbench.planning.sweep_file import Training
 from dgbench.registry import Registry
-
-if TYPE_CHECKING:
-    from dgbench import Backbone
 
 MAX_RUNS = 1_000_000
 MAX_EVALUATIONS = 100_000
-
-_ALL_SUMS = (*SUMS, *GROUP_SUMS)
+#: In one run's score histograms, which take 16 bytes a bin while a table reads them.
+MAX_BINS = 10**8
 
 
 def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
@@ -57,10 +50,7 @@ class _Draft:
     label: str
     entry: DatasetEntry
     dataset: Dataset
-    settings: Training
-    backbone: "type[Backbone]"
-    backbone_options: Options
-    backbone_component: Component
+    setting: Setting
     chosen_targets: Mapping[str, Sequence[str]] | None
     labelling: Labelling
 
@@ -116,12 +106,12 @@ class _Planner:
         with under_key("select_metric"):
             metric = self.registry.find("metric", self.sweep.select_metric).name
             cls = self.registry.load("metric", metric)
-            require_sums(metric, cls.needs, _ALL_SUMS)
+            require_sums(metric, cls.needs, ALL_SUMS)
             with blaming(metric):  # now, and not after the sweep has trained
-                cls()({name: np.ones((2, 3)) for name in _ALL_SUMS})
+                cls()(ones(2, 3))
         for name, rule in self.rules.items():
             with under_key("rules"):
-                require_sums(name, rule.needs, _ALL_SUMS)
+                require_sums(name, rule.needs, ALL_SUMS)
             with under_key("score_target"):
                 refuse_oracle_on_whole_target(name, rule, self.sweep.score_target)
         return metric
@@ -144,76 +134,49 @@ class _Planner:
                 )
 
     def _drafts(self, entries: Mapping[str, DatasetEntry]) -> list[_Draft]:
-        datasets = {}
+        datasets, hierarchies = {}, self.resolver.hierarchies(entries)
         for label, entry in entries.items():
             with under_key("datasets"), blaming(label):
-                datasets[label] = open_dataset(entry.cls, entry.options, self.origin.data_dir)
-            for note in datasets[label].table_notes:
+                options = entry.told_of(hierarchies.get(label))
+                datasets[label] = open_dataset(entry.cls, options, self.origin.data_dir)
+                serious = [each.text for each in datasets[label].findings() if each.serious]
+            for note in dict.fromkeys([*datasets[label].table_notes, *serious]):
                 self.warn(f"{label}: {note}")
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
-        hierarchies, drafts = self.resolver.hierarchies(entries), []
+        drafts = []
         for label, dataset in datasets.items():
             with under_key("hierarchy", label):
                 labelling = labelling_of(dataset, hierarchies.get(label))
             if not labelling.groups:
                 self._check_no_need_of_groups(label)
-            drafts.append(self._draft(label, entries[label], dataset, chosen.get(label), labelling))
-        known = dict.fromkeys(key for d in drafts for key in d.backbone.Options.model_fields)
+            setting = settle(label, dataset, self.sweep, self.registry, self.folder)
+            drafts.append(
+                _Draft(label, entries[label], dataset, setting, chosen.get(label), labelling)
+            )
+        networks = [each for d in drafts for each in (d.setting.backbone, d.setting.frozen) if each]
+        known = dict.fromkeys(key for each in networks for key in each.cls.Options.model_fields)
         with under_key("backbone_options"):
             for key in self.sweep.backbone_options:
                 names.match(key, known, "key")
         return drafts
 
-    def _check_no_need_of_groups(self, dataset: str) -> None:
+    def _readers(self) -> list[tuple[str, str, tuple[str, ...]]]:
+        """The key, name and needs of all that selection reads sums with."""
         metric = self.sweep.select_metric
         readers = [("rules", name, rule.needs) for name, rule in self.rules.items()]
-        readers.append(("select_metric", metric, self.registry.load("metric", metric).needs))
-        for key, name, needs in readers:
+        return [*readers, ("select_metric", metric, self.registry.load("metric", metric).needs)]
+
+    def _check_no_need_of_groups(self, dataset: str) -> None:
+        for key, name, needs in self._readers():
             if set(needs) & set(GROUP_SUMS):
                 raise InputError(_lacks_hierarchy(name, dataset), key)
 
-    def _draft(
-        self,
-        label: str,
-        entry: DatasetEntry,
-        dataset: Dataset,
-        targets: Mapping[str, Sequence[str]] | None,
-        labelling: Labelling,
-    ) -> _Draft:
-        given = self.sweep.model_dump(include=set(Training.model_fields), exclude_none=True)
-        with under_key("datasets", label):
-            defaults = {key: getattr(dataset, key) for key in Training.model_fields}
-            settings = Training.parse(defaults | given)
-        with under_key("backbone"):
-            name = self.registry.find("backbone", settings.backbone).name
-            backbone = self.registry.load("backbone", name)
-        with under_key("backbone_options"):
-            is_its_own = name.casefold() == dataset.backbone.casefold()
-            table = dict(dataset.backbone_options) if is_its_own else {}
-            # Datasets may have different backbones, and each takes the keys that it has.
-            for typed, value in self.sweep.backbone_options.items():
-                if key := names.find(typed, backbone.Options.model_fields):
-                    table[key] = value
-            options = backbone.Options.parse(table, self.folder)
-            component = Component(
-                name=name,
-                version=backbone.version,
-                options=options.without_paths(),
-                fingerprint=backbone.fingerprint(options),
-            )
-        with under_key("backbone"), blaming(f"{name} cannot run on {label}"):
-            backbone.check(tuple(dataset.input_shape), options)
-        return _Draft(
-            label, entry, dataset, settings, backbone, options, component, targets, labelling
-        )
-
     def _search(self, label: str, entry: AlgorithmEntry, draft: _Draft) -> Search:
         with under_key("algorithms"), blaming(f"{label} cannot run on {draft.label}"):
-            entry.check_suits(
-                draft.dataset, draft.backbone, draft.backbone_options, draft.settings.sampler
-            )
-            return Search(entry.space(draft.dataset, draft.backbone))
+            seen, backbone = draft.setting.seen, draft.setting.backbone
+            entry.check_suits(seen, backbone.cls, backbone.options, draft.setting.training.sampler)
+            return Search(entry.space(seen, backbone.cls))
 
     def _hparams_of_dropped_algorithms(self, drafts: Sequence[_Draft]) -> list[str]:
         """Narrowing `algorithms` with --set should not turn the file's [hparams] into mistakes."""
@@ -256,7 +219,10 @@ class _Planner:
         algorithms: Mapping[str, AlgorithmEntry],
         searches: Mapping[str, Search],
     ) -> DatasetPlan:
-        dataset, settings, trials = draft.dataset, draft.settings, range(self.sweep.trials)
+        dataset, settings, trials = draft.dataset, draft.setting.training, range(self.sweep.trials)
+        backbone, frozen = draft.setting.backbone, draft.setting.frozen
+        with under_key("backbone_options"):
+            networks = backbone.component(), frozen.component() if frozen else None
         if math.ceil(settings.steps / settings.eval_every) > MAX_EVALUATIONS:
             problem = f"a run can be evaluated at most {MAX_EVALUATIONS:,} times; raise it"
             raise InputError(problem, "eval_every")
@@ -287,9 +253,9 @@ class _Planner:
             classes=tuple(dataset.classes),
             components=components,
             targets=targets,
-            backbone=draft.backbone_component,
+            backbone=networks[0],
             options=dataset.options.model_dump(mode="json"),
-            backbone_options=draft.backbone_options.model_dump(mode="json"),
+            backbone_options=backbone.options.model_dump(mode="json"),
             sampler=settings.sampler,
             optimizer=settings.optimizer,
             stratify=settings.stratify,
@@ -297,13 +263,36 @@ class _Planner:
             eval_every=min(settings.eval_every, settings.steps),
             algorithms=tuple(rows),
             probe_steps=self.sweep.probe_steps if self.sweep.probe else 0,
-            table_notes=tuple(dataset.table_notes),
+            table_notes=(*draft.setting.notes, *dataset.table_notes),
             class_groups=dict(draft.labelling.groups),
             coarse_domains=draft.labelling.coarse,
+            frozen=networks[1],
+            frozen_options=frozen.options.model_dump(mode="json") if frozen else {},
+            score_histograms=self._stores_histograms(draft),
         )
         if planned.coarse_domains:
             self._check_exact_sources(planned)
         return planned
+
+    def _stores_histograms(self, draft: _Draft) -> bool:
+        asked, training, dataset = (
+            self.sweep.score_histograms,
+            draft.setting.training,
+            draft.dataset,
+        )
+        readers = [key for key, _, needs in self._readers() if set(needs) & set(HISTOGRAM_SUMS)]
+        if readers and asked is False:
+            raise InputError("it needs score_histograms, which the sweep turns off", readers[0])
+        evaluations = math.ceil(training.steps / training.eval_every)
+        bins = evaluations * (len(dataset.domains) + 1) * len(dataset.classes) * SCORE_BINS
+        if bins > MAX_BINS and (asked or readers):
+            raise InputError(
+                f"{draft.label}'s score histograms would have {bins:,} bins a run, and the limit "
+                f"is {MAX_BINS:,}; evaluate less often",
+                "eval_every",
+            )
+        by_default = asked is None and dataset.score_histograms and bins <= MAX_BINS / 10
+        return bool(asked or readers or by_default)
 
     def _check_exact_sources(self, dataset: DatasetPlan) -> None:
         for label, counts in dataset.exact_sources().items():
@@ -338,15 +327,23 @@ class _Planner:
             search.settings(0 if shared_draws else trial, self.sweep.candidates)
             for trial in range(self.sweep.trials)
         )
-        notes = entry.notes(draft.settings.optimizer)
-        if entry.cls.needs_pretrained and not draft.backbone.is_pretrained(draft.backbone_options):
-            backbone = draft.backbone_component.name
-            notes.append(f"meant for a pretrained backbone, which {backbone} is not")
+        notes, backbone = entry.notes(draft.setting.training.optimizer), draft.setting.backbone
+        if entry.cls.needs_pretrained and not backbone.cls.is_pretrained(backbone.options):
+            notes.append(f"meant for a pretrained backbone, which {backbone.name} is not")
             self.warn(f"{label} on {draft.label}: it is {notes[-1]}")
+        if draft.setting.training.sampler != "full":
+            fewest = entry.cls.min_batch_size
+            if small := sum(int(s["batch_size"]) < fewest for s in itertools.chain(*settings)):
+                raise InputError(
+                    f"{label} needs {fewest} rows or more, and {names.count(small, 'setting')} on "
+                    f"{draft.label} would have fewer",
+                    "hparams",
+                    "batch_size",
+                )
         return AlgorithmPlan(
             label=label,
             component=Component(name=entry.name, version=entry.cls.version),
-            source_hash=source_hash(*entry.classes, draft.backbone),
+            source_hash=source_hash(*entry.classes, backbone.cls),
             settings=settings,
             grid_size=search.grid_size,
             uses_hierarchy=entry.cls.uses_hierarchy,
@@ -364,9 +361,10 @@ class _Planner:
         settings: Sequence[Mapping[str, Value]],
     ) -> int:
         """Returns how many of the settings end inside some warm-up."""
-        steps, flagged = draft.settings.steps, set()
+        steps, flagged = draft.setting.training.steps, set()
         for name in entry.warmup:
-            if inside := [i for i, each in enumerate(settings) if float(each[name]) >= steps]:
+            ends = (entry.warmup_end(name, each) for each in settings)
+            if inside := [i for i, end in enumerate(ends) if end >= steps]:
                 flagged.update(inside)
                 self.warn(
                     f"{label} on {draft.label}: {len(inside):,} of {len(settings):,} settings"

@@ -12,11 +12,12 @@ from dgbench.api.selection import SelectionRule
 from dgbench.errors import InputError, blaming, dotted, under_key
 from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
 from dgbench.planning.labelling import HierarchyTable
-from dgbench.planning.search import Search
+from dgbench.planning.search import Search, is_distribution
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry
 
 Warn = Callable[[str], None]
+HIERARCHY_OPTION = "hierarchy"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class DatasetEntry:
     name: str
     cls: type[Dataset]
     options: Options
+
+    def told_of(self, table: HierarchyTable | None) -> Options:
+        """A dataset that reads labels from a user's file needs to know which are groups."""
+        if table is None or HIERARCHY_OPTION not in self.cls.Options.model_fields:
+            return self.options
+        return self.options.model_copy(update={HIERARCHY_OPTION: table.model_dump()})
 
 
 class Resolver:
@@ -57,6 +64,10 @@ class Resolver:
                 cls = self.registry.load("dataset", name)
             with under_key("dataset", label):
                 options = {key: value for key, value in table.items() if key.casefold() != "kind"}
+                if HIERARCHY_OPTION in cls.Options.model_fields and names.find(
+                    "hierarchy", options
+                ):
+                    raise InputError(f"belongs under [{dotted('hierarchy', label)}]", "hierarchy")
                 entries[label] = DatasetEntry(name, cls, cls.Options.parse(options, self.folder))
         return entries
 
@@ -119,7 +130,8 @@ class Resolver:
         with under_key("hparams"):
             for key, entry in self.sweep.hparams.items():
                 is_label = key.casefold() in map(str.casefold, labels)
-                if is_label and (isinstance(entry, dict) or not names.find(key, known)):
+                is_table = isinstance(entry, dict) and not is_distribution(entry)
+                if is_label and (is_table or not names.find(key, known)):
                     if not isinstance(entry, dict):
                         raise InputError("should be a table of hyperparameters", key)
                     if names.find(key, sections):
@@ -133,7 +145,9 @@ class Resolver:
             _apply(shared, every_search, known)
             unused = dict(sections)
             for label, group in searches.items():
-                for owner in dict.fromkeys([self.algorithm(label).name, label]):
+                entry = self.algorithm(label)
+                lender = [entry.average.name] if entry.average else []
+                for owner in dict.fromkeys([*lender, entry.name, label]):
                     if section := names.find(owner, sections):
                         unused.pop(section, None)
                         with under_key(section):

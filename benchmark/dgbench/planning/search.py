@@ -1,6 +1,7 @@
 """The hyperparameter search: declared spaces, the sweep file's changes to them, and the draws."""
 
 import copy
+import graphlib
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -44,7 +45,8 @@ def merge_spaces(spaces: Iterable[Space]) -> dict[str, Hyperparameter]:
     """Later spaces redefine earlier ones' hyperparameters, but cannot lift their limits."""
     merged = dict(SHARED_SPACE)
     for space in spaces:
-        for name, declared in space.items():
+        # Followers last, so that one may name a hyperparameter declared after it.
+        for name, declared in sorted(space.items(), key=lambda item: isinstance(item[1], Like)):
             earlier = merged.get(name)
             if isinstance(declared, Like):
                 if declared.other not in merged:
@@ -90,14 +92,16 @@ class Search:
         A draw depends on the name, the trial and the candidate alone. So algorithms that share a
         hyperparameter get the same values, and adding anything to a sweep changes no other draw.
         """
-        entries, leaders = {**self.declared, **self._changes}, {}
-        for name, entry in list(entries.items()):
-            if isinstance(entry, _Follower):
-                leader = entries[entry.like.other]
-                if entry.like.redraw and not isinstance(leader, list | _Follower):
-                    entries[name] = leader
+        given = {**self.declared, **self._changes}
+        entries, leaders = dict(given), dict[str, str]()
+        for name in _leaders_first(given):
+            if isinstance(entry := given[name], _Follower):
+                other = entry.like.other
+                drawn = entries[leaders.get(other, other)]
+                if entry.like.redraw and not isinstance(drawn, list):
+                    entries[name] = drawn
                 else:
-                    leaders[name] = entry.like.other
+                    leaders[name] = leaders.get(other, other)
         in_order, settings = sorted(entries.items()), []
         for candidate in range(candidates):
             values = {name: _values(name, entry, trial, candidate) for name, entry in in_order}
@@ -108,6 +112,14 @@ class Search:
         return tuple(settings)
 
 
+def _leaders_first(entries: Mapping[str, object]) -> list[str]:
+    after = {k: [v.like.other] for k, v in entries.items() if isinstance(v, _Follower)}
+    try:
+        return list(graphlib.TopologicalSorter(after).static_order())
+    except graphlib.CycleError as error:
+        raise InputError(f"these follow each other: {', '.join(error.args[1][1:])}") from None
+
+
 def _values(
     name: str, entry: Hyperparameter | list[Value], trial: int, candidate: int
 ) -> list[Value]:
@@ -116,6 +128,10 @@ def _values(
     if candidate == 0:
         return [entry.default]
     return [entry.at(derive_quantile("hparam", name, trial, candidate))]
+
+
+def is_distribution(table: Mapping[str, Any]) -> bool:
+    return any(key.casefold() in _DISTRIBUTIONS for key in table)
 
 
 def _distribution(typed: dict[str, Any], declared: Hyperparameter) -> Hyperparameter:

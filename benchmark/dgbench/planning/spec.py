@@ -25,6 +25,13 @@ class Component(Record):
     options: dict[str, Any] = {}
     fingerprint: str = ""
 
+    @property
+    def title(self) -> str:
+        """A backbone's name as a sweep file gives it."""
+        return "/".join(
+            [self.name, *([str(self.options["model"])] if "model" in self.options else [])]
+        )
+
 
 class RunSpec(Record):
     """Everything that changes a run's evaluations beyond rounding, and nothing else.
@@ -50,6 +57,9 @@ class RunSpec(Record):
     hierarchy: Hierarchy | None = None
     #: The algorithm that lends this one its weight averaging.
     average: Component | None = None
+    #: The pretrained network whose features stand in for the inputs. `backbone` is then the head.
+    frozen: Component | None = None
+    score_histograms: bool = False
 
     @cached_property
     def id(self) -> str:

@@ -52,6 +52,9 @@ class SweepFile(Options):
     sampler: SamplerName | None = None
     optimizer: OptimizerName | None = None
     stratify: bool | None = None
+    protocol: str | None = None
+    frozen: bool = False
+    score_histograms: bool | None = None
     probe: bool = False
     probe_steps: Steps = 10_000
     threads: int = Field(default=1, ge=1, le=1024)

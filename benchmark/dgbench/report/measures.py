@@ -44,7 +44,7 @@ class Measure:
         return [selection.value]
 
     def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
-        return []
+        return list(filter(None, [self.criteria.metric.note(dataset.classes)]))
 
     def floors(self, rows: Sequence[Row]) -> dict[tuple[str, int], float]:
         """What the scores should be read against, if anything, by target label and trial."""
@@ -135,6 +135,9 @@ class RuleScoreMeasure(Measure):
 
     def values(self, selection: Selection, target: Target) -> list[float]:
         return [selection.score]
+
+    def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
+        return []
 
 
 def class_sets(typed: Sequence[str], dataset: DatasetPlan) -> Mapping[str, list[int]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dgbench import names
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
+from dgbench.planning.spec import Component
 from dgbench.report.axis import Axis, has
 from dgbench.report.criteria import Criteria
 from dgbench.report.selection import Row
@@ -51,8 +52,11 @@ def rule_phrase(plan: Plan, criteria: Criteria, name: str, chooses_setting: bool
 
 
 def budget_sentence(plan: Plan, dataset: DatasetPlan) -> str:
+    backbone = dataset.backbone.title
+    if dataset.frozen:
+        backbone = f"{dataset.frozen.title}, FROZEN, with {backbone} trained on its features"
     return (
-        f"Backbone: {dataset.backbone.name}; {names.count(dataset.steps, 'step')}; "
+        f"Backbone: {backbone}; {names.count(dataset.steps, 'step')}; "
         f"{names.count(plan.candidates, 'candidate')} per trial."
     )
 
@@ -103,7 +107,7 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     data = dataset.components[0]
     parts = {
         "Data": [*([data.name] if data.name != dataset.label else []), *_spelt(data.options)],
-        "Backbone": _spelt(dataset.backbone.options),
+        "Backbone": _spelt(_besides_model(dataset.backbone)),
         "Training": [
             f"{dataset.sampler} batches",
             dataset.optimizer,
@@ -118,6 +122,8 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     ]
     if rule_options := _spelt(rule.options.without_paths()):
         found.append(Note(f"Rule: {', '.join(rule_options)}."))
+    if dataset.frozen:
+        found.append(Note("Frozen features are computed once, without augmentation."))
     found += map(Note, dataset.table_notes)
     if any(len(target.domains) > 1 for target in dataset.targets[0]):
         found.append(Note("Domains that are held out together are scored as one pooled set."))
@@ -166,6 +172,10 @@ def _methods(rows: Sequence[Row]) -> list[Note]:
         labels = ", ".join(algorithm.label for algorithm in early)
         found.append(f"Some or all of the sweep's settings end inside the warm-up of: {labels}.")
     return list(map(Note, found))
+
+
+def _besides_model(backbone: Component) -> dict[str, object]:
+    return {key: value for key, value in backbone.options.items() if key != "model"}
 
 
 def _spelt(options: Mapping[str, object]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal, NamedTuple, TypeAlias
 
-from dgbench.api.metric import require_sums
+from dgbench.api.metric import SUBGROUP_SUMS, require_sums
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import blaming
 from dgbench.planning.datasets import extra_runs
@@ -86,16 +86,18 @@ class _Entrant:
 
 def reader(store: Store, criteria: Criteria) -> Reader:
     needs = criteria.needs
+    decoded = needs | ({"correct"} if needs & set(SUBGROUP_SUMS) else set())
 
     def read(run: Run) -> Result | Gap:
         try:
-            result = store.runs.result(run.id, needs)
+            result = store.runs.result(run.id, decoded)
         except DamagedFileError:
             return "damaged"
         except UnreadableFileError:
             return "unreadable"
         if result is None:
             return "failed" if store.runs.state(run.id) == "failed" else "missing"
+        result = views.completed(result, needs)
         require_sums(f"this table of {criteria.metric_name}", needs, result.sums)
         return result
 

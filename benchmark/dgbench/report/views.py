@@ -1,13 +1,14 @@
 """The wall between the target and the rules: what each side may see of a run's result."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dgbench import names
-from dgbench.api.metric import GROUP_SUMS, Sums
+from dgbench.api.metric import GROUP_SUMS, SUBGROUP_SUMS, Sums
 from dgbench.api.selection import Candidate, Domains, Evaluations, ExtraRun, Split
 from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming
@@ -25,6 +26,17 @@ class _Visible(dict[Split, Sums]):
 class _GroupSums(dict[str, NDArray[np.float64]]):
     def __missing__(self, name: str) -> NDArray[np.float64]:
         raise KeyError(f"a coarse domain has no {name!r}, but only {', '.join(GROUP_SUMS)}")
+
+
+def completed(result: Result, needs: Collection[str]) -> Result:
+    """Where the data have no subgroups, each domain is one."""
+    lacking = set(needs).intersection(SUBGROUP_SUMS).difference(result.sums)
+    if not lacking:
+        return result
+    domains = np.array([domain for domain, _ in result.splits])
+    is_own = (domains[:, None] == np.unique(domains))[:, None, None, :]
+    spread = {n: result.sums[n.removeprefix("subgroup_")][..., None] * is_own for n in lacking}
+    return replace(result, sums={**result.sums, **spread})
 
 
 def selection_scores(

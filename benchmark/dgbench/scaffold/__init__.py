@@ -60,7 +60,7 @@ def write_package(name: str, kind: ScaffoldKind, parent: Path) -> list[Path]:
 
 def _words(name: str) -> list[str]:
     is_valid = re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name)
-    if not is_valid or len(name) > MAX_NAME_LENGTH or name.casefold() == "pyproject":
+    if not is_valid or len(name) > MAX_NAME_LENGTH or name.casefold() in ("pyproject", "dgbench"):
         raise InputError(
             f"{name!r} cannot name a package. Begin with a letter, and use up to {MAX_NAME_LENGTH} "
             "letters, digits and single - or _, as in my-method"

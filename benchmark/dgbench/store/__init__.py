@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from dgbench.errors import InputError
+from dgbench.files import write_atomically
 from dgbench.store.claims import Claims, StoreWriteError, is_out_of_room
-from dgbench.store.files import write_atomically
 from dgbench.store.runs import Runs
 from dgbench.store.sweeps import Sweeps
 

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from dgbench.store.files import names_in, replacing
+from dgbench.files import names_in, replacing
 from dgbench.store.lease import Holder, Lease, expire, last_holder, live_holder
 from dgbench.store.results import Failure, Result
 from dgbench.store.runs import FINISHED, Runs

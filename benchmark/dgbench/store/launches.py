@@ -11,10 +11,10 @@ from typing import Literal
 import pydantic
 
 from dgbench.errors import InputError
+from dgbench.files import names_in, write_atomically
 from dgbench.planning.plan import Plan
 from dgbench.seeds import digest
 from dgbench.store.claims import StoreWriteError
-from dgbench.store.files import names_in, write_atomically
 from dgbench.store.lease import Holder, Lease, live_holder
 
 

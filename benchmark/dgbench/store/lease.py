@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-from dgbench.store.files import GONE
+from dgbench.files import GONE
 
 HEARTBEAT_SECONDS = 15.0
 EXPIRY_SECONDS = 300.0

@@ -4,6 +4,7 @@ A result is JSON Lines: a header, then one line for each named sum. A table deco
 that its metric needs.
 """
 
+import base64
 import io
 import json
 import math
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from dgbench.api.metric import Sums
+from dgbench.api.metric import SCORE_BINS, Sums
 from dgbench.api.selection import Split
 
 #: What `untrained` in a result's provenance means.
@@ -45,7 +46,7 @@ class Result:
     #: The evaluated steps, each counted as the number of updates made.
     steps: Sequence[int]
     splits: Sequence[Split]
-    #: Each is [splits, steps, classes].
+    #: Each is [splits, steps, classes], and some have a further axis.
     sums: Mapping[str, NDArray[np.float64]]
     #: For each evaluated step, the means of what the algorithm logged since the one before.
     log: Sequence[Mapping[str, float]] = ()
@@ -93,7 +94,7 @@ class Result:
             steps=header["steps"],
             splits=[(domain, split) for domain, split in header["splits"]],
             sums={
-                name: _numbers(line).reshape(shape)
+                name: _numbers(line, math.prod(shape)).reshape(shape)
                 for (name, shape), line in zip(header["sums"].items(), lines, strict=True)
                 if sums is None or name in sums
             },
@@ -112,6 +113,8 @@ class Failure:
 
 def _plain(values: NDArray[np.float64]) -> object:
     """Counts as integers, and null for what is not finite, which JSON cannot spell."""
+    if values.ndim > 3 and values.shape[-1] == SCORE_BINS:  # mostly zeros, and large
+        return base64.b64encode(zlib.compress(values.astype("<u4").tobytes())).decode()
     if ((values == values.round()) & (abs(values) < 2**53)).all():
         return values.astype(np.int64).tolist()
     cells = values.astype(object)
@@ -119,8 +122,11 @@ def _plain(values: NDArray[np.float64]) -> object:
     return cells.tolist()
 
 
-def _numbers(line: bytes) -> NDArray[np.float64]:
+def _numbers(line: bytes, size: int) -> NDArray[np.float64]:
     """Flat. Tables spend most of their time here, and NumPy reads counts six times as fast."""
+    if line.startswith(b'"'):
+        packed = zlib.decompressobj().decompress(base64.b64decode(line[1:-2]), 4 * size + 1)
+        return np.frombuffer(packed, "<u4").astype(np.float64)
     flat = line.translate(None, b"[]\n")
     if flat[:1].isdigit() and not flat.translate(None, b"0123456789,"):
         return np.fromstring(flat, dtype=np.int64, sep=",").astype(np.float64)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from dgbench.errors import InputError
-from dgbench.store.files import names_in
+from dgbench.files import names_in
 from dgbench.store.results import Failure, Result
 
 State: TypeAlias = Literal["done", "diverged", "failed"]

@@ -6,9 +6,9 @@ import secrets
 import time
 from pathlib import Path
 
+from dgbench.files import names_in, write_atomically
 from dgbench.planning.plan import Plan
 from dgbench.seeds import digest
-from dgbench.store.files import names_in, write_atomically
 from dgbench.store.launches import Launch as Launch
 from dgbench.store.launches import read_plan
 from dgbench.store.lease import Holder

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
+from dgbench.files import names_in
 from dgbench.store import Store
-from dgbench.store.files import names_in
 from dgbench.store.launches import Launch
 from dgbench.store.runs import FINISHED
 

@@ -1,7 +1,7 @@
-"""A dataset as one tensor on the device, and a run's batches and evaluation splits within it."""
+"""A dataset as one tensor on the device or one list of files, and a run's batches and splits."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +9,18 @@ import numpy as np
 import torch
 
 from dgbench.api.batch import Batch, CoarseBatch
-from dgbench.api.dataset import Dataset, Preprocessing, checked_examples
+from dgbench.api.dataset import Dataset, Preprocessing, checked_examples, fits_preprocessing
+from dgbench.api.images import Images
+from dgbench.api.inputs import Inputs
 from dgbench.api.selection import Split
 from dgbench.api.task import Task
+from dgbench.errors import InputError
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
+from dgbench.training import images
 from dgbench.training.samplers import SAMPLERS
 from dgbench.training.splits import Rows, split_domain, split_fold
+from dgbench.training.units import UnitSplit
 
 
 class TrialData:
@@ -27,7 +32,7 @@ class TrialData:
         self.device = device
         self.dataset = dataset
         examples = [checked_examples(dataset, domain, trial) for domain in self.domains]
-        self.x = torch.from_numpy(np.concatenate([each.x for each in examples])).to(device)
+        self.x = _joined([each.x for each in examples], device)
         self.labels: Rows = np.concatenate([each.y for each in examples])
         given = np.concatenate(
             [np.full(len(e.y), -1) if e.item is None else e.item for e in examples]
@@ -38,12 +43,43 @@ class TrialData:
         ends = np.cumsum([len(each.y) for each in examples]).tolist()
         self.spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
         self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
+        self._units = _in_every_domain([each.unit for each in examples], "unit")
+        self.subgroups = _in_every_domain([each.subgroup for each in examples], "subgroup")
+
+    def take(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:
+        """Inputs before any preprocessing. With a seed they are for training, and so augmented."""
+        if isinstance(self.x, Images):
+            return images.load(self.x[np.asarray(rows.tolist())], self.device, seed)
+        return self.x.index_select(0, torch.as_tensor(rows, device=self.device))
+
+    def by_units(self, stratify: bool, labels: Rows) -> UnitSplit | None:
+        if self._units is None:
+            return None
+        return UnitSplit(self._units, self.spans, self._trial, labels if stratify else None)
 
     def split(self, domain: str, stratify: bool, labels: Rows) -> tuple[Rows, Rows]:
-        """The rows of `x` in the domain's "in" and "out" splits."""
+        """The rows of `x` in the "in" and "out" splits of a domain that has no units."""
         span, fixed_out = self.spans[domain], self._fixed_out[domain]
         inside, out = split_domain(labels[span], domain, self._trial, stratify, fixed_out)
         return span.start + inside, span.start + out
+
+
+def _joined(pieces: Sequence[Inputs], device: torch.device) -> torch.Tensor | Images:
+    if arrays := [piece for piece in pieces if not isinstance(piece, Images)]:
+        if len(arrays) == len(pieces):
+            return torch.from_numpy(np.concatenate(arrays)).to(device)
+    else:
+        files = [piece for piece in pieces if isinstance(piece, Images)]
+        if len({replace(piece, paths=()) for piece in files}) == 1:
+            return replace(files[0], paths=[path for piece in files for path in piece.paths])
+    raise InputError("x should be an array in every domain, or `Images` with the same settings")
+
+
+def _in_every_domain(by_domain: Sequence[Rows | None], name: str) -> Rows | None:
+    given = [each for each in by_domain if each is not None]
+    if 0 < len(given) < len(by_domain):
+        raise InputError(f"`{name}` should be given in every domain, or in none")
+    return np.concatenate(given) if given else None
 
 
 class _Pool:
@@ -76,14 +112,19 @@ class RunData:
         #: By exactly labelled source.
         self.training: dict[str, Rows] = {}
         coarse: dict[str, Rows] = {}
+        units = data.by_units(spec.stratify, self.labels)
         for domain in data.domains:
             training = coarse if domain in self.coarse_domains else self.training
-            inside, self.evaluated[domain, "out"] = data.split(domain, spec.stratify, self.labels)
+            inside, self.evaluated[domain, "out"] = (
+                units.split(domain) if units else data.split(domain, spec.stratify, self.labels)
+            )
             if domain in spec.held_out:
                 self.evaluated[domain, "in"] = inside
             elif spec.fold:
-                training[domain], self.evaluated[domain, "fold"] = split_fold(
-                    inside, self.labels, spec.fold, spec.stratify
+                training[domain], self.evaluated[domain, "fold"] = (
+                    units.split_fold(domain, spec.fold)
+                    if units
+                    else split_fold(inside, self.labels, spec.fold, spec.stratify)
                 )
             else:
                 training[domain] = inside
@@ -91,11 +132,13 @@ class RunData:
         self._coarse = None
         if with_coarse_rows and spec.hierarchy:
             self._coarse = _Pool(spec, coarse, self.labels, spec.hierarchy.n_groups)
-        self._preprocess = self._fit_preprocessing()
+        self.preprocess = self._fit_preprocessing()
+        self.subgroups, self.n_subgroups = data.subgroups, len(data.dataset.subgroups)
+        self.score_histograms = spec.score_histograms
         #: How many batches each stream has given.
         self.drawn: Counter[str] = Counter()
         self.task = Task(
-            input_shape=tuple(data.x.shape[1:]),
+            input_shape=tuple(self.inputs(self._exact.rows[:1]).shape[1:]),
             classes=data.classes,
             domains=tuple(self.training),
             steps=spec.steps,
@@ -105,8 +148,9 @@ class RunData:
             full_batches=spec.sampler == "full",
         )
 
-    def inputs(self, rows: Rows) -> torch.Tensor:
-        return self._inputs(torch.from_numpy(rows).to(self.device))
+    def inputs(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:
+        x = self._data.take(rows, seed)
+        return x if self.preprocess is None else self.preprocess(x)
 
     def draw(self, stream: str) -> Batch:
         coarse = None
@@ -121,11 +165,11 @@ class RunData:
         seed = derive_seed(purpose, self._spec.trial, self._spec.held_out, stream)
         columns, sizes = pool.draw(seed, self.drawn[stream])
         row, label, domain, index = torch.from_numpy(columns).to(self.device)  # one transfer
-        return label, {"x": self._inputs(row), "domain": domain, "index": index, "sizes": sizes}
-
-    def _inputs(self, rows: torch.Tensor) -> torch.Tensor:
-        x = self._data.x.index_select(0, rows)
-        return x if self._preprocess is None else self._preprocess(x)
+        if isinstance(self._data.x, Images):
+            x = self.inputs(columns[0], derive_seed("augmentation", seed, self.drawn[stream]))
+        else:
+            x = self.inputs(row)
+        return label, {"x": x, "domain": domain, "index": index, "sizes": sizes}
 
     def _visible_labels(self) -> Rows:
         if not self.hierarchy:
@@ -137,6 +181,6 @@ class RunData:
 
     def _fit_preprocessing(self) -> Preprocessing | None:
         dataset = self._data.dataset
-        if type(dataset).fit_preprocessing is Dataset.fit_preprocessing:
+        if not fits_preprocessing(dataset, self._data.x):
             return None  # spares a copy of the training data
-        return dataset.fit_preprocessing(self._data.x[torch.from_numpy(self._exact.rows)])
+        return dataset.fit_preprocessing(self._data.take(self._exact.rows))

@@ -1,19 +1,19 @@
 """Evaluating an algorithm into per-class sums, without leaving a trace in it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import nn
 
-from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.metric import GROUP_SUMS, SUMS
 from dgbench.api.selection import Split
 from dgbench.training import randomness
 from dgbench.training.data import RunData
 from dgbench.training.splits import Rows
+from dgbench.training.sums import class_sums, group_sums, histogram_sums, subgroup_sums
 from dgbench.training.undo import Undo
 
 # Fixed, since the batch affects rounding and anything that adapts to it.
@@ -21,25 +21,46 @@ BATCH_SIZE = 256
 
 
 def evaluate(
-    algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """[splits, SUMS, classes], and [splits, GROUP_SUMS, groups] or an empty array.
+    algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int], plain: bool = False
+) -> dict[str, NDArray[Any]]:
+    """Each sum as [splits, classes or groups, ...], for the splits that have a seed.
 
-    It covers the splits that have a seed. A coarse domain's class sums are zeros.
+    A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
     """
-    undo, by_class, by_group = Undo(algorithm), [], []
+    undo, by_split = Undo(algorithm), []
     for split, seed in seeds.items():
         rows = data.evaluated[split]
         with randomness.isolated(seed, data.device), torch.no_grad():
             algorithm.eval()
             logits = torch.cat([_logits(algorithm, data, batch) for batch in in_batches(rows)])
-        logits, labels = logits.detach().cpu(), data.labels[rows]
-        exact = split[0] not in data.coarse_domains
-        by_class.append(class_sums(logits, labels) if exact else class_sums(logits[:0], labels[:0]))
-        if data.hierarchy:
-            by_group.append(group_sums(logits, labels, data.hierarchy, exact))
         undo()
-    return np.array(by_class), np.array(by_group)
+        exact = split[0] not in data.coarse_domains
+        by_split.append(_sums(logits.detach().cpu(), rows, data, exact, plain))
+    return {name: np.stack([sums[name] for sums in by_split]) for name in by_split[0]}
+
+
+def empty_sums(data: RunData) -> dict[str, NDArray[Any]]:
+    """Zeros, in the shapes that `evaluate` gives for every split."""
+    nothing = _sums(torch.zeros(0, data.task.n_classes), np.arange(0), data, True, False)
+    return {name: np.stack([zeros] * len(data.evaluated)) for name, zeros in nothing.items()}
+
+
+def _sums(
+    logits: torch.Tensor, rows: Rows, data: RunData, exact: bool, plain: bool
+) -> dict[str, NDArray[Any]]:
+    kept = slice(None if exact else 0)
+    scored = logits[kept], data.labels[rows[kept]]
+    sums = dict(zip(SUMS, class_sums(*scored), strict=True))
+    if plain:
+        return sums
+    if data.hierarchy:
+        by_group = group_sums(logits, data.labels[rows], data.hierarchy, exact)
+        sums.update(zip(GROUP_SUMS, by_group, strict=True))
+    if data.score_histograms:
+        sums |= histogram_sums(*scored)
+    if data.subgroups is not None:
+        sums |= subgroup_sums(*scored, data.subgroups[rows[kept]], data.n_subgroups)
+    return sums
 
 
 def in_batches(rows: Rows) -> list[Rows]:
@@ -52,36 +73,3 @@ def _logits(algorithm: nn.Module, data: RunData, rows: Rows) -> torch.Tensor:
         given = getattr(logits, "shape", type(logits))
         raise ValueError(f"`forward` should return logits of shape {expected}, not {given}")
     return logits
-
-
-def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
-    """A row with a NaN among its logits predicts nothing, and so is wrong."""
-    losses = F.cross_entropy(logits.double(), torch.from_numpy(labels), reduction="none").numpy()
-    answered = ~logits.isnan().any(dim=1).numpy()
-    predictions = logits.argmax(dim=1).numpy()
-    n_classes = logits.shape[1]
-    sums = {
-        "examples": np.bincount(labels, minlength=n_classes),
-        "correct": np.bincount(labels, answered & (predictions == labels), n_classes),
-        "predicted": np.bincount(predictions, answered, n_classes),
-        "loss": np.bincount(labels, losses, n_classes),
-    }
-    return np.array([sums[name] for name in SUMS], dtype=np.float64)
-
-
-def group_sums(
-    logits: torch.Tensor, labels: Rows, hierarchy: Hierarchy, exact: bool
-) -> NDArray[np.float64]:
-    """`labels` are classes if `exact`, and else groups, which have no loss within the group."""
-    groups = np.array(hierarchy.group_of)[labels] if exact else labels
-    group_logits = hierarchy.group_logits(logits.double())
-    of_groups = dict(zip(SUMS, class_sums(group_logits, groups), strict=True))
-    within = np.zeros(len(labels))
-    if exact:  # −log p(y | x, z)
-        every = np.arange(len(labels))
-        within = group_logits.numpy()[every, groups] - logits.double().numpy()[every, labels]
-    sums = {
-        **{f"group_{name}": values for name, values in of_groups.items()},
-        "within_group_loss": np.bincount(groups, within, hierarchy.n_groups),
-    }
-    return np.array([sums[name] for name in GROUP_SUMS], dtype=np.float64)

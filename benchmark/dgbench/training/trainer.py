@@ -1,8 +1,9 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from dgbench.seeds import derive_seed
 from dgbench.store.results import Probe, Result
 from dgbench.training import randomness, snapshot
 from dgbench.training.data import RunData, TrialData
-from dgbench.training.evaluation import evaluate
+from dgbench.training.evaluation import empty_sums, evaluate
 from dgbench.training.probe import probe
 from dgbench.training.undo import Undo
 
@@ -42,25 +43,31 @@ class Trainer:
     ) -> None:
         self.spec = spec
         self._data = data
-        self._run_data = RunData(spec, data, algorithm.uses_hierarchy)
+        self.run_data = RunData(spec, data, algorithm.uses_hierarchy)
         self._backbones_made = 0
 
-        def make_seeded_backbone(**shape: tuple[int, ...]) -> Backbone:
+        def make_seeded_backbone(
+            input_shape: tuple[int, ...] = self.run_data.task.input_shape,
+        ) -> Backbone:
             self._backbones_made += 1
             with randomness.isolated(self._seed("backbone", self._backbones_made)):
-                return make_backbone(**shape)
+                return make_backbone(input_shape=input_shape)
 
         randomness.seed_all(self._seed("algorithm"), data.device)
         setup = Setup(
-            task=self._run_data.task,
+            task=self.run_data.task,
             hparams=spec.hparams,
             make_backbone=make_seeded_backbone,
-            draw=lambda stream: self._run_data.draw(f"extra:{stream}"),
+            draw=lambda stream: self.run_data.draw(f"extra:{stream}"),
             optimizer=spec.optimizer,
         )
         self.algorithm = algorithm.create(setup, data.device)
         averaging = averaging or algorithm.averaging
-        self._averaging = averaging(setup.task, spec.hparams) if averaging else None
+        # An average that began earlier would hold weights from before the method took effect.
+        warmups = [int(spec.hparams[name]) for name in algorithm.warmup]
+        self._unaveraged_steps = max(0, self.algorithm.first_scored_step - 1, *warmups)
+        rest = replace(setup.task, steps=spec.steps - self._unaveraged_steps)
+        self._averaging = averaging(rest, spec.hparams).to(data.device) if averaging else None
         self.step = 0
         self.diverged = False
         self.seconds = 0.0
@@ -68,8 +75,7 @@ class Trainer:
         self._initial_weights = self._predicting_weights()
         self.evaluated_steps: list[int] = []
         self.log: list[dict[str, float]] = []
-        self._sums: list[NDArray[np.float64]] = []
-        self._group_sums: list[NDArray[np.float64]] = []
+        self._sums: list[dict[str, NDArray[Any]]] = []
         self._probe: Probe | None = None
 
     @property
@@ -82,11 +88,11 @@ class Trainer:
         before, now = self._initial_weights, self._predicting_weights()
         return bool(now) and len(before) == len(now) and all(map(torch.equal, before, now))
 
-    def advance(self) -> None:
-        """One update, and an evaluation if one is due."""
+    def advance(self, evaluating: bool = True) -> None:
+        """One update, and an evaluation if one is due, which changes nothing in training."""
         started = time.perf_counter()
         try:
-            returned = self.algorithm.update(self._run_data.draw("main"))
+            returned = self.algorithm.update(self.run_data.draw("main"))
         except Exception:
             # NaN weights make many operations raise. That is divergence, and not a bug to retry.
             if self._is_finite():
@@ -97,14 +103,12 @@ class Trainer:
             self.algorithm.log(**returned)
         self.step += 1
         self.algorithm.step = self.step
-        if self._averaging:
-            self._averaging.observe(
-                self.step, averaged_tensors(self.algorithm), self._validation_loss
-            )
+        if self._averaging and (since := self.step - self._unaveraged_steps) > 0:
+            self._averaging.observe(since, averaged_tensors(self.algorithm), self._validation_loss)
         if self.step % self.spec.eval_every == 0 or self.step == self.spec.steps:
             self.diverged = not self._is_finite()
             first_scored = min(self.algorithm.first_scored_step, self.spec.steps)
-            if not self.diverged and self.step >= first_scored:
+            if evaluating and not self.diverged and self.step >= first_scored:
                 with self.scored_weights():
                     self._evaluate()
                 self.log.append(self.algorithm.logged.take())
@@ -113,12 +117,11 @@ class Trainer:
         self.seconds += time.perf_counter() - started
 
     def result(self, provenance: Mapping[str, Any]) -> Result:
-        splits = list(self._run_data.evaluated)
-        sums = _by_name(self._sums, SUMS, len(splits), len(self._data.classes))
-        if self.spec.hierarchy:
-            sums |= _by_name(
-                self._group_sums, GROUP_SUMS, len(splits), self.spec.hierarchy.n_groups
-            )
+        by_step = self._sums or [empty_sums(self.run_data)]
+        sums = {
+            name: np.stack([each[name] for each in by_step], axis=1)[:, : len(self._sums)]
+            for name in by_step[0]
+        }
         return Result(
             state="diverged" if self.diverged else "done",
             spec=self.spec.model_dump(mode="json"),
@@ -130,7 +133,7 @@ class Trainer:
                 "untrained": self.untrained,
             },
             steps=self.evaluated_steps,
-            splits=splits,
+            splits=list(self.run_data.evaluated),
             sums=sums,
             log=self.log,
             probe=self._probe,
@@ -141,15 +144,14 @@ class Trainer:
             "source_hash": source_hash,
             "resumed_at": self.resumed_at,
             "generators": randomness.get_state(self._data.device),
-            "drawn": dict(self._run_data.drawn),
+            "drawn": dict(self.run_data.drawn),
             "backbones_made": self._backbones_made,
             "averaging": self._averaging,
             "step": self.step,
             "seconds": self.seconds,
             "evaluated_steps": self.evaluated_steps,
             "log": self.log,
-            "sums": np.array(self._sums),
-            "group_sums": np.array(self._group_sums),
+            "sums_by_step": self._sums,
         }
         snapshot.save(self.algorithm, state, self._data.device, file)
 
@@ -162,19 +164,19 @@ class Trainer:
         saved.restore_algorithm()
         self.resumed_at = [*state["resumed_at"], state["step"]]
         randomness.set_state(state["generators"], self._data.device)
-        self._run_data.drawn.clear()
-        self._run_data.drawn.update(state["drawn"])
+        self.run_data.drawn.clear()
+        self.run_data.drawn.update(state["drawn"])
         self._backbones_made = state["backbones_made"]
         self._averaging = state["averaging"] if self._averaging else None
         self.step, self.seconds = state["step"], state["seconds"]
         self.evaluated_steps, self.log = state["evaluated_steps"], state["log"]
-        self._sums = list(state["sums"])
-        self._group_sums = list(state["group_sums"]) if self.spec.hierarchy else []
+        self._sums = state["sums_by_step"] if "sums_by_step" in state else _from_arrays(state)
 
     @contextmanager
     def scored_weights(self) -> Iterator[None]:
         """Inside, the algorithm has the weights that are evaluated: their average, if any."""
-        average = self._averaging.weights() if self._averaging else None
+        has_begun = self.step > self._unaveraged_steps
+        average = self._averaging.weights() if self._averaging and has_begun else None
         if average is None:
             yield
             return
@@ -187,10 +189,9 @@ class Trainer:
             undo()
 
     def _validation_loss(self) -> float:
-        splits = [(source, "out") for source in self._run_data.training]
-        by_class, _ = evaluate(self.algorithm, self._run_data, self._evaluation_seeds(splits))
-        totals = dict(zip(SUMS, by_class.sum(axis=2).T, strict=True))
-        return float(np.mean(totals["loss"] / totals["examples"]))
+        splits = [(source, "out") for source in self.run_data.training]
+        sums = evaluate(self.algorithm, self.run_data, self._evaluation_seeds(splits), plain=True)
+        return float(np.mean(sums["loss"].sum(axis=1) / sums["examples"].sum(axis=1)))
 
     def _evaluation_seeds(self, splits: Iterable[Split]) -> dict[Split, int]:
         return {split: self._seed("evaluation", split, self.step) for split in splits}
@@ -212,14 +213,12 @@ class Trainer:
         return self.algorithm.logged.losses_are_finite() and bool(torch.stack(checks).all())
 
     def _evaluate(self) -> None:
-        seeds = self._evaluation_seeds(self._run_data.evaluated)
-        by_class, by_group = evaluate(self.algorithm, self._run_data, seeds)
-        self._sums.append(by_class)
-        self._group_sums.append(by_group)
+        seeds = self._evaluation_seeds(self.run_data.evaluated)
+        self._sums.append(evaluate(self.algorithm, self.run_data, seeds))
         self.evaluated_steps.append(self.step)
         if self.spec.probe_steps and self.step == self.spec.steps:
             steps, seed = self.spec.probe_steps, self._seed("probe")
-            self._probe = probe(self.algorithm, self._run_data, steps, seed)
+            self._probe = probe(self.algorithm, self.run_data, steps, seed)
 
 
 def backbone_maker(
@@ -231,9 +230,11 @@ def backbone_maker(
     return make
 
 
-def _by_name(
-    by_step: Sequence[NDArray[np.float64]], names: Sequence[str], splits: int, width: int
-) -> dict[str, NDArray[np.float64]]:
-    """Each sum as [splits, steps, width]."""
-    values = np.array(by_step).reshape(len(by_step), splits, len(names), width)
-    return dict(zip(names, values.transpose(2, 1, 0, 3), strict=True))
+def _from_arrays(state: Mapping[str, Any]) -> list[dict[str, NDArray[Any]]]:
+    """A checkpoint may instead hold two arrays of [steps, splits, sums, classes or groups]."""
+    by_step: list[dict[str, NDArray[Any]]] = [{} for _ in state["sums"]]
+    for key, names in [("sums", SUMS), ("group_sums", GROUP_SUMS)]:
+        for sums, stacked in zip(by_step, state.get(key, ()), strict=False):
+            if stacked.size:
+                sums.update(zip(names, stacked.swapaxes(0, 1), strict=True))
+    return by_step

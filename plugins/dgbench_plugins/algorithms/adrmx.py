@@ -4,10 +4,7 @@ import torch.nn.functional as F
 import dgbench as dg
 from dgbench_plugins.toolkit.contrast import log_mass, others, same
 from dgbench_plugins.toolkit.datasets import has_large_images
-from dgbench_plugins.toolkit.networks import (
-    mlp,
-    nonlinear_head,
-)
+from dgbench_plugins.toolkit.networks import mlp, nonlinear_head
 from dgbench_plugins.toolkit.turns import TakingTurns
 
 _TEMPERATURE = 0.07

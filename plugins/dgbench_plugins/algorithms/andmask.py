@@ -1,10 +1,7 @@
 import torch
 
 import dgbench as dg
-from dgbench_plugins.toolkit.gradients import (
-    domain_gradients,
-    step_with,
-)
+from dgbench_plugins.toolkit.gradients import domain_gradients, step_with
 
 
 class ANDMask(dg.Algorithm):

@@ -4,10 +4,7 @@ import torch
 
 import dgbench as dg
 from dgbench_plugins.algorithms.irm import IRM, irm_penalty
-from dgbench_plugins.toolkit.passes import (
-    domain_risks,
-    with_spread,
-)
+from dgbench_plugins.toolkit.passes import domain_risks, with_spread
 from dgbench_plugins.toolkit.warmup import WarmedUp
 
 
@@ -23,6 +20,7 @@ class IBERM(WarmedUp):
     Departures from DomainBed: a domain with fewer than two rows sits out the penalty.
     """
 
+    min_batch_size = 2
     warmup: ClassVar[tuple[str, ...]] = ("ib_penalty_anneal_iters",)
     space = {
         "ib_lambda": dg.LogUniform(0.1, 1e5, default=100.0, minimum=0),

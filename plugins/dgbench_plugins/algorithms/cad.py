@@ -4,9 +4,7 @@ from torch import nn
 
 import dgbench as dg
 from dgbench_plugins.toolkit.contrast import log_mass, others, same
-from dgbench_plugins.toolkit.networks import (
-    mlp,
-)
+from dgbench_plugins.toolkit.networks import mlp
 
 _BASE_TEMPERATURE = 0.07
 

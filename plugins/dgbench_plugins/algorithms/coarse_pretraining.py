@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dgbench as dg
+from dgbench_plugins.toolkit.passes import frozen_features
 
 
 class CoarseFineTune(dg.Algorithm):
@@ -58,7 +59,5 @@ class CoarseFeatures(CoarseFineTune):
     """
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
-        self.backbone.eval().head.train()
-        with torch.no_grad():
-            features = self.backbone.features(batch.x)
+        features = frozen_features(self.backbone, batch.x)
         return F.cross_entropy(self.backbone.head(features), batch.y)

@@ -4,13 +4,8 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.distances import (
-    kernel_distance,
-    moment_distance,
-)
-from dgbench_plugins.toolkit.passes import (
-    separate_features,
-)
+from dgbench_plugins.toolkit.distances import kernel_distance, moment_distance
+from dgbench_plugins.toolkit.passes import separate_features
 
 
 class CORAL(dg.Algorithm):
@@ -27,6 +22,7 @@ class CORAL(dg.Algorithm):
     With one source domain there is no penalty, and this is ERM.
     """
 
+    min_batch_size = 2
     space = {"mmd_gamma": dg.LogUniform(0.1, 10, default=1.0, minimum=0)}
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:

@@ -3,9 +3,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dgbench as dg
-from dgbench_plugins.toolkit.networks import (
-    mlp,
-)
+from dgbench_plugins.toolkit.networks import mlp
 from dgbench_plugins.toolkit.turns import TakingTurns
 
 

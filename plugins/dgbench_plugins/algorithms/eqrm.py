@@ -4,10 +4,7 @@ from statistics import NormalDist
 import torch
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    domain_risks,
-    separate_features,
-)
+from dgbench_plugins.toolkit.passes import domain_risks, separate_features
 from dgbench_plugins.toolkit.warmup import WarmedUp
 
 

@@ -7,9 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    mixes_rows,
-)
+from dgbench_plugins.toolkit.passes import mixes_rows
 
 
 class ERMPlusPlus(dg.Algorithm):
@@ -26,6 +24,7 @@ class ERMPlusPlus(dg.Algorithm):
     class, the paper's decay on a plateau and retraining on all the data are left out.
     """
 
+    averages_itself = True
     warmup = ("linear_steps", "average_from")
     space = {
         "linear_lr": dg.LogUniform(1e-5, 10**-3.5, default=5e-5, minimum=0),

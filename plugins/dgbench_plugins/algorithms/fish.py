@@ -1,9 +1,7 @@
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    minibatches,
-)
+from dgbench_plugins.toolkit.passes import minibatches
 
 
 class Fish(dg.Algorithm):

@@ -2,13 +2,8 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.networks import (
-    last_hidden,
-    last_linear,
-)
-from dgbench_plugins.toolkit.passes import (
-    with_spread,
-)
+from dgbench_plugins.toolkit.networks import last_hidden, last_linear
+from dgbench_plugins.toolkit.passes import with_spread
 from dgbench_plugins.toolkit.warmup import WarmedUp
 
 
@@ -26,6 +21,7 @@ class Fishr(WarmedUp):
     head with several layers, they are the last one's. A domain with fewer than two rows sits out.
     """
 
+    min_batch_size = 2
     warmup = ("penalty_anneal_iters",)
     space = {
         "lambda": dg.LogUniform(10, 1e4, default=1000.0, minimum=0),

@@ -1,10 +1,7 @@
 import torch
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    domain_risks,
-    separate_features,
-)
+from dgbench_plugins.toolkit.passes import domain_risks, separate_features
 
 
 class GroupDRO(dg.Algorithm):

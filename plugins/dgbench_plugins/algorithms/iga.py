@@ -1,9 +1,7 @@
 import torch
 
 import dgbench as dg
-from dgbench_plugins.toolkit.gradients import (
-    domain_gradients,
-)
+from dgbench_plugins.toolkit.gradients import domain_gradients
 
 
 class IGA(dg.Algorithm):

@@ -1,10 +1,7 @@
 import torch
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    domain_risks,
-    with_spread,
-)
+from dgbench_plugins.toolkit.passes import domain_risks, with_spread
 from dgbench_plugins.toolkit.warmup import WarmedUp
 
 
@@ -20,6 +17,7 @@ class IRM(WarmedUp):
     and unlike the paper's code, the loss is not divided by the weight.
     """
 
+    min_batch_size = 2
     warmup = ("irm_penalty_anneal_iters",)
     space = {
         "irm_lambda": dg.LogUniform(0.1, 1e5, default=100.0, minimum=0),

@@ -2,9 +2,7 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    frozen_features,
-)
+from dgbench_plugins.toolkit.passes import frozen_features
 
 
 class LPFT(dg.Algorithm):

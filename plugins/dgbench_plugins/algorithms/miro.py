@@ -7,13 +7,8 @@ from torch import nn
 
 import dgbench as dg
 from dgbench_plugins.toolkit.datasets import is_one_of
-from dgbench_plugins.toolkit.networks import (
-    intercepting,
-    stage_shapes,
-)
-from dgbench_plugins.toolkit.passes import (
-    frozen_features,
-)
+from dgbench_plugins.toolkit.networks import intercepting, stage_shapes
+from dgbench_plugins.toolkit.passes import frozen_features
 
 _FIRST_VARIANCE, _LEAST_VARIANCE = 0.1, 1e-5
 

@@ -7,10 +7,7 @@ import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.mixing import beta_weights, random_partners
-from dgbench_plugins.toolkit.networks import (
-    intercepting,
-    stage_shapes,
-)
+from dgbench_plugins.toolkit.networks import intercepting, stage_shapes
 
 _MOST_STAGES = 3
 

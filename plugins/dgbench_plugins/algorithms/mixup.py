@@ -5,9 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    minibatches,
-)
+from dgbench_plugins.toolkit.passes import minibatches
 
 
 class Mixup(dg.Algorithm):

@@ -5,15 +5,8 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.gradients import (
-    gradient_of,
-    keeping_weights,
-    step_with,
-    trainable,
-)
-from dgbench_plugins.toolkit.passes import (
-    minibatches,
-)
+from dgbench_plugins.toolkit.gradients import gradient_of, keeping_weights, step_with, trainable
+from dgbench_plugins.toolkit.passes import minibatches
 
 
 class MLDG(dg.Algorithm):

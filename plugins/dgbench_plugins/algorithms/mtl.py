@@ -2,13 +2,8 @@ import torch
 from torch import nn
 
 import dgbench as dg
-from dgbench_plugins.toolkit.networks import (
-    layers_of,
-)
-from dgbench_plugins.toolkit.passes import (
-    domain_risks,
-    separate_features,
-)
+from dgbench_plugins.toolkit.networks import layers_of
+from dgbench_plugins.toolkit.passes import domain_risks, separate_features
 
 
 class MTL(dg.Algorithm):

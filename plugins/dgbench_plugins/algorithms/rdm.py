@@ -3,10 +3,7 @@ import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.datasets import has_large_images, is_one_of
-from dgbench_plugins.toolkit.distances import (
-    MMD_SCALES,
-    gaussian_kernel,
-)
+from dgbench_plugins.toolkit.distances import MMD_SCALES, gaussian_kernel
 from dgbench_plugins.toolkit.warmup import WarmedUp
 
 _SCALES = (1e-4, *MMD_SCALES)
@@ -25,6 +22,7 @@ class RDM(WarmedUp):
     Departures from DomainBed: it runs without CUDA, and the variance of a single row is 0.
     """
 
+    min_batch_size = 2
     warmup = ("rdm_penalty_anneal_iters",)
     later_lr = "rdm_lr"
     space = {

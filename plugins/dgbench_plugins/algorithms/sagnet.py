@@ -2,12 +2,8 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.gradients import (
-    trainable,
-)
-from dgbench_plugins.toolkit.networks import (
-    fresh_copy,
-)
+from dgbench_plugins.toolkit.gradients import trainable
+from dgbench_plugins.toolkit.networks import fresh_copy
 
 
 class SagNet(dg.Algorithm):

@@ -12,9 +12,7 @@ from dgbench_plugins.toolkit.gradients import (
     step_with,
     trainable,
 )
-from dgbench_plugins.toolkit.passes import (
-    keeping_buffers,
-)
+from dgbench_plugins.toolkit.passes import keeping_buffers
 
 
 class SAM(ERM):

@@ -25,6 +25,8 @@ class SelfReg(dg.Algorithm):
     random. As there, the paper's weight averaging is left out; `average` adds it.
     """
 
+    min_batch_size = 2
+
     def __init__(self, setup: dg.Setup) -> None:
         super().__init__(setup)
         features = self.backbone.feature_dim

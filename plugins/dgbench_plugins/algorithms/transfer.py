@@ -4,15 +4,8 @@ import torch
 import torch.nn.functional as F
 
 import dgbench as dg
-from dgbench_plugins.toolkit.gradients import (
-    gradient_of,
-    norm,
-    trainable,
-)
-from dgbench_plugins.toolkit.passes import (
-    domain_risks,
-    separate_features,
-)
+from dgbench_plugins.toolkit.gradients import gradient_of, norm, trainable
+from dgbench_plugins.toolkit.passes import domain_risks, separate_features
 
 
 class Transfer(dg.Algorithm):

@@ -3,10 +3,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import dgbench as dg
-from dgbench_plugins.toolkit.networks import (
-    last_hidden,
-    last_linear,
-)
+from dgbench_plugins.toolkit.networks import last_hidden, last_linear
 
 _HEAD_STEPS, _HEAD_RATE = 30, 0.1
 _SERIES_TERMS, _SERIES_LIMIT = 10, 10.0

@@ -1,9 +1,7 @@
 import torch
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import (
-    domain_risks,
-)
+from dgbench_plugins.toolkit.passes import domain_risks
 from dgbench_plugins.toolkit.warmup import WarmedUp
 
 

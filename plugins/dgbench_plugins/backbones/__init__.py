@@ -9,4 +9,8 @@ def dgbench_backbones() -> dict[str, str]:
         "mnistr-cnn": f"{__name__}.mnistr_cnn:MNISTRCNN",
         "wisdm-cnn": f"{__name__}.wisdm_cnn:WISDMCNN",
         "mlp": f"{__name__}.mlp:MLP",
+        "mnist-cnn": f"{__name__}.mnist_cnn:MNISTCNN",
+        "cnn-1d": f"{__name__}.cnn_1d:CNN1D",
+        "timm": f"{__name__}.timm_models:Timm",
+        "torchvision": f"{__name__}.torchvision_models:Torchvision",
     }

@@ -113,8 +113,7 @@ class WISDM(dg.Dataset):
         if self.options.scaling != "sources":
             return None
         low, high = x.amin(dim=(0, 2), keepdim=True), x.amax(dim=(0, 2), keepdim=True)
-        span = (high - low).where(high > low, 1.0)
-        return lambda batch: (batch - low) / span
+        return dg.Scaling(low, (high - low).where(high > low, 1.0))
 
     def targets(self, trial: int) -> dict[str, list[str]]:
         counts, total = self.options.target_users, len(self.domains)

@@ -10,4 +10,9 @@ def dgbench_metrics() -> dict[str, str]:
         "balanced-accuracy": f"{__name__}.classification:BalancedAccuracy",
         "f1": f"{__name__}.classification:F1",
         "worst-class": f"{__name__}.classification:WorstClass",
+        "worst-group": f"{__name__}.classification:WorstGroup",
+        "auroc": f"{__name__}.ranking:AUROC",
+        "auroc-error": f"{__name__}.ranking:AUROCError",
+        "auprc": f"{__name__}.ranking:AUPRC",
+        "ece": f"{__name__}.calibration:CalibrationError",
     }

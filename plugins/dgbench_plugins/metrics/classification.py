@@ -40,6 +40,21 @@ class WorstClass(dg.Metric):
         return np.asarray(_recall(sums).min(axis=-1, where=sums["examples"] > 0, initial=1.0))
 
 
+class WorstGroup(dg.Metric):
+    """The lowest accuracy among the pairs of a class and a subgroup that have examples.
+
+    Where the data have no subgroups, each domain is one.
+    """
+
+    needs = ("subgroup_examples", "subgroup_correct")
+    pools_sources = True
+
+    def compute(self, sums: dg.Sums) -> dg.Scores:
+        examples = sums["subgroup_examples"]
+        accuracy = sums["subgroup_correct"] / np.maximum(examples, 1)
+        return np.asarray(accuracy.min(axis=(1, 2), where=examples > 0, initial=1.0))
+
+
 def _recall(sums: dg.Sums) -> dg.Scores:
     return sums["correct"] / np.maximum(sums["examples"], 1)
 

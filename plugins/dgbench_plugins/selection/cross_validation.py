@@ -65,13 +65,10 @@ class TrainingCV(KFold):
     def fold_scores(
         self, candidate: dg.Candidate, folds: Sequence[dg.Evaluations]
     ) -> list[dg.Scores]:
-        def score(sums: dg.Sums) -> dg.Scores:
-            return -risk(sums) if self.selects_by else candidate.score(sums)
-
-        return [
-            np.mean([score(fold.sums[source, "fold"]) for source in candidate.sources], axis=0)
-            for fold in folds
-        ]
+        by_fold = [[fold.sums[source, "fold"] for source in candidate.sources] for fold in folds]
+        if self.selects_by:
+            return [-np.mean(list(map(risk, splits)), axis=0) for splits in by_fold]
+        return list(map(candidate.mean_score, by_fold))
 
 
 def risk(sums: dg.Sums) -> dg.Scores:

@@ -1,7 +1,5 @@
-from collections import defaultdict
-from statistics import fmean
-
 import dgbench as dg
+from dgbench_plugins.selection.cross_validation import up_to_shared_step
 
 
 class LeaveOneDomainOut(dg.SelectionRule):
@@ -23,13 +21,9 @@ class LeaveOneDomainOut(dg.SelectionRule):
         return [dg.ExtraRun(hold_out=(source,)) for source in domains.sources]
 
     def scores(self, candidate: dg.Candidate) -> dict[int, float]:
-        by_step: dict[int, list[float]] = defaultdict(list)
-        for source in candidate.sources:
-            run = candidate.extra[dg.ExtraRun(hold_out=(source,))]
-            for step, score in zip(run.steps, candidate.score(run.sums[source, "in"]), strict=True):
-                by_step[step].append(score)
-        return {
-            step: fmean(scores)
-            for step, scores in by_step.items()
-            if len(scores) == len(candidate.sources)
-        }
+        sources = candidate.sources
+        runs = up_to_shared_step(candidate.extra[dg.ExtraRun(hold_out=(s,))] for s in sources)
+        if not runs[0].steps:
+            return {}
+        left_out = [run.sums[source, "in"] for source, run in zip(sources, runs, strict=True)]
+        return dict(zip(runs[0].steps, candidate.mean_score(left_out).tolist(), strict=True))

@@ -1,6 +1,5 @@
 import operator
 
-import numpy as np
 from pydantic import Field
 
 import dgbench as dg
@@ -23,5 +22,5 @@ class TrainingDomain(dg.SelectionRule):
     def scores(self, candidate: dg.Candidate) -> dict[int, float]:
         run, sources = candidate.main, candidate.sources
         groups = [sources] if self.options.pooled else [(source,) for source in sources]
-        by_group = [candidate.score(run.pooled(group, "out")) for group in groups]
-        return dict(zip(run.steps, np.mean(by_group, axis=0).tolist(), strict=True))
+        scores = candidate.mean_score([run.pooled(group, "out") for group in groups])
+        return dict(zip(run.steps, scores.tolist(), strict=True))

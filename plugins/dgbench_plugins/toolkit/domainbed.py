@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 from unittest.mock import patch
 
 import torch
@@ -30,6 +30,7 @@ _ALWAYS_GIVEN = {
     "resnet18": False,
     "resnet_dropout": 0.0,
 }
+_Part = TypeVar("_Part", bound=nn.Module)
 _current: ContextVar["Adapter"] = ContextVar("adapter")
 
 
@@ -54,18 +55,28 @@ class Adapter(dg.Algorithm):
     def __init__(self, setup: dg.Setup) -> None:
         super().__init__(setup)
         # The two parts are handed out separately, so that neither holds the other's parameters.
-        self._unlent_head: list[nn.Module] = [self.backbone.head]  # a list, to be no submodule
-        self.backbone.head = nn.Identity()
+        head, self.backbone.head = self.backbone.head, nn.Identity()
+        self._unlent_head: list[nn.Module] = [head]  # a list, to be no submodule
+        self._spare_heads: list[nn.Module] | None = []
         self._make_backbone, self._featurizers_made = setup.make_backbone, 0
         task, hparams = self.task, _ALWAYS_GIVEN | self.hparams
         with self._lending():
             self.wrapped = self.wraps(task.input_shape, task.n_classes, task.n_domains, hparams)
         self._unlent_head.clear()
-        if self.own_network:
-            self.backbone.requires_grad_(bool(self._featurizers_made))
-        elif not self._featurizers_made:
+        spare_heads, self._spare_heads = self._spare_heads or [], None
+        kept = list(self.wrapped.modules())
+        backbone = _as_first(self.backbone, [m.backbone for m in kept if isinstance(m, Featurizer)])
+        has_head = _as_first(head, [m for m in kept if m is head or m in spare_heads]) is not None
+        if backbone is None:
+            self.backbone.requires_grad_(False)
+        else:
+            self.backbone = backbone
+        # A linear head of its own differs from the backbone's only in its initial weights.
+        has_head = has_head or isinstance(head, nn.Linear) or bool(hparams["nonlinear_classifier"])
+        if (backbone is None or not has_head) and not self.own_network:
             raise dg.InputError(
-                f"{self.wraps.__name__} builds no `networks.Featurizer`, so it would not train the "
+                f"{self.wraps.__name__} keeps no `networks."
+                f"{'Featurizer' if backbone is None else 'Classifier'}`, so it would not train the "
                 "sweep's backbone. Use one, or set `own_network = True`"
             )
 
@@ -106,7 +117,12 @@ class Adapter(dg.Algorithm):
         """The backbone's head, if that is what is asked for: the first time, the very one."""
         if (inputs, outputs) != (self.backbone.feature_dim, self.task.n_classes):
             return nn.Linear(inputs, outputs)
-        return self._unlent_head.pop() if self._unlent_head else self._make_backbone().head
+        if self._unlent_head:
+            return self._unlent_head.pop()
+        another = self._make_backbone().head
+        if self._spare_heads is not None:
+            self._spare_heads.append(another)
+        return another
 
     @contextmanager
     def _lending(self) -> Iterator[None]:
@@ -197,6 +213,16 @@ class ERM(Algorithm):
     def predict(self, x: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.network(x)
         return logits
+
+
+def _as_first(first: _Part, kept: Sequence[_Part]) -> _Part | None:
+    """The part that a class kept. If it built one anew, that gets the first one's weights."""
+    if not kept or first in kept:
+        return first if kept else None
+    shapes = [[p.shape for p in each.parameters()] for each in (first, kept[0])]
+    if shapes[0] == shapes[1]:
+        kept[0].load_state_dict(first.state_dict())
+    return kept[0]
 
 
 def _adapter() -> Adapter:

@@ -1,0 +1,174 @@
+"""Image files as a dataset's inputs. They are decoded a batch at a time."""
+
+import hashlib
+import io
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench import names
+from dgbench.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+#: ImageNet's, which every image is normalised with.
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+    | {".ppm", ".pgm", ".pbm", ".avif"}
+)
+# Others, such as EPS, are opened by running a program.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_DIGEST_BYTES, _CHECKED_AT_ONCE = 16, 4096
+
+
+@dataclass(frozen=True)
+class Images:
+    """Stands where `Examples.x` would have an array of shape [images, 3, size, size].
+
+    Evaluation resizes an image, whatever its aspect, and normalises it with ImageNet's statistics.
+    Training batches get DomainBed's augmentation as well.
+    """
+
+    paths: Sequence[str]
+    size: int = 224
+    augment: bool = True
+    #: Decode as DomainBed does: take truncated files, and ignore EXIF rotation and transparency.
+    as_domainbed: bool = False
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        paths = self.paths[rows] if isinstance(rows, slice) else [self.paths[i] for i in rows]
+        return replace(self, paths=paths)
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self), 3, self.size, self.size
+
+    def decoded(self) -> Iterator["Image"]:
+        """Each in RGB, at its own size."""
+        for path in self.paths:
+            with _taking_truncated(self.as_domainbed):
+                image = _decode(path, self.as_domainbed)
+            yield image
+
+    @cached_property
+    def digests(self) -> NDArray[np.uint8]:
+        """A hash of each file. Raises InputError, naming them, if any cannot be decoded.
+
+        The files are read again only when the name, size or time of one has changed.
+        """
+        from dgbench import cache
+
+        listing, missing = hashlib.sha256(), []
+        for path in self.paths:
+            try:
+                found = os.stat(path)  # noqa: PTH116 (no Path object for each of a million files)
+            except OSError as error:
+                missing.append(f"{path} ({error.strerror})")
+            else:
+                stamp = found.st_size, found.st_mtime_ns, found.st_ctime_ns
+                listing.update(repr((path, stamp)).encode(errors="backslashreplace"))
+        _refuse(missing)
+        return cache.array("images", [listing.hexdigest(), self.as_domainbed], self._check_all)
+
+    def _check_all(self) -> NDArray[np.uint8]:
+        def check(path: str) -> bytes | str:
+            try:
+                content = Path(path).read_bytes()
+                _decode(io.BytesIO(content), self.as_domainbed)
+            except Exception as error:  # Pillow's decoders raise all kinds
+                is_unknown = "cannot identify" in str(error)
+                return f"{path} ({'it is not an image' if is_unknown else error})"
+            return hashlib.sha256(content).digest()[:_DIGEST_BYTES]
+
+        found: list[bytes | str] = []
+        threads = min(16, os.cpu_count() or 1)
+        with _taking_truncated(self.as_domainbed), ThreadPoolExecutor(threads) as pool:
+            for start in range(0, len(self), _CHECKED_AT_ONCE):
+                found += pool.map(check, self.paths[start : start + _CHECKED_AT_ONCE])
+        _refuse([each for each in found if isinstance(each, str)])
+        joined = b"".join(each for each in found if isinstance(each, bytes))
+        return np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST_BYTES)
+
+
+def image_files(folder: Path) -> list[str]:
+    """Sorted, from subfolders too. Hidden files, such as macOS's ._ copies, are passed over."""
+    found, seen = [], set()
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}") from error
+
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(Path(parent).resolve())
+        folders[:] = sorted(
+            name
+            for name in folders
+            if is_visible(name) and Path(parent, name).resolve() not in seen
+        )
+        found += [
+            f"{parent}{os.sep}{name}"
+            for name in sorted(files)
+            if is_visible(name) and name[name.rfind(".") :].casefold() in SUFFIXES
+        ]
+    return found
+
+
+def is_visible(name: str) -> bool:
+    """False for what operating systems and file servers leave in a folder."""
+    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def _refuse(unreadable: Sequence[str]) -> None:
+    if unreadable:
+        raise InputError(
+            f"{names.count(len(unreadable), 'image')} cannot be read: "
+            f"{names.listing(unreadable, 10)}"
+        )
+
+
+@contextmanager
+def _taking_truncated(takes: bool) -> Iterator[None]:
+    from PIL import ImageFile
+
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, takes
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _decode(file: str | IO[bytes], as_domainbed: bool) -> "Image":
+    from PIL import Image, ImageOps
+
+    Image.init()
+    with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened:
+        if as_domainbed:
+            return opened.convert("RGB")
+        opened.load()
+        image: Image.Image = opened
+        # A camera's broken EXIF block is no reason to refuse its picture.
+        try:
+            image = ImageOps.exif_transpose(image)
+        except (SyntaxError, struct.error):
+            image = opened.copy()
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
+        pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
+        if not 0 <= pixels.min() <= pixels.max() <= white:
+            raise ValueError(f"its pixels are not between 0 and {white:,}")
+        image = Image.fromarray((pixels * (255 / white)).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

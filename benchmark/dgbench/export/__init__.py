@@ -1,0 +1,1 @@
+"""Taking a selected model away, and predicting with it."""

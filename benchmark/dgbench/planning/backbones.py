@@ -1,0 +1,73 @@
+"""A backbone by the name that a user gives it, with its options."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dgbench import names
+from dgbench.api.options import Options
+from dgbench.errors import InputError, under_key
+from dgbench.planning.search import merge_spaces
+from dgbench.planning.spec import Component
+from dgbench.registry import Registry
+
+if TYPE_CHECKING:
+    from dgbench import Backbone
+
+
+@dataclass(frozen=True)
+class BackboneEntry:
+    name: str
+    cls: "type[Backbone]"
+    options: Options
+
+    def component(self) -> Component:
+        return Component(
+            name=self.name,
+            version=self.cls.version,
+            options=self.options.without_paths(),
+            fingerprint=self.cls.fingerprint(self.options),
+        )
+
+    def build(self, input_shape: tuple[int, ...], trained: bool = True) -> "Backbone":
+        """With its default hyperparameters, and a head of no use."""
+        hparams = {name: each.default for name, each in merge_spaces([self.cls.space]).items()}
+        options = self.options if trained else self.cls.untrained(self.options)
+        return self.cls(input_shape, 2, options, hparams)
+
+
+def choose_backbone(
+    registry: Registry,
+    typed: str,
+    defaults: Mapping[str, Any],
+    given: Mapping[str, Any] = {},
+    folder: Path = Path(),
+) -> BackboneEntry:
+    """FAMILY/MODEL stands for the backbone FAMILY with the option `model`.
+
+    Datasets may have different backbones, so each takes those keys of `given` that it has.
+    """
+    family, _, model = (typed, "", "") if registry.has("backbone", typed) else typed.partition("/")
+    with under_key("backbone"):
+        try:
+            name = registry.find("backbone", family).name
+        except InputError as error:
+            error.problem += " A pretrained model is named timm/NAME or torchvision/NAME."
+            raise
+        cls = registry.load("backbone", name)
+        if model and "model" not in cls.Options.model_fields:
+            raise InputError(f"{name} is a single network, and has no model {model!r}")
+    with under_key("backbone_options"):
+        table = {**defaults, **({"model": model} if model else {})}
+        for spelt, value in given.items():
+            if key := names.find(spelt, cls.Options.model_fields):
+                table[key] = value
+        return BackboneEntry(name, cls, cls.Options.parse(table, folder))
+
+
+def stored_backbone(
+    registry: Registry, component: Component, options: Mapping[str, Any]
+) -> BackboneEntry:
+    cls = registry.load("backbone", component.name)
+    return BackboneEntry(component.name, cls, cls.Options.model_validate(options))

@@ -1,0 +1,68 @@
+"""A dataset as algorithms see it when a frozen backbone's features stand in for its inputs."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench.api.dataset import Dataset, Examples, checked_examples, fits_preprocessing
+from dgbench.api.inputs import Scaling
+from dgbench.api.space import LogUniform
+from dgbench.errors import InputError
+from dgbench.planning.backbones import BackboneEntry
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_SHARED = [
+    *("domains", "classes", "allowed_targets", "class_groups", "coarse_domains", "subgroups"),
+    *("sampler", "optimizer", "stratify", "score_histograms"),
+]
+
+
+class FrozenView(Dataset):
+    """Its features are all zeros, which is enough to plan and to build an algorithm."""
+
+    steps = 1000
+    eval_every = 50
+    space = {
+        "lr": LogUniform(1e-4, 3e-3, default=5e-4),
+        "batch_size": LogUniform(16, 128, default=32, integer=True),
+        "weight_decay": LogUniform(1e-6, 1e-2, default=0.0),
+    }
+
+    def __init__(self, inner: Dataset, extractor: BackboneEntry) -> None:
+        super().__init__(inner.options, inner.data_dir)
+        self.inner, self.extractor = inner, extractor
+        for name in _SHARED:
+            setattr(self, name, getattr(inner, name))
+        self.backbone = inner.frozen_head
+        self.input_shape = (extractor.build(tuple(inner.input_shape), trained=False).feature_dim,)
+
+    def check_suits(self) -> None:
+        if not self.extractor.cls.is_pretrained(self.extractor.options):
+            raise InputError(
+                f"{self.extractor.name} is not pretrained, so its features would be random; set "
+                'backbone = "timm/resnet18.a1_in1k", say'
+            )
+        if fits_preprocessing(self.inner, self.inner.examples(self.domains[0], 0).x):
+            import torch
+
+            if self.inner.fit_preprocessing(torch.zeros(2, *self.inner.input_shape)) is not None:
+                raise InputError(
+                    "features are computed once, but this dataset's inputs are scaled anew for "
+                    "each run; turn its scaling off"
+                )
+
+    def examples(self, domain: str, trial: int) -> Examples:
+        given = checked_examples(self.inner, domain, trial)
+        return replace(given, x=self.features(given))
+
+    def features(self, examples: Examples) -> NDArray[np.float32]:
+        return np.zeros((len(examples.y), *self.input_shape), dtype=np.float32)
+
+    def fit_preprocessing(self, x: "Tensor") -> Scaling:
+        """One scale for all features: their own would blow up those that seldom fire."""
+        mean = x.mean(dim=0, keepdim=True)
+        return Scaling(mean, x.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-12))

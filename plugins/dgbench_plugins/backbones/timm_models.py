@@ -1,0 +1,79 @@
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import timm
+
+import dgbench as dg
+from dgbench_plugins.backbones import weight_files
+from dgbench_plugins.backbones.pretrained import Pretrained, PretrainedOptions, Trunk
+
+_FILE = "model.safetensors"
+
+
+class TimmOptions(PretrainedOptions):
+    model: str = "resnet18.a1_in1k"
+
+
+class Timm(Pretrained):
+    """Any timm model, as timm/NAME.TAG, from the Hugging Face hub or from `weights`."""
+
+    Options = TimmOptions
+
+    def trunk(self) -> Trunk:
+        options, config = self.options, _config(self.options.model)
+        settings: dict[str, Any] = {"num_classes": 0}
+        if config.fixed_input_size and tuple(config.input_size[1:]) != self.input_shape[1:]:
+            settings["img_size"] = self.input_shape[1:]
+        if options.pretrained:
+            source = {"file": str(_weights(options)), "custom_load": False}
+            settings |= {"pretrained": True, "pretrained_cfg_overlay": source}
+        try:
+            return Trunk(timm.create_model(options.model, **settings), config.mean, config.std)
+        except (RuntimeError, TypeError, KeyError) as error:
+            subject = f"from {options.weights}" if options.weights else f"for {self.input_shape}"
+            cause = " ".join(str(error).split())[:300]
+            raise dg.InputError(f"{options.model} cannot be built {subject}: {cause}") from error
+
+    @classmethod
+    def fingerprint(cls, options: Any) -> str:
+        """Of the weights themselves, since a hub's can change under one name."""
+        return weight_files.sha256(_weights(options)) if options.pretrained else ""
+
+    @classmethod
+    def prepare(cls, options: PretrainedOptions) -> None:
+        if options.weights:
+            cls(_config(options.model).input_size, 2, options)
+
+
+def _config(model: str) -> Any:
+    architecture = model.partition(".")[0]
+    if not timm.is_model(architecture):
+        raise dg.InputError(dg.unknown(architecture, timm.list_models(), "timm model"))
+    tagged = timm.list_pretrained(f"{architecture}.*")
+    if "." in model and model not in tagged:
+        raise dg.InputError(dg.unknown(model, tagged, "timm model"))
+    return timm.models.get_pretrained_cfg(model)
+
+
+def _weights(options: PretrainedOptions) -> Path:
+    if file := options.weights:
+        weight_files.sha256(file)
+        weight_files.require_safetensors(file)
+        return file
+    repository = _config(options.model).hf_hub_id
+    if not repository:
+        raise dg.InputError(
+            f"timm has no weights for {options.model} on the hub; give `weights`, or set "
+            "`pretrained = false`"
+        )
+    # A copy that is at hand is not checked again: compute nodes are often offline.
+    if isinstance(kept := huggingface_hub.try_to_load_from_cache(repository, _FILE), str):
+        return Path(kept)
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, _FILE))
+    except Exception as error:  # its versions raise those of different HTTP libraries
+        raise dg.InputError(
+            f"the weights of {options.model} cannot be downloaded ({str(error).splitlines()[0]}). "
+            f"Get {_FILE} from https://huggingface.co/{repository}, and name it as `weights`"
+        ) from error

@@ -1,0 +1,39 @@
+"""Files of pretrained weights."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+
+import safetensors
+
+import dgbench as dg
+
+CONVERSION = (
+    "If you trust it, convert it: safetensors.torch.save_file(torch.load(FILE), 'w.safetensors')"
+)
+
+
+def sha256(file: Path) -> str:
+    if not file.is_file():
+        raise dg.InputError(f"no such file: {file}", "weights")
+    found = file.stat()
+    return _sha256(file, found.st_size, found.st_mtime_ns)
+
+
+@lru_cache(maxsize=16)
+def _sha256(file: Path, size: int, modified: int) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def require_safetensors(file: Path) -> None:
+    """timm chooses a file's reader by its name, so that has to be right too."""
+    if file.suffix != ".safetensors":
+        raise dg.InputError(
+            f"{file} is not a .safetensors file, and a pickle could run code. {CONVERSION}",
+            "weights",
+        )
+    try:
+        safetensors.safe_open(file, "pt")
+    except (safetensors.SafetensorError, OSError) as error:
+        raise dg.InputError(f"{file} is damaged or cut short ({error})", "weights") from error

@@ -1,0 +1,1 @@
+"""The user's own data: tables, image folders and arrays."""
