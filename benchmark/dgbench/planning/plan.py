@@ -189,6 +189,8 @@ class Plan(Record):
     #: Which plugin offered each rule and metric. A table imports no others, and so not torch.
     rule_plugins: dict[str, str]
     metric_plugins: dict[str, str]
+    #: The tool that trained its runs, if dgbench did not. Such a sweep cannot be launched.
+    imported_from: str | None = None
 
     def only(self, algorithms: Collection[str]) -> "Plan":
         """The part of this plan that trains the algorithms with these labels."""
