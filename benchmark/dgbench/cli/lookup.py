@@ -24,6 +24,7 @@ def origin_to_launch(
     elif name := names.find(sweep, bundled):
         origin = bundled[name]
     elif last := store.sweeps.plan(sweep):
+        refuse_imported(last, "it cannot be launched or changed")
         origin = last.origin
         if origin.file and Path(origin.file).exists():
             origin = read_origin(Path(origin.file))
@@ -37,9 +38,37 @@ def origin_to_launch(
         data_dir = data_dir or last.origin.data_dir
     else:
         raise _unknown(sweep, [*bundled, *store.sweeps.names()], store)
+    if imported := imported_plan(origin.name, store):
+        raise InputError(
+            f"the name {origin.name} belongs to a sweep imported from {imported.imported_from}, "
+            "which a launch would replace; give the sweep file another name"
+        )
     # Of identical overrides the last is kept, since a later one wins.
     distinct = tuple(dict.fromkeys(overrides[::-1]))[::-1]
     return origin.model_copy(update={"overrides": distinct, "data_dir": data_dir})
+
+
+def imported_plan(name: str, store: Store) -> Plan | None:
+    with suppress(InputError):  # a damaged plan is not in the way
+        plan = store.sweeps.plan(name)
+        return plan if plan and plan.imported_from else None
+    return None
+
+
+def refuse_imported(plan: Plan, consequence: str) -> None:
+    if plan.imported_from:
+        raise InputError(
+            f"{plan.origin.name} was imported from {plan.imported_from}, so {consequence}. "
+            "To train its methods here, name them in a sweep file"
+        )
+
+
+def check_new_name(name: str) -> None:
+    """For a sweep that has no file. Commands have to be able to find it by this name."""
+    if not name.strip() or not name.isprintable() or name.startswith("-") or _is_path(name):
+        raise InputError(f"{name!r} is empty, or would be taken for a path or a flag", "--name")
+    if names.find(name, bundled_sweeps()):
+        raise InputError(f"{name} is a bundled sweep; choose another", "--name")
 
 
 def warn_if_name_is_taken(origin: Origin, store: Store) -> None:
@@ -65,6 +94,11 @@ def launched_plan(sweep: str, store: Store) -> Plan:
         raise _unknown(name, store.sweeps.names(), store)
     if _is_path(sweep) and Path(sweep).is_file():
         given, last = read_origin(Path(sweep)), plan.origin
+        if plan.imported_from:
+            raise InputError(
+                f"the sweep named {name} was imported from {plan.imported_from}, and not launched "
+                f"from {sweep}. Give its name to read that one"
+            )
         if given.text != last.text and given.file == last.file:
             warn(f"{sweep} has changed since it was last launched; this is the launched version")
         elif _is_namesake(given, plan):
@@ -76,6 +110,12 @@ def launched_plan(sweep: str, store: Store) -> Plan:
 
 
 def find_run(plan: Plan, run_id: str) -> Run:
+    """A run to train again."""
+    refuse_imported(plan, "its runs cannot be trained again")
+    return run_with_id(plan, run_id)
+
+
+def run_with_id(plan: Plan, run_id: str) -> Run:
     """By its id, or the start of it."""
     found = [run for run in plan.runs() if run.id.startswith(run_id.casefold())]
     if len(found) != 1:
@@ -88,8 +128,7 @@ def find_run(plan: Plan, run_id: str) -> Run:
 
 def command(verb: str, sweep: str, store: Store, *arguments: str) -> str:
     """A command line to offer the user, which works from the current directory."""
-    flags = [] if store.root == DEFAULT_ROOT.absolute() else ["--store", _short(store.root)]
-    return f"dgbench {verb} {shlex.join([sweep, *arguments, *flags])}"
+    return f"dgbench {verb} {shlex.join([sweep, *arguments, *_store_flags(store)])}"
 
 
 def relaunch_command(
@@ -97,6 +136,10 @@ def relaunch_command(
 ) -> str:
     """`where` is the flags that choose the machine, and by default those of the last launch."""
     origin = plan.origin
+    if plan.imported_from:
+        if arguments:
+            refuse_imported(plan, "it has accuracies alone, and no launch can add to them")
+        return " ".join([origin.text, *map(shlex.quote, _store_flags(store))])
     if where is None:  # a cluster's sweep must not be offered to its login node
         last = [launch.submission() for launch in store.sweeps.launches(origin.name)[-1:]]
         where = [flag for submission in last if submission for flag in submission.flags]
@@ -128,6 +171,10 @@ def _is_path(sweep: str) -> bool:
 def _short(path: Path) -> str:
     relative = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     return str(path) if relative.startswith("-") else relative
+
+
+def _store_flags(store: Store) -> list[str]:
+    return [] if store.root == DEFAULT_ROOT.absolute() else ["--store", _short(store.root)]
 
 
 def _set_flags(overrides: Sequence[str]) -> list[str]:

@@ -35,9 +35,15 @@ def plan(
     """Show the runs that a launch would train. It changes nothing in the store."""
     from dgbench.cli import lookup
     from dgbench.launch.status import statuses
-    from dgbench.planning.planner import make_plan
 
-    planned = make_plan(lookup.origin_to_launch(name, overrides, data_dir, store), options.warn)
+    if planned := lookup.imported_plan(name, store):
+        if overrides or on == "slurm":
+            lookup.refuse_imported(planned, "it cannot be launched or changed")
+        options.tell(f"{name} was imported from {planned.imported_from}; no launch trains it.")
+    else:
+        from dgbench.planning.planner import make_plan
+
+        planned = make_plan(lookup.origin_to_launch(name, overrides, data_dir, store), options.warn)
     jobs: list[str] = []
     if on == "slurm":
         from dgbench.cli import on_slurm
@@ -46,7 +52,8 @@ def plan(
     if output_format == "json":
         options.echo_json_array(map(_as_json, statuses(planned, store)))
     else:
-        _echo_summary(planned.origin.name, statuses(planned, store))
+        rest = "lacking" if planned.imported_from else "new"
+        _echo_summary(planned.origin.name, statuses(planned, store), rest)
     for line in jobs:
         click.echo(line, err=output_format == "json")
 
@@ -68,7 +75,8 @@ def _as_json(status: "RunStatus") -> dict[str, object]:
     }
 
 
-def _echo_summary(name: str, runs: Iterable["RunStatus"]) -> None:
+def _echo_summary(name: str, runs: Iterable["RunStatus"], rest: str) -> None:
+    """`rest` is the word for the runs that are not done."""
     from dgbench.store.runs import FINISHED
 
     groups: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
@@ -78,9 +86,9 @@ def _echo_summary(name: str, runs: Iterable["RunStatus"]) -> None:
         column = "done" if status.state in FINISHED else "new"
         groups[run.dataset.label, run.algorithm.label, serves][column] += 1
     options.echo_grid(
-        ["dataset", "algorithm", "purpose", "runs", "done", "new"],
+        ["dataset", "algorithm", "purpose", "runs", "done", rest],
         [[*group, each.total(), each["done"], each["new"]] for group, each in groups.items()],
     )
     total = sum(groups.values(), Counter[str]())
-    split = f"{total['done']:,} done, {total['new']:,} new"
+    split = f"{total['done']:,} done, {total['new']:,} {rest}"
     click.echo(f"\n{name}: {names.count(total.total(), 'run')}, {split}.")

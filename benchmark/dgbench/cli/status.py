@@ -80,6 +80,9 @@ def _lines(now: "Overview", plan: "Plan", store: "Store") -> Iterator[str]:
     from dgbench.launch.outcome import out_of_room
     from dgbench.launch.slurm.queue import holds_in_words, in_words
 
+    if plan.imported_from:
+        yield from _imported(now, plan, store)
+        return
     counts, diverged = _counts(now), now.states["diverged"]
     summary = ", ".join(f"{number:,} {state}" for state, number in counts.items())
     summary += f" ({diverged:,} of those done diverged)" if diverged else ""
@@ -103,6 +106,21 @@ def _lines(now: "Overview", plan: "Plan", store: "Store") -> Iterator[str]:
         yield from (f"Note: {note}" for note in notes[:_MOST_LISTED])
     if counts["pending"] + counts["failed"] and not (now.is_live or now.queue.problem):
         yield f"No launch is running. To go on: {lookup.relaunch_command(plan, store)}"
+
+
+def _imported(now: "Overview", plan: "Plan", store: "Store") -> Iterator[str]:
+    from dgbench.cli import lookup
+
+    counts = _counts(now)
+    yield (
+        f"{plan.origin.name}, imported from {plan.imported_from}: "
+        f"{names.count(now.states.total(), 'run')}: {counts['done']:,} done, "
+        f"{counts['pending']:,} missing, {counts['failed']:,} failed"
+    )
+    yield from _failures(now)
+    if counts["pending"] + counts["failed"]:
+        again = lookup.relaunch_command(plan, store)
+        yield f"Finish them in {plan.imported_from}, and import again: {again}"
 
 
 def _running(now: "Overview") -> Iterator[str]:

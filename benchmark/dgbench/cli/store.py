@@ -54,6 +54,7 @@ def du(store: "Store", data_dir: str | None) -> None:
 
 @store_.command()
 @click.option("--unused", is_flag=True, help="Also the results and checkpoints in no sweep.")
+@click.option("--imported", is_flag=True, help="Also the imported results in no sweep.")
 @click.option(
     "--forget",
     multiple=True,
@@ -65,6 +66,7 @@ def du(store: "Store", data_dir: str | None) -> None:
 @options.folders
 def prune(
     unused: bool,
+    imported: bool,
     forget: tuple[str, ...],
     dry_run: bool,
     yes: bool,
@@ -75,13 +77,18 @@ def prune(
     from dgbench.store.usage import WASTE, Kind, delete
 
     forgotten = [names.match(typed, store.sweeps.names(), "sweep") for typed in forget]
-    kinds = [*WASTE, Kind.FORGOTTEN, *([Kind.UNUSED] if unused else [])]
+    kinds = [*WASTE, Kind.FORGOTTEN, *[Kind.UNUSED] * unused, *[Kind.IMPORTED] * imported]
     items = list(_inventory(store, forgotten).items())
     listed = [item for item in items if item.kind in kinds]
     for kind in kinds:
         _echo_items([item for item in listed if item.kind is kind], everything=dry_run)
     if spared := [item for item in items if item.kind is Kind.UNUSED and not unused]:
         options.tell(f"Keeping {_amount(spared)} of runs in no sweep; --unused deletes those too.")
+    if spared := [item for item in items if item.kind is Kind.IMPORTED and not imported]:
+        options.tell(
+            f"Keeping {_amount(spared)} of imported runs in no sweep, which no launch can make "
+            "again; --imported deletes those too."
+        )
     if not listed:
         click.echo("Nothing to delete.")
     if dry_run or not listed:

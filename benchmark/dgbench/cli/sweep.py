@@ -40,12 +40,14 @@ def logs(
 
     launched = lookup.launched_plan(name, store)
     if run_id:
-        _echo_run(lookup.find_run(launched, run_id), store)
+        _echo_run(lookup.run_with_id(launched, run_id), store)
     elif workers or not _echo_failures(launched, store):
         launches = [each.logs() for each in store.sweeps.launches(launched.origin.name)]
         for log in next(filter(None, reversed(launches)), []):
             click.echo(f"==> {log} <==\n{log.read_text(errors='replace')}")
-        if not any(launches):
+        if launched.imported_from:
+            options.tell(f"Its logs are in the folders that it came from: {launched.origin.text}")
+        elif not any(launches):
             options.tell("No worker has written anything for this sweep.")
 
 
@@ -82,7 +84,8 @@ def _echo_failures(launched: "Plan", store: "Store") -> bool:
     for cause in found:
         click.echo(f"==> {names.count(len(cause.runs), 'run')} failed <==")
         for run in cause.runs[:_MOST_LISTED]:
-            click.echo(run)
+            failure = store.runs.failure(run.id) if launched.imported_from else None
+            click.echo(f"{run} in {failure.provenance.get('folder')}" if failure else run)
         click.echo(_in_full(cause.failure))
     return bool(found)
 
@@ -98,7 +101,7 @@ def _echo_run(run: "Run", store: "Store") -> None:
     try:
         result = store.runs.result(run.id, sums=())
     except DamagedFileError as error:
-        raise InputError(f"{error}; the next launch trains the run again") from error
+        raise InputError(f"{error}; the next launch or import replaces it") from error
     click.echo(f"{run}: {store.runs.state(run.id) or 'has not ended'}")
     click.echo(options.settings_line(run.spec.hparams))
     if result:

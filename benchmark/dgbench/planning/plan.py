@@ -36,6 +36,7 @@ class Origin(Record):
     name: str
     #: An absolute path, or None for a sweep that is bundled or given on the command line.
     file: str | None = None
+    #: The sweep file's text or, for an imported sweep, the command that imported it.
     text: str
     overrides: tuple[str, ...] = ()
     #: An absolute path, or None for the default.
@@ -212,7 +213,9 @@ class Plan(Record):
             ):
                 for algorithm in dataset.algorithms:
                     first = candidate * algorithm.grid_size
-                    for setting in range(first, first + algorithm.grid_size):
+                    # In an imported sweep, some rows and trials may have fewer candidates.
+                    end = min(first + algorithm.grid_size, len(algorithm.settings[trial]))
+                    for setting in range(first, end):
                         for holdout, rules in purposes.items():
                             run = dataset.run(algorithm, trial, setting, holdout, rules)
                             if run.id not in seen:

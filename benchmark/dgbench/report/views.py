@@ -13,7 +13,7 @@ from dgbench.api.selection import Candidate, Domains, Evaluations, ExtraRun, Spl
 from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming
 from dgbench.planning.plan import ScoreTarget
-from dgbench.report.criteria import Criteria
+from dgbench.report.criteria import NO_COUNTS, Criteria, RecordedAccuracy
 from dgbench.store.results import Result
 
 
@@ -103,6 +103,8 @@ def target_sums(targets: tuple[str, ...], score_target: ScoreTarget, main: Resul
 
 def class_score(criteria: Criteria, sums: Sums, classes: Sequence[int]) -> float:
     """The metric of one checkpoint on these classes. NaN if the target has none of them."""
+    if isinstance(criteria.metric, RecordedAccuracy):
+        raise InputError(f"there are no scores by class, since imported runs {NO_COUNTS}")
     if set(criteria.metric.needs) & set(GROUP_SUMS):
         raise InputError(f"{criteria.metric_name} scores groups, and cannot be split by class")
     narrowed = {name: sums[name][:, classes] for name in ("examples", *criteria.metric.needs)}

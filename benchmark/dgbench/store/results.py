@@ -25,6 +25,14 @@ UNTRAINED = (
     "never changed the weights that make its predictions: `update` has to step an optimizer, and "
     "an algorithm with a classifier of its own has to define `forward`"
 )
+#: All that an imported run has: each split's accuracy, and a 1 that counts the splits in a sum.
+RECORDED_SUMS = ("recorded_accuracy", "recorded_splits")
+
+
+def recorded_sums(accuracies: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """From [splits, steps]. They have names of their own, so no metric takes them for counts."""
+    values = accuracies[..., None]
+    return dict(zip(RECORDED_SUMS, [values, np.ones_like(values)], strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)

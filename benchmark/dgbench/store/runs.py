@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from dgbench.errors import InputError
-from dgbench.files import names_in
+from dgbench.files import names_in, write_atomically
 from dgbench.store.results import Failure, Result
 
 State: TypeAlias = Literal["done", "diverged", "failed"]
@@ -99,6 +100,27 @@ class Runs:
             return None
         except (ValueError, KeyError, TypeError):
             return Failure(error=f"{path} is damaged", traceback="", provenance={})
+
+    def put(self, run_id: str, ending: Result | Failure) -> None:
+        """For a run that was trained elsewhere. A worker writes through its claim instead."""
+        if isinstance(ending, Result):
+            path, content = self.path(run_id, ending.state), ending.encode()
+        else:
+            path, content = self.path(run_id, "failed"), json.dumps(asdict(ending)).encode()
+        with suppress(FileNotFoundError):
+            if path.read_bytes() == content:
+                return
+        write_atomically(path, content)
+
+    def is_imported(self, run_id: str) -> bool:
+        """Whether it has a result that no launch could make again. True if that cannot be told."""
+        try:
+            result = self.result(run_id, sums=())
+        except DamagedFileError:
+            return False
+        except UnreadableFileError:
+            return True
+        return result is not None and "imported_from" in result.provenance
 
     def set_aside(self, path: Path) -> None:
         """Moves a run's file to `replaced/`, so that it is trained again and nothing is lost."""

@@ -22,6 +22,7 @@ class Kind(Enum):
     REPLACED = "results set aside by --rerun, a retry or damage"
     LEFTOVERS = "leftovers of finished runs"
     UNUSED = "results and checkpoints in no sweep"
+    IMPORTED = "imported results in no sweep, which no launch can make again"
     FORGOTTEN = "plans and logs of forgotten sweeps"
 
 
@@ -64,7 +65,10 @@ class Inventory:
         active, states = store.claims.active(), store.runs.states()
         wanted = set(active).union(*self.run_ids.values())
         for run_id, path in store.runs.files():
-            yield _item(Kind.RESULTS if run_id in wanted else Kind.UNUSED, path, run_id)
+            kind = Kind.RESULTS
+            if run_id not in wanted:
+                kind = Kind.IMPORTED if store.runs.is_imported(run_id) else Kind.UNUSED
+            yield _item(kind, path, run_id)
         for run_id in store.claims.begun():
             kind = Kind.CHECKPOINTS if run_id in wanted else Kind.UNUSED
             if states.get(run_id) in FINISHED and run_id not in active:

@@ -77,13 +77,17 @@ def risk(sums: dg.Sums) -> dg.Scores:
 
 
 def up_to_shared_step(runs: Iterable[dg.Evaluations]) -> list[dg.Evaluations]:
-    """The runs, cut to the checkpoints of the one that diverged first."""
+    """The runs, cut to the steps that all have. One may have diverged, or lost a record."""
     runs = list(runs)
-    n = min(len(run.steps) for run in runs)
-    return [
-        dg.Evaluations(
-            run.steps[:n],
-            {split: {k: v[:n] for k, v in sums.items()} for split, sums in run.sums.items()},
-        )
-        for run in runs
-    ]
+    shared = set(runs[0].steps).intersection(*(run.steps for run in runs[1:]))
+    return [_at_steps(run, shared) for run in runs]
+
+
+def _at_steps(run: dg.Evaluations, steps: set[int]) -> dg.Evaluations:
+    if len(steps) == len(run.steps):
+        return run
+    rows = [row for row, step in enumerate(run.steps) if step in steps]
+    return dg.Evaluations(
+        [run.steps[row] for row in rows],
+        {split: {k: v[rows] for k, v in sums.items()} for split, sums in run.sums.items()},
+    )

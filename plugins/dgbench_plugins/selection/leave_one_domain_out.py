@@ -1,8 +1,9 @@
 import dgbench as dg
 from dgbench_plugins.selection.cross_validation import up_to_shared_step
+from dgbench_plugins.selection.ties import DomainBedRule
 
 
-class LeaveOneDomainOut(dg.SelectionRule):
+class LeaveOneDomainOut(DomainBedRule):
     """The best mean score on each source in turn, from a run that did not train on it.
 
     A left-out source is scored on its "in" split. What is reported is the run that trained on
@@ -26,4 +27,4 @@ class LeaveOneDomainOut(dg.SelectionRule):
         if not runs[0].steps:
             return {}
         left_out = [run.sums[source, "in"] for source, run in zip(sources, runs, strict=True)]
-        return dict(zip(runs[0].steps, candidate.mean_score(left_out).tolist(), strict=True))
+        return dict(zip(runs[0].steps, self.mean_score(candidate, left_out).tolist(), strict=True))

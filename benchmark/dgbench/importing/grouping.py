@@ -1,0 +1,180 @@
+"""Sorts runs into tables and rows, so that runs with different settings never compete."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
+
+from dgbench.api.space import Value
+from dgbench.importing import known
+from dgbench.importing.scan import Found, Frozen, freeze, thaw
+from dgbench.importing.tally import Event, Tally
+
+#: A trial's seed, a candidate's seed, and the held-out domains.
+Slot: TypeAlias = tuple[int, int, tuple[int, ...]]
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+@dataclass
+class Row:
+    algorithm: str
+    variant: dict[str, Value]
+    runs: dict[Slot, Found]
+    label: str = ""
+
+
+@dataclass
+class Table:
+    dataset: str
+    domains: tuple[str, ...]
+    conditions: dict[str, Value]
+    rows: list[Row] = field(default_factory=list)
+    label: str = ""
+
+    def held_out(self) -> set[tuple[int, ...]]:
+        return {held_out for row in self.rows for _, _, held_out in row.runs}
+
+
+def tables_of(runs: Sequence[Found], tally: Tally) -> list[Table]:
+    """Those that have a finished run to report, labelled and in order."""
+    for alike in _grouped(runs, lambda run: (run.dataset, run.steps)).values():
+        _settle_steps(alike)
+    for alike in _grouped(runs, lambda run: (run.dataset, run.steps)).values():
+        _settle_spacing(alike)
+    for run in runs:
+        if run.fault:
+            tally.add(run.fault, run.folder)
+    tables = []
+    groups = _grouped(runs, lambda r: (r.dataset, r.domains, r.conditions, r.steps, r.eval_every))
+    for (dataset, domains, conditions, steps, eval_every), its in sorted(groups.items()):
+        if not any(len(run.held_out) == 1 and not run.fault for run in its):
+            for run in its:
+                if not run.fault:
+                    tally.add(Event.SPARE_PAIR, run.folder)
+            continue
+        more = {"domains": domains, "steps": steps, "checkpoint_freq": eval_every}
+        table = Table(dataset, known.domains(dataset, domains), thaw(conditions) | more)
+        for (algorithm, _), alike in _grouped(its, lambda r: (r.algorithm, r.variant)).items():
+            table.rows += [
+                Row(algorithm, thaw(variant), _one_for_each_slot(members, tally))
+                for variant, members in _told_apart(alike).items()
+            ]
+        tables.append(table)
+    _label(tables)
+    place = {name: position for position, name in enumerate(known.DOMAINS)}
+    return sorted(tables, key=lambda table: place.get(table.dataset, len(place)))
+
+
+def spelt(settings: Mapping[str, Value]) -> str:
+    return ", ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in settings.items()
+    )
+
+
+def _grouped(runs: Iterable[Found], key: Callable[[Found], _Key]) -> dict[_Key, list[Found]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[key(run)].append(run)
+    return groups
+
+
+def _settle_steps(runs: Sequence[Found]) -> None:
+    """Finds the runs that were cut short. Where --steps was not given, the records tell it."""
+    done = [run for run in runs if not run.fault]
+    furthest = max((run.reached for run in done), default=0)
+    sure = Counter(run.reached for run in done if not run.is_in_doubt)
+    usual = max(sure, key=lambda length: (sure[length], length), default=furthest)
+    for run in done:
+        if run.steps:
+            is_short = run.reached < (run.steps if run.is_in_doubt else min(furthest, run.steps))
+        else:
+            is_short = run.is_in_doubt and run.reached < usual and run.reached not in sure
+        if is_short:
+            run.fault = Event.CUT_SHORT
+    for run in runs:
+        run.steps = run.steps or (usual if run.fault else run.reached)
+
+
+def _settle_spacing(runs: Sequence[Found]) -> None:
+    defaulted = [run for run in runs if not run.eval_every]
+    seen = Counter(run.spacing for run in defaulted if run.spacing and not run.fault)
+    usual = max(seen, key=lambda spacing: (seen[spacing], -spacing), default=0)
+    for run in defaulted:
+        own = run.spacing if not (run.fault or run.has_gaps) else 0
+        run.eval_every = own or usual or max(run.steps - 1, 1)
+
+
+def _told_apart(runs: Sequence[Found]) -> dict[Frozen, list[Found]]:
+    """Splits runs whose flags agree and whose hyperparameters show that the code had changed."""
+    hparams = {frozen: thaw(frozen) for frozen in {run.hparams for run in runs}}
+    everywhere = set.intersection(*map(set, hparams.values()))
+    candidates = _grouped(runs, lambda run: (run.trial_seed, run.hparams_seed))
+    versions = {key: Counter(run.hparams for run in its) for key, its in candidates.items()}
+    disputed = {
+        key: {name for name in everywhere if len({hparams[each][name] for each in its}) > 1}
+        for key, its in versions.items()
+        if len(its) > 1
+    }
+    # One that has no more values than there are versions is a changed constant, and not a draw.
+    most = max(map(len, versions.values()))
+    constants = {
+        name
+        for name in set().union(*disputed.values())
+        if len({each[name] for each in hparams.values()}) <= most
+    }
+    rows = defaultdict(list)
+    for key, its in candidates.items():
+        drawn = sorted(disputed.get(key, set()) - constants)
+        commonest = hparams[max(sorted(versions[key]), key=versions[key].__getitem__)]
+        for run in its:
+            own = hparams[run.hparams]
+            marks = {name: own[name] for name in constants}
+            marks |= {name: own[name] for name in drawn if own[name] != commonest[name]}
+            if further := sorted(own.keys() - everywhere):
+                marks["also has"] = "+".join(further)
+            rows[freeze(thaw(run.variant) | marks) if marks else run.variant].append(run)
+    return rows
+
+
+def _one_for_each_slot(runs: Iterable[Found], tally: Tally) -> dict[Slot, Found]:
+    """Never by score: the best of two tries would have had twice the budget."""
+    kept: dict[Slot, Found] = {}
+    for run in sorted(runs, key=lambda run: (bool(run.fault), run.seed, run.folder)):
+        first = kept.setdefault((run.trial_seed, run.hparams_seed, run.held_out), run)
+        if first is not run and not run.fault:
+            tally.add(Event.COPY if first.checksum == run.checksum else Event.REPEAT, run.folder)
+    return kept
+
+
+def _label(tables: Sequence[Table]) -> None:
+    """A bare name where that is unambiguous. Otherwise it gains the settings that differ."""
+    variants: dict[str, list[dict[str, Value]]] = defaultdict(list)
+    ambiguous: set[str] = set()
+    for table in tables:
+        rivals = [each.conditions for each in tables if each.dataset == table.dataset]
+        table.label = _qualified(table.dataset, table.conditions, _shared(rivals))
+        ambiguous.update(a for a, n in Counter(r.algorithm for r in table.rows).items() if n > 1)
+        for row in table.rows:
+            variants[row.algorithm].append(row.variant)
+    shared = {algorithm: _shared(variants[algorithm]) for algorithm in ambiguous}
+    for table in tables:
+        for row in table.rows:
+            unsaid = shared.get(row.algorithm, set(row.variant))
+            row.label = _qualified(row.algorithm, row.variant, unsaid)
+        table.rows.sort(key=lambda row: (row.algorithm != "ERM", row.label.casefold(), row.label))
+        for position, row in enumerate(table.rows):  # 1 and "1" are spelt alike
+            if position and row.label == table.rows[position - 1].label.removesuffix(
+                f" #{position}"
+            ):
+                row.label += f" #{position + 1}"
+
+
+def _shared(settings: Sequence[Mapping[str, Value]]) -> set[str]:
+    return {k for k, value in settings[0].items() if all(each.get(k) == value for each in settings)}
+
+
+def _qualified(name: str, settings: Mapping[str, Value], unsaid: set[str]) -> str:
+    own = {key: value for key, value in settings.items() if key not in unsaid}
+    return f"{name} ({spelt(own)})" if own else name
