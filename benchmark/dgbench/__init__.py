@@ -1,4 +1,4 @@
-"""A benchmark suite for domain generalization. These are the names that plugins are written with.
+"""A benchmark suite for domain generalization. These are its public names, for plugins and scripts.
 
 Each is imported on first use, so that commands which only read results never load torch.
 """
@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from dgbench.names import count as count
     from dgbench.names import listing as listing
     from dgbench.names import unknown as unknown
+    from dgbench.report.frames import SweepFrames as SweepFrames
+    from dgbench.report.frames import read_sweep as read_sweep
     from dgbench.seeds import derive_seed as derive_seed
 else:
     _EXPORTS = {
@@ -74,6 +76,7 @@ else:
         "api.task": ["Task"],
         "errors": ["InputError"],
         "names": ["count", "listing", "unknown"],
+        "report.frames": ["SweepFrames", "read_sweep"],
         "seeds": ["derive_seed"],
     }
     _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -128,6 +128,7 @@ def _store(entry: Entry, scanner: Scanner, store: Store) -> str:
             provenance["seconds"] = evaluations["seconds"]
     elif entry.is_excused:  # a result without checkpoints, which no rule can choose
         kind, evaluations = "excused", {"steps": [], "accuracies": [[]] * len(splits), "log": []}
+        provenance["excused"] = True
     else:
         if found and found.fault:
             error = _ERRORS[found.fault]

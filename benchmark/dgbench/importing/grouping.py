@@ -124,6 +124,7 @@ def _told_apart(runs: Sequence[Found]) -> dict[Frozen, list[Found]]:
         for name in set().union(*disputed.values())
         if len({each[name] for each in hparams.values()}) <= most
     }
+    constants |= _changed_between_trials(runs, hparams, everywhere)
     rows = defaultdict(list)
     for key, its in candidates.items():
         drawn = sorted(disputed.get(key, set()) - constants)
@@ -136,6 +137,22 @@ def _told_apart(runs: Sequence[Found]) -> dict[Frozen, list[Found]]:
                 marks["also has"] = "+".join(further)
             rows[freeze(thaw(run.variant) | marks) if marks else run.variant].append(run)
     return rows
+
+
+def _changed_between_trials(
+    runs: Sequence[Found], hparams: Mapping[Frozen, Mapping[str, Value]], among: set[str]
+) -> set[str]:
+    """Those that never vary within a trial, and whose default, in candidate 0, is not the same."""
+    trials = [
+        {run.hparams for run in its} for its in _grouped(runs, lambda r: r.trial_seed).values()
+    ]
+    defaults = {run.hparams for run in runs if run.hparams_seed == 0}
+    return {
+        name
+        for name in among
+        if len({hparams[each][name] for each in defaults}) > 1
+        and all(len(its) > 1 and len({hparams[each][name] for each in its}) == 1 for its in trials)
+    }
 
 
 def _one_for_each_slot(runs: Iterable[Found], tally: Tally) -> dict[Slot, Found]:
@@ -164,11 +181,10 @@ def _label(tables: Sequence[Table]) -> None:
             unsaid = shared.get(row.algorithm, set(row.variant))
             row.label = _qualified(row.algorithm, row.variant, unsaid)
         table.rows.sort(key=lambda row: (row.algorithm != "ERM", row.label.casefold(), row.label))
-        for position, row in enumerate(table.rows):  # 1 and "1" are spelt alike
-            if position and row.label == table.rows[position - 1].label.removesuffix(
-                f" #{position}"
-            ):
-                row.label += f" #{position + 1}"
+        seen: Counter[str] = Counter()
+        for row in table.rows:  # the values 1 and "1" are spelt alike
+            seen[row.label] += 1
+            row.label += f" #{seen[row.label]}" if seen[row.label] > 1 else ""
 
 
 def _shared(settings: Sequence[Mapping[str, Value]]) -> set[str]:
