@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from dgbench.store import Store
-from dgbench_plugins.datasets import mnist_files, mnistr_digits, wisdm_files
+from dgbench_plugins.datasets import downloads
 from tests.helpers import Commands
 
 settings.register_profile(
@@ -45,10 +45,15 @@ def _own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_downloads(monkeypatch):
-    """A test that wants a download points these at `server`."""
-    monkeypatch.setattr(mnistr_digits, "ORIGINAL_URL", "offline://digits")
-    monkeypatch.setattr(wisdm_files, "ARCHIVE_URL", "offline://wisdm")
-    monkeypatch.setattr(mnist_files, "URL", "offline://mnist")
+    """A test that wants a download points its URL at `server`."""
+    transfer = downloads.transfer
+
+    def only_local(url, file):
+        if not url.startswith("http://127.0.0.1:"):
+            raise OSError("tests are offline")
+        transfer(url, file)
+
+    monkeypatch.setattr(downloads, "transfer", only_local)
 
 
 @pytest.fixture

@@ -4,6 +4,9 @@ import pytest
 
 from dgbench.checks import SUITES, CheckFailed, CheckSkipped, checks_for
 from dgbench.registry import Registry
+from dgbench_plugins.datasets.domainbed_digits import DealtDigits
+from dgbench_plugins.datasets.prepared import Prepared
+from tests import stand_ins
 
 BROKEN = Path(__file__).with_name("broken.py")
 # The plugin, the check that catches it, and what that says.
@@ -67,6 +70,8 @@ CATCHES = {
 NEEDS_FILES = {"WISDM", "HierarchyMNIST-3", "HierarchyMNIST-10"}
 # It sorts rows by class, which takes their labels' values.
 UNDECIDED = {"algorithm:CIDDG:names-no-device"}
+# These have required options, and so nothing to check.
+KINDS = {"table", "image-folder", "arrays"}
 
 
 def one_check(plugin, name):
@@ -95,15 +100,23 @@ def test_every_check_has_a_broken_plugin_and_is_documented():
         if offer.plugin.name.startswith("dgbench:")
     ],
 )
-def test_every_built_in_passes(name, request):
-    data_dir = str(request.getfixturevalue("shared_data")) if name in NEEDS_FILES else None
+def test_every_built_in_passes(name, request, monkeypatch):
+    data_dir = str(request.getfixturevalue("shared_data")) if name in NEEDS_FILES else "data"
+    registry = Registry()
+    cls = registry.load("dataset", name) if registry.has("dataset", name) else object
+    if issubclass(cls, DealtDigits):
+        stand_ins.write_mnist(Path("data/MNIST/raw"), monkeypatch)
+    if issubclass(cls, Prepared):
+        stand_ins.write_files(Path("data", cls.folder), stand_ins.files_of(cls))
+    if name != "PACS":  # which stands for all that share its ResNet-50
+        stand_ins.shrink_photo_network(monkeypatch)
     undecided = set()
     for check in checks_for(name, data_dir=data_dir):
         try:
             check()
         except CheckSkipped:
             undecided.add(str(check))
-    assert undecided <= UNDECIDED
+    assert undecided <= UNDECIDED or name in KINDS
 
 
 def test_what_an_algorithm_declares_is_not_held_against_it():

@@ -8,7 +8,7 @@ import pytest
 
 from dgbench.store import Store
 from tests.helpers import TOYS, plan_of, train_into, write_sweep
-from tests.stand_ins import write_mnist, write_stand_ins
+from tests.stand_ins import write_mnist, write_photos, write_stand_ins
 
 RUN = ["run", "--plugin", TOYS, "--dataset", "blobs", "--target", "north", "--device", "cpu"]
 
@@ -18,6 +18,7 @@ RUN = ["run", "--plugin", TOYS, "--dataset", "blobs", "--target", "north", "--de
     [
         "--help",
         "sweep launch --help",
+        "data prepare --help",
         "sweep status toy",
         "sweep status toy.toml --format json",
         "sweep logs toy",
@@ -61,8 +62,18 @@ def test_list_shows_the_built_ins(dgbench, what, expected):
 def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch):
     write_stand_ins(Path("data"))
     write_mnist(Path("data/MNIST/raw"), monkeypatch, images=60_002)
+    write_photos(Path("data"))
+    cheaper = {
+        "domainbed": ["--set", "candidates=1", "--set", "backbone=mnist-cnn"],
+        # Planning reads timm's weights, but not torchvision's.
+        "pacs-frozen": ["--set", "backbone=torchvision/squeezenet1_1"],
+    }
     planned = {
-        name: len(dgbench.json("sweep", "plan", name.upper(), "--data-dir", "data"))
+        name: len(
+            dgbench.json(
+                "sweep", "plan", name.upper(), "--data-dir", "data", *cheaper.get(name, [])
+            )
+        )
         for name in (sweep["name"] for sweep in dgbench.json("list", "sweeps"))
     }
     # ERM once, and four methods at each γ; then the targets and the trials.
@@ -76,6 +87,11 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
         # Three baselines and each λ; a main run, three folds and each coarse source left out.
         "hierarchy-synthetic": (3 + 5) * (1 + 3 + 5) * 5,
         "hierarchy-mnist": (3 + 4) * (1 + 3 + 3) * 2 * 3,
+        "hierarchy-birds": (3 + 5) * (1 + 3 + 3) * 3,
+        # Algorithms, targets, and then trials and candidates.
+        "domainbed": 14 * (3 + 6 + 4 + 4 + 4 + 4 + 6) * 3 * 1,
+        "pacs-frozen": 5 * 4 * 3 * 3,
+        "colored-mnist-reduced": 2 * 3 * 3 * 4,
     }
 
 

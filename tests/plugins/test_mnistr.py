@@ -116,7 +116,7 @@ def test_a_download_with_another_checksum_is_never_unpickled(served):
             return Path.touch, (Path("sprung").absolute(),)
 
     served.write_bytes(gzip.compress(pickle.dumps(Trap())))
-    with pytest.raises(dg.InputError, match=r"downloading them failed.*SHA256.*Save http"):
+    with pytest.raises(dg.InputError, match=r"downloading it failed.*SHA256.*Save http"):
         mnistr_digits.original(Path("data"))
     assert not Path("sprung").exists()
     assert not list(Path("data").iterdir())

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -48,12 +50,15 @@ class HierarchyMNIST(HierarchyTask):
     steps = eval_every = 400
     space = {"lr": dg.LogUniform(5e-4, 5e-3, default=2e-3), "weight_decay": 2e-3}
 
+    def fetch(self, given: Sequence[Path], verify: bool) -> None:
+        mnist_files.fetch(mnist_files.folder_in(self.data_dir), given, verify)
+
     def prepare(self) -> None:
         options = self.options
         self._rows = options.rows or self.default_rows
         self.options = options.model_copy(update={"rows": self._rows})
         self.lay_out(options.exact, options.coarse, options.target)
-        images, digits = mnist_files.load(self.data_dir / "MNIST" / "raw")
+        images, digits = mnist_files.load(mnist_files.folder_in(self.data_dir))
         wanted = digits < len(self.classes)
         self._images, self._digits = images[wanted, ::2, ::2], digits[wanted]
         if self._rows * len(self.domains) > len(self._digits):

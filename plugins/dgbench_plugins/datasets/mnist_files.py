@@ -3,12 +3,14 @@
 import gzip
 import hashlib
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 import dgbench as dg
+from dgbench_plugins.datasets import downloads
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
 #: Of each file's .gz, as published.
@@ -30,6 +32,23 @@ SIDE = 28
 _LARGEST_FILE = 16 + 60_000 * SIDE**2
 
 
+def folder_in(data_dir: Path) -> Path:
+    """DomainBed's download script nests the folder one level deeper than its training does."""
+    usual, nested = data_dir / "MNIST/raw", data_dir / "MNIST/MNIST/raw"
+    return nested if nested.is_dir() and not usual.is_dir() else usual
+
+
+def fetch(folder: Path, given: Sequence[Path], verify: bool) -> None:
+    """Contents are checked whatever `verify` is, and that is all that a given file needs."""
+    at_hand = downloads.assign(given, [_source(name) for name in MD5], verify=False)
+    for name in MD5:
+        if file := at_hand.get(_source(name)):
+            _read(file, name, is_packed=True, remedy=f"get {URL}/{name}.gz")
+            downloads.keep(file, folder / f"{name}.gz")
+        elif not _found(folder, name):
+            downloads.download(_source(name), folder, verify)
+
+
 def load(folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The training and then the test images, [70,000, 28, 28], and their digits."""
     # Every checksum holds, so the headers' lengths are known.
@@ -39,13 +58,25 @@ def load(folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return np.concatenate(images).reshape(-1, SIDE, SIDE), np.concatenate(digits).astype(np.int64)
 
 
-def _content(folder: Path, name: str) -> NDArray[np.uint8]:
+def _source(name: str) -> downloads.Source:
+    return downloads.Source(f"{name}.gz", f"{URL}/{name}.gz", f"md5:{MD5[name]}")
+
+
+def _found(folder: Path, name: str) -> Path | None:
     # The last is how the files are named inside their archives.
     spellings = [folder / each for each in (name, f"{name}.gz", name.replace("-idx", ".idx"))]
-    file = next((each for each in spellings if each.is_file()), None) or _download(folder, name)
+    return next((each for each in spellings if each.is_file()), None)
+
+
+def _content(folder: Path, name: str) -> NDArray[np.uint8]:
+    file = _found(folder, name) or downloads.download(_source(name), folder)
     remedy = f"remove it to download it again, or replace it with {URL}/{name}.gz"
+    return _read(file, name, file.suffix == ".gz", remedy)
+
+
+def _read(file: Path, name: str, is_packed: bool, remedy: str) -> NDArray[np.uint8]:
     try:
-        with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as stream:
+        with gzip.open(file) if is_packed else file.open("rb") as stream:
             content = stream.read(_LARGEST_FILE + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise dg.InputError(f"{file} cannot be read ({error}); {remedy}") from error
@@ -55,15 +86,3 @@ def _content(folder: Path, name: str) -> NDArray[np.uint8]:
             f"such as Fashion-MNIST's; {remedy}"
         )
     return np.frombuffer(content, dtype=np.uint8)
-
-
-def _download(folder: Path, name: str) -> Path:
-    import pooch  # slow to import, and seldom needed
-
-    try:
-        return Path(pooch.retrieve(f"{URL}/{name}.gz", f"md5:{MD5[name]}", f"{name}.gz", folder))
-    except (OSError, ValueError) as error:
-        raise dg.InputError(
-            f"{name}.gz is not in {folder}, and downloading it failed ({error}). "
-            f"Save {URL}/{name}.gz in that folder"
-        ) from error

@@ -1,6 +1,8 @@
 """MNISTR and its class-biased variants."""
 
 import hashlib
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -49,6 +51,11 @@ class MNISTR(dg.Dataset):
 
     #: How many images each domain keeps of each class from 0 to 4. The others keep all 100.
     kept: tuple[int, ...] = (100, 100, 100, 100, 100, 100)
+
+    def fetch(self, given: Sequence[Path], verify: bool) -> None:
+        if given and self.options.digits != "original":
+            raise dg.InputError("its default digits need no file; add --set digits=original")
+        mnistr_digits.keep(given, self.data_dir / "mnistr")
 
     def prepare(self) -> None:
         if self.options.digits == "original":

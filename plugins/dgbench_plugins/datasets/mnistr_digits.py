@@ -6,6 +6,7 @@ import hashlib
 import importlib.metadata
 import pickle
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import dgbench as dg
+from dgbench_plugins.datasets import downloads
 
 ANGLES = (0, 15, 30, 45, 60, 75)
 SIDE = 16
@@ -60,6 +62,21 @@ def original(folder: Path) -> Digits:
     return Digits(images.astype(np.float32), hashlib.sha256(images.tobytes()).hexdigest())
 
 
+def keep(given: Sequence[Path], folder: Path) -> None:
+    """Takes mnistr.npz or the authors' file. That is a pickle, so it has to match its checksum."""
+    for file in given:
+        if file.suffix.casefold() == ".npz":
+            _read_arrays(file)
+            downloads.keep(file, folder / "mnistr.npz")
+        elif hashlib.sha256(file.read_bytes()).hexdigest() == ORIGINAL_SHA256:
+            downloads.keep(file, folder / ORIGINAL_FILE)
+        else:
+            raise dg.InputError(
+                f"{file} does not have the checksum of {ORIGINAL_FILE}. That is a pickle, which "
+                f"could run code, so even --unchecked takes no other. Save {ORIGINAL_URL}"
+            )
+
+
 def _read_arrays(file: Path) -> NDArray[Any]:
     try:
         with np.load(file, allow_pickle=False) as arrays:
@@ -81,15 +98,12 @@ def _read_arrays(file: Path) -> NDArray[Any]:
 
 
 def _read_authors_file(folder: Path) -> NDArray[Any]:
-    import pooch  # slow to import, and seldom needed
-
+    source = downloads.Source(ORIGINAL_FILE, ORIGINAL_URL, f"sha256:{ORIGINAL_SHA256}")
     try:
-        file = pooch.retrieve(ORIGINAL_URL, f"sha256:{ORIGINAL_SHA256}", ORIGINAL_FILE, folder)
-    except (OSError, ValueError) as error:
+        file = downloads.download(source, folder)
+    except dg.InputError as error:
         raise dg.InputError(
-            f"the original digits are not in {folder}, and downloading them failed ({error}). "
-            f"Save {ORIGINAL_URL} in that folder, or point --data-dir at a folder that has "
-            "mnistr/mnistr.npz"
+            f"{error}, or point --data-dir at a folder that has mnistr/mnistr.npz"
         ) from error
     with gzip.open(file) as pickled:
         domains = pickle.load(pickled, encoding="latin1")  # its checksum was verified just above

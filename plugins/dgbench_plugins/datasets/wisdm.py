@@ -1,5 +1,6 @@
 """WISDM: six activities, from the phones of 36 people."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -78,6 +79,11 @@ class WISDM(dg.Dataset):
     sampler = "pooled"
     optimizer = "rmsprop"
     space = {"lr": dg.LogUniform(3e-5, 1e-3, default=1e-4), "batch_size": 128}
+
+    def fetch(self, given: Sequence[Path], verify: bool) -> None:
+        folder = self.data_dir / "wisdm"
+        wisdm_files.keep(given, folder, verify)
+        wisdm_files.locate(folder, self.options.source, self.options.path, verify)
 
     def prepare(self) -> None:
         given = self.options

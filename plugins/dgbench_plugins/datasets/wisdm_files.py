@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dgbench as dg
-from dgbench_plugins.datasets import wisdm_records
+from dgbench_plugins.datasets import downloads, wisdm_records
 from dgbench_plugins.datasets.wisdm_records import ACTIVITIES as ACTIVITIES
 
 Source: TypeAlias = Literal["raw", "windows"]
@@ -48,7 +48,22 @@ class Recordings:
     stored_window: int | None
 
 
-def locate(folder: Path, source: Source | None, path: Path | None) -> tuple[Source, Path]:
+def keep(given: Sequence[Path], folder: Path, verify: bool) -> None:
+    """Takes the archive, the raw file in it, or windows.npz, which has no known checksum."""
+    for file in given:
+        source, _ = locate(folder, None, file)
+        read(source, file)
+        with file.open("rb") as stream:
+            is_archive = stream.read(2) == b"\x1f\x8b"
+        raw = _archive() if is_archive else _raw_file()
+        if source == "raw":
+            downloads.assign([file], [raw], verify)
+        downloads.keep(file, folder / (raw.name if source == "raw" else WINDOWS_FILE))
+
+
+def locate(
+    folder: Path, source: Source | None, path: Path | None, verify: bool = True
+) -> tuple[Source, Path]:
     if path:
         if not path.is_file():
             raise dg.InputError(f"path: {path} is not a file")
@@ -64,7 +79,7 @@ def locate(folder: Path, source: Source | None, path: Path | None) -> tuple[Sour
             'at a folder that has wisdm/windows.npz, or set source = "raw"'
         )
     _refuse_other_wisdm(file.name for file in folder.glob("*"))
-    return "raw", _download(folder)
+    return "raw", downloads.download(_archive(), folder, verify)
 
 
 def read(source: Source, file: Path) -> Recordings:
@@ -77,16 +92,12 @@ def read(source: Source, file: Path) -> Recordings:
         raise dg.InputError(f"{file}: {error.strerror or error}") from error
 
 
-def _download(folder: Path) -> Path:
-    import pooch  # slow to import, and seldom needed
+def _archive() -> downloads.Source:
+    return downloads.Source(ARCHIVE, ARCHIVE_URL, f"sha256:{ARCHIVE_SHA256}")
 
-    try:
-        return Path(pooch.retrieve(ARCHIVE_URL, f"sha256:{ARCHIVE_SHA256}", ARCHIVE, folder))
-    except (OSError, ValueError) as error:
-        raise dg.InputError(
-            f"{RAW_FILE} is not in {folder}, and downloading it failed ({error}). "
-            f"Save {ARCHIVE_URL} in that folder"
-        ) from error
+
+def _raw_file() -> downloads.Source:
+    return downloads.Source(RAW_FILE, ARCHIVE_URL, f"sha256:{RAW_SHA256}")
 
 
 def _read_raw(file: Path) -> Recordings:

@@ -1,0 +1,108 @@
+"""RotatedMNIST and ColoredMNIST."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+import dgbench as dg
+from dgbench_plugins.datasets import mnist_files
+
+LABEL_NOISE = 0.25
+_SCHEDULE = {
+    "backbone": "mnist-cnn",
+    "steps": 5001,
+    "eval_every": 100,
+    "sampler": "per-domain",
+    "optimizer": "adam",
+    "stratify": False,
+}
+
+
+class DealtDigits(dg.Dataset):
+    """Each trial deals MNIST's 70,000 images among the domains, so no two share one.
+
+    The recipe and defaults are DomainBed's (Gulrajani and Lopez-Paz, 2021). There, each run deals
+    anew; here all runs of a trial see the same data.
+
+    Credit: MNIST is by LeCun, Cortes and Burges, from NIST's digits. It is read from MNIST/raw in
+    the data directory, or else downloaded there and checked. dgbench does not redistribute it.
+    """
+
+    backbone = "mnist-cnn"
+    steps = 5001
+    space = {
+        "lr": dg.LogUniform(10**-4.5, 10**-2.5, default=1e-3),
+        "batch_size": dg.LogUniform(8, 511, default=64, integer=True),
+    }
+    protocols = {"domainbed-2020": _SCHEDULE, "domainbed-2024": _SCHEDULE}
+
+    def fetch(self, given: Sequence[Path], verify: bool) -> None:
+        mnist_files.fetch(mnist_files.folder_in(self.data_dir), given, verify)
+
+    def prepare(self) -> None:
+        self._images, self._digits = mnist_files.load(mnist_files.folder_in(self.data_dir))
+
+    def fingerprint(self, trial: int) -> str:
+        """Of the source files, which have been checked against these sums."""
+        return hashlib.sha256(repr(sorted(mnist_files.SHA256.items())).encode()).hexdigest()
+
+    def dealt(self, domain: str, trial: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        # RandomState, because NumPy promises that its stream will never change.
+        deck = np.random.RandomState(dg.derive_seed("dealt-digits", trial))
+        hand = deck.permutation(len(self._digits))[self.domains.index(domain) :: len(self.domains)]
+        return self._images[hand], self._digits[hand]
+
+
+class RotatedOptions(dg.Options):
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+
+
+class RotatedMNIST(DealtDigits):
+    """MNIST turned counter-clockwise by 0 to 75 degrees, 28×28 pixels.
+
+    interpolation: "bilinear", as DomainBed has it now, or "bicubic", as for its published table.
+
+    The idea is that of Ghifary, Kleijn, Zhang and Balduzzi (ICCV 2015).
+    """
+
+    Options = RotatedOptions
+    options: RotatedOptions
+
+    domains = ("0", "15", "30", "45", "60", "75")
+    classes = tuple("0123456789")
+    input_shape = (1, mnist_files.SIDE, mnist_files.SIDE)
+
+    def examples(self, domain: str, trial: int) -> dg.Examples:
+        images, digits = self.dealt(domain, trial)
+        resampling = Image.Resampling[self.options.interpolation.upper()]
+        turned = [np.asarray(Image.fromarray(im).rotate(int(domain), resampling)) for im in images]
+        return dg.Examples(np.stack(turned)[:, None] / np.float32(255), digits)
+
+
+class ColoredMNIST(DealtDigits):
+    """Low or high digit, in a colour that agrees with the label 90%, 80% or 10% of the time.
+
+    The label is flipped one time in four before the colour is drawn, so shape gives at most 0.75.
+    An input is 2×28×28, with the digit in the colour's channel.
+
+    The idea is that of Arjovsky, Bottou, Gulrajani and Lopez-Paz (arXiv:1907.02893).
+    """
+
+    colour_flips = {"+90%": 0.1, "+80%": 0.2, "-90%": 0.9}
+    domains = tuple(colour_flips)
+    classes = ("5-9", "0-4")
+    input_shape = (2, mnist_files.SIDE, mnist_files.SIDE)
+
+    def examples(self, domain: str, trial: int) -> dg.Examples:
+        images, digits = self.dealt(domain, trial)
+        random = np.random.RandomState(dg.derive_seed("colored-mnist", domain, trial))
+        y = (digits < 5) ^ (random.rand(len(digits)) < LABEL_NOISE)
+        colour = y ^ (random.rand(len(y)) < self.colour_flips[domain])
+        x = np.zeros((len(y), *self.input_shape), dtype=np.float32)
+        x[np.arange(len(y)), colour.astype(int)] = images / np.float32(255)
+        return dg.Examples(x, y.astype(np.int64))

@@ -1,0 +1,152 @@
+"""DomainBed's datasets that are published as domain/class/file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import dgbench as dg
+from dgbench_plugins.datasets import archives
+from dgbench_plugins.datasets.downloads import Source, on_drive
+from dgbench_plugins.datasets.photos import PhotoFolders
+
+_VISDA = "http://csr.bu.edu/ftp/visda/2019/multi-source"
+_DUPLICATES = Source(
+    "domain_net_duplicates.txt",
+    "https://raw.githubusercontent.com/facebookresearch/DomainBed/"
+    "b93c22a1cfc3b2428398272c1a116c8de1f4139e/domainbed/misc/domain_net_duplicates.txt",
+    "sha256:a52b4ab70203f4f3df381077694dba3e33ff44c26407e1c5faca76919c702770",
+)
+
+
+class PACS(PhotoFolders):
+    """Seven kinds of thing as paintings, cartoons, photographs and sketches: 9,991 images.
+
+    Credit: Li, Yang, Song and Hospedales, Deeper, Broader and Artier Domain Generalization
+    (ICCV 2017). No licence is stated.
+    """
+
+    folder = "PACS"
+    sources = [
+        on_drive(
+            "PACS.zip", "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd", "md5:fd5db817f7cdafeef3bfd525aaf9b42e"
+        )
+    ]
+    known_counts = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
+    known_classes = 7
+    domains = tuple(known_counts)
+    landmark = domains[0]
+    eval_every = 300
+
+
+class VLCS(PhotoFolders):
+    """Five kinds of thing in four collections of photographs: 10,729 images.
+
+    Credit: Fang, Xu and Rockmore, Unbiased Metric Learning (ICCV 2013), from Caltech101, LabelMe,
+    SUN09 and PASCAL VOC 2007, each under its own terms.
+    """
+
+    folder = "VLCS"
+    sources = [
+        on_drive(
+            "VLCS.tar.gz",
+            "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",
+            "md5:8870171eba660927d9668f4e515928e4",
+        )
+    ]
+    known_counts = {"Caltech101": 1415, "LabelMe": 2656, "SUN09": 3282, "VOC2007": 3376}
+    known_classes = 5
+    domains = tuple(known_counts)
+    landmark = domains[0]
+    eval_every = 300
+
+
+class OfficeHome(PhotoFolders):
+    """65 everyday objects as art, clip art, product shots and photographs: 15,588 images.
+
+    Credit: Venkateswara, Eusebio, Chakraborty and Panchanathan, Deep Hashing Network for
+    Unsupervised Domain Adaptation (CVPR 2017). Its terms are at hemanthdv.org/OfficeHome-Dataset.
+    """
+
+    folder = "office_home"
+    sources = [
+        on_drive(
+            "OfficeHomeDataset_10072016.zip",
+            "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC",
+            "md5:b1c14819770c4448fd5b6d931031c91c",
+        )
+    ]
+    known_counts = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357}
+    known_classes = 65
+    domains = tuple(known_counts)
+    landmark = domains[0]
+    eval_every = 300
+
+
+class SVIRO(PhotoFolders):
+    """What is on a rear seat, of seven things, in grey renderings of ten cars.
+
+    No count or checksum is known for it, so an incomplete copy can go unnoticed.
+
+    Credit: Dias Da Cruz, Wasenmüller, Beise, Stifter and Stricker (WACV 2020). Its terms are at
+    sviro.kl.dfki.de.
+    """
+
+    folder = "sviro"
+    sources = [Source("sviro.zip", "https://sviro.kl.dfki.de/?wpdmdl=1731")]
+    known_classes = 7
+    domains = ("aclass", "escape", "hilux", "i3", "lexus", "tesla", "tiguan", "tucson", "x5", "zoe")
+    landmark = domains[0]
+    eval_every = 300
+
+
+class DomainNet(PhotoFolders):
+    """345 kinds of thing in six styles: 586,575 images.
+
+    `data prepare` downloads DomainBed's list of 9,431 duplicates, and leaves those images out.
+    The official training and test lists are not used.
+
+    Credit: Peng, Bai, Xia, Huang, Saenko and Wang, Moment Matching for Multi-Source Domain
+    Adaptation (ICCV 2019). Its terms are at ai.bu.edu/M3SDA.
+    """
+
+    folder = "domain_net"
+    sources = [
+        _DUPLICATES,
+        *(
+            Source(Path(path).name, f"{_VISDA}/{path}", f"md5:{md5}")
+            for path, md5 in {
+                "groundtruth/clipart.zip": "cd0d8f2d77a4e181449b78ed62bccf1e",
+                "infograph.zip": "720380b86f9e6ab4805bb38b6bd135f8",
+                "groundtruth/painting.zip": "1ae32cdb4f98fe7ab5eb0a351768abfd",
+                "quickdraw.zip": "bdc1b6f09f277da1a263389efe0c7a66",
+                "real.zip": "dcc47055e8935767784b7162e7c7cca6",
+                "sketch.zip": "658d8009644040ff7ce30bb2e820850f",
+            }.items()
+        ),
+    ]
+    known_counts = {
+        "clipart": 48_129,
+        "infograph": 51_605,
+        "painting": 72_266,
+        "quickdraw": 172_500,
+        "real": 172_947,
+        "sketch": 69_128,
+    }
+    known_classes = 345
+    domains = tuple(known_counts)
+    eval_every = 1000
+    space = PhotoFolders.space | {"batch_size": dg.LogUniform(8, 31, default=32, integer=True)}
+
+    def build(self, files: Mapping[str, Path], scratch: Path) -> Path:
+        listed = files[_DUPLICATES.name].read_text(encoding="utf-8", errors="replace")
+        duplicates = {line.strip() for line in listed.splitlines()}
+        for domain in self.domains:
+            archives.unpack(files[f"{domain}.zip"], scratch, lambda p: str(p) not in duplicates)
+        return scratch
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if any(len(self.examples(d, 0).y) > known for d, known in self.known_counts.items()):
+            notes.append(
+                "It seems to keep the duplicates that DomainBed and `data prepare` leave out."
+            )
+        return notes
