@@ -23,7 +23,7 @@ Preprocessing: TypeAlias = Callable[["Tensor"], "Tensor"]
 Inputs: TypeAlias = NDArray[Any] | Images
 
 MAX_ARRAY_BYTES = 64 * 10**9
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from dgbench.api.batch import Batch, CoarseBatch
 from dgbench.api.dataset import Dataset, Preprocessing, checked_examples, fits_preprocessing
@@ -67,12 +69,23 @@ class TrialData:
 def _joined(pieces: Sequence[Inputs], device: torch.device) -> torch.Tensor | Images:
     if arrays := [piece for piece in pieces if not isinstance(piece, Images)]:
         if len(arrays) == len(pieces):
-            return torch.from_numpy(np.concatenate(arrays)).to(device)
+            return torch.from_numpy(_end_to_end(arrays)).to(device)
     else:
         files = [piece for piece in pieces if isinstance(piece, Images)]
         if len({replace(piece, paths=()) for piece in files}) == 1:
             return replace(files[0], paths=[path for piece in files for path in piece.paths])
     raise InputError("x should be an array in every domain, or `Images` with the same settings")
+
+
+def _end_to_end(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Without a copy, where they are the consecutive slices of one array."""
+    whole = arrays[0].base
+    if isinstance(whole, np.ndarray) and whole.flags.c_contiguous and whole.flags.writeable:
+        ends = np.cumsum([len(each) for each in arrays]).tolist()
+        slices = [whole[start:end].__array_interface__ for start, end in pairwise([0, *ends])]
+        if len(whole) == ends[-1] and slices == [each.__array_interface__ for each in arrays]:
+            return whole
+    return np.concatenate(arrays)
 
 
 def _in_every_domain(by_domain: Sequence[Rows | None], name: str) -> Rows | None:

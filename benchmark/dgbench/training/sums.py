@@ -51,7 +51,8 @@ def group_sums(
 
 def histogram_sums(logits: torch.Tensor, labels: Rows) -> dict[str, NDArray[Any]]:
     log_p = logits.double().log_softmax(dim=1)
-    log_odds = (log_p - (-log_p.expm1()).log()).nan_to_num(0.0).numpy()
+    against_chance = np.log(max(1, logits.shape[1] - 1))  # so an undecided model has fine bins
+    log_odds = (log_p - (-log_p.expm1()).log() + against_chance).nan_to_num(0.0).numpy()
     position = np.arcsinh(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) / _FINEST)
     position = (position / np.arcsinh(_LARGEST_LOG_ODDS / _FINEST) + 1) / 2
     bins, n_classes = _bins(position, SCORE_BINS), logits.shape[1]

@@ -1,0 +1,94 @@
+"""Which of a sweep's models to export."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from dgbench import names
+from dgbench.errors import InputError
+from dgbench.planning.plan import Holdout, Plan, Run
+from dgbench.report.criteria import Criteria
+from dgbench.report.selection import Reader, Row, Selection, select
+
+
+@dataclass(frozen=True)
+class Choice:
+    run: Run
+    #: None for a run that the sweep did not have, whose step is still to be chosen.
+    selection: Selection | None
+    #: For the user, and for the model's file.
+    reason: str
+    about: dict[str, Any]
+
+
+def selected(
+    plan: Plan, criteria: Criteria, read: Reader, trial: int, relaunch: Callable[[], str]
+) -> Choice:
+    """The model behind one trial of a table's cell. Among algorithms, the rule's score decides."""
+    [dataset], [(rule_name, rule)] = plan.datasets, criteria.rules.items()
+    if len(labels := [target.label for target in dataset.targets[0]]) > 1:
+        raise InputError(
+            f"each of {names.listing(labels)} was held out from its own model. Choose one with "
+            "--target, or add --final for a model that trains on them all"
+        )
+    if trial >= plan.trials:
+        raise InputError(f"trials count from 0, and the last is {plan.trials - 1}", "--trial")
+    rows = select(plan, criteria, read)
+    found = [row.selections[labels[0]][trial] for row in rows]
+    _require_complete([row for row, each in zip(rows, found, strict=True) if not each], relaunch)
+    if not any(found):
+        raise InputError("no run has a checkpoint to select: they all diverged early")
+    best = max(filter(None, found), key=lambda each: each.score)
+    oracle = " (an ORACLE, which looks at the target)" if rule.oracle else ""
+    among = f" among {len(rows)} algorithms" if len(rows) > 1 else ""
+    reason = (
+        f"The rule {rule_name}{oracle} chose{among} {best.run}, at step {best.step}. Its recorded "
+        f"{criteria.metric_name} on {labels[0]} is {best.value:.4f}."
+    )
+    about = {"rule": rule_name, "oracle": rule.oracle, "target": labels[0]}
+    return Choice(best.run, best, reason, about | {"recorded_score": best.value})
+
+
+def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], str]) -> Choice:
+    """The setting that did best on held-out domains, in a run that holds out none."""
+    [dataset], [(rule_name, rule)] = plan.datasets, criteria.rules.items()
+    if rule.oracle:
+        raise InputError("a model that trains on every domain has no target for an oracle")
+    rows = select(plan, criteria, read, each_setting=True)
+    _require_complete(rows, relaunch)
+    scores: dict[tuple[str, str], list[float]] = defaultdict(list)
+    runs: dict[tuple[str, str], Run] = {}
+    everything = Holdout((), None, dataset.coarse_domains)
+    for row in rows:
+        for trial, settings in enumerate(row.algorithm.settings):
+            for setting, hparams in enumerate(settings):
+                key = row.algorithm.label, json.dumps(hparams, sort_keys=True)
+                chosen = [by_trial[trial][setting] for by_trial in row.each_setting.values()]
+                scores[key].append(fmean(each.value if each else math.nan for each in chosen))
+                if key not in runs:
+                    runs[key] = dataset.run(row.algorithm, trial, setting, everything)
+    means = {key: mean for key, each in scores.items() if not math.isnan(mean := fmean(each))}
+    if not means:
+        raise InputError(f"no setting has a {criteria.metric_name} on every held-out domain")
+    best = (max if criteria.metric.higher_is_better else min)(means, key=means.__getitem__)
+    targets = [target.label for target in dataset.targets[0]]
+    reason = (
+        f"Of {names.count(len(means), 'setting')}, one of {best[0]} has the best mean "
+        f"{criteria.metric_name} on the held-out {names.listing(targets, 8)}: {means[best]:.4f}."
+    )
+    if len(means) > 1:
+        reason += " It was chosen for that figure, so expect less on a new domain."
+    about = {"rule": rule_name, "chosen_on": targets, "optimistic_score": means[best]}
+    return Choice(runs[best], None, reason, about)
+
+
+def _require_complete(rows: Sequence[Row], relaunch: Callable[[], str]) -> None:
+    if gaps := {run_id for row in rows for run_id in row.gaps}:
+        raise InputError(
+            f"the choice lacks {names.count(len(gaps), 'run')}. Narrow it with --algorithm, "
+            f"--trials or --candidates, or finish the sweep: {relaunch()}"
+        )

@@ -1,0 +1,86 @@
+"""An exported model's file: safetensors, with this description as JSON in its header."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import safetensors.torch
+import torch
+
+from dgbench import names
+from dgbench.api.hierarchy import Hierarchy
+from dgbench.api.space import Value
+from dgbench.errors import InputError
+from dgbench.planning.spec import Component, Record
+
+FORMAT = 1
+FILE_NAME = "model.safetensors"
+_KEY = "dgbench"
+
+
+class Network(Record):
+    #: With options that read no weights.
+    backbone: Component
+    input_shape: tuple[int, ...]
+
+
+class Wrapper(Record):
+    """An algorithm whose `forward` is more than its backbone's, and the task it was built for."""
+
+    algorithm: Component
+    domains: tuple[str, ...]
+    steps: int
+    n_examples: int
+    joint: list[list[float]]
+    hierarchy: Hierarchy | None
+    full_batches: bool
+    transductive: bool
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    classes: tuple[str, ...]
+    #: Of an example as the dataset gives it.
+    input_shape: tuple[int, ...]
+    #: For image files: whether they are decoded as DomainBed does. Otherwise None.
+    as_domainbed: bool | None
+    #: The dataset that reads and preprocesses new inputs, if it does so in a way of its own.
+    reader: str | None
+    recipe: dict[str, Any]
+    frozen: Network | None
+    feature_scaling: dict[str, Any] | None
+    network: Network
+    hparams: dict[str, Value]
+    wrapper: Wrapper | None
+    #: Where it came from, and what it scored. Loading needs none of it.
+    about: dict[str, Any]
+
+
+def file_in(path: Path) -> Path:
+    return path if path.suffix == ".safetensors" or path.is_file() else path / FILE_NAME
+
+
+def encode(manifest: Manifest, weights: Mapping[str, torch.Tensor]) -> bytes:
+    return safetensors.torch.save(dict(weights), {_KEY: manifest.model_dump_json()})
+
+
+def read(path: Path) -> tuple[Manifest, dict[str, torch.Tensor]]:
+    file = file_in(path)
+    if not file.is_file():
+        raise InputError(f"{file}: {names.missing_file(file, 'model', '*.safetensors')}")
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            text = (opened.metadata() or {}).get(_KEY)
+        weights = safetensors.torch.load_file(file)
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{file} is not a whole safetensors file ({error})") from error
+    if text is None:
+        raise InputError(f"{file} holds weights alone; `dgbench export` did not write it")
+    try:
+        manifest = Manifest.model_validate_json(text)
+    except pydantic.ValidationError:
+        manifest = None
+    if manifest is None or manifest.format > FORMAT:
+        raise InputError(f"{file} is damaged, or from a later dgbench; try upgrading")
+    return manifest, weights

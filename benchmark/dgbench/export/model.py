@@ -1,0 +1,199 @@
+"""Loading an exported model, and predicting with it."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from dgbench import names
+from dgbench.api.algorithm import Setup
+from dgbench.api.backbone import Backbone
+from dgbench.api.dataset import Dataset
+from dgbench.api.images import SUFFIXES, Images, image_files
+from dgbench.api.inputs import Inputs, NewInputs, Scaling
+from dgbench.api.task import Task
+from dgbench.errors import InputError, blaming
+from dgbench.export import manifest as files
+from dgbench.export.manifest import Manifest, Network
+from dgbench.planning.backbones import stored_backbone
+from dgbench.registry import Kind, Registry
+from dgbench.training import randomness
+from dgbench.training.evaluation import BATCH_SIZE
+from dgbench.training.frozen import as_tensor, extract
+from dgbench.training.undo import Undo
+
+
+class Model:
+    """A trained network with its preprocessing. Get one from `load_model`."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        weights: Mapping[str, torch.Tensor],
+        registry: Registry,
+        device: torch.device,
+    ) -> None:
+        self._manifest, self._registry, self._device = manifest, registry, device
+        self.classes = manifest.classes
+        #: Its sweep, algorithm, hyperparameters, step and scores.
+        self.about = manifest.about
+        self._reader = self._find("dataset", manifest.reader) if manifest.reader else Dataset
+        self._preprocess = self._reader.rebuild(manifest.recipe)
+        with randomness.isolated(0):
+            self._extractor = manifest.frozen and self._backbone(manifest.frozen, 2, {})
+            #: The torch module, which takes preprocessed inputs and gives logits.
+            self.network = self._build()
+        parts = {"network": self.network} | ({"frozen": self._extractor} if self._extractor else {})
+        whole = nn.ModuleDict(parts)
+        try:
+            lacking = whole.load_state_dict(weights, strict=False).missing_keys
+        except RuntimeError as error:
+            lacking = [" ".join(str(error).split())[:300]]
+        if lacking := [name for name in lacking if not name.endswith("_extra_state")]:
+            raise InputError(f"its weights do not fit its network: {names.listing(lacking, 3)}")
+        whole.to(device).eval()
+
+    def predict(self, source: Any, **settings: Any) -> pd.DataFrame:
+        """A row for each example: what identifies it, its `prediction`, and each `p_CLASS`.
+
+        `source` is a path, or else a DataFrame for a table's model and an array for others.
+        `settings` say how to read a table: delimiter, encoding, decimal, sheet and missing.
+        """
+        inputs = self.read(source, settings)
+        for text in inputs.warnings:
+            warnings.warn(text, stacklevel=2)
+        frame = self.predict_inputs(inputs)
+        return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) else frame
+
+    def read(self, source: Any, settings: Mapping[str, Any] = {}) -> NewInputs:
+        manifest = self._manifest
+        source = Path(source) if isinstance(source, str | os.PathLike) else source
+        if manifest.as_domainbed is not None and (paths := _image_paths(source)) is not None:
+            images = Images(paths, manifest.input_shape[-1], False, manifest.as_domainbed)
+            inputs = NewInputs(images, {"file": paths})
+        else:
+            inputs = self._reader.read_inputs(source, manifest.recipe, settings)
+        if isinstance(inputs.x, Images):
+            _ = inputs.x.digests  # names every unreadable file, before any work is done
+        elif manifest.as_domainbed is not None:
+            raise InputError("this model takes an image file, or a folder of them")
+        elif inputs.x.dtype.kind not in "biuf" or inputs.x.shape[1:] != manifest.input_shape:
+            raise InputError(
+                f"this model takes examples that are numbers of shape {manifest.input_shape}, and "
+                f"these are {inputs.x.dtype} of shape {inputs.x.shape[1:]}"
+            )
+        elif np.isinf(inputs.x).any() or (not self._preprocess and np.isnan(inputs.x).any()):
+            raise InputError("x holds NaN or infinite values")
+        if not len(inputs.x):
+            raise InputError(f"{source if isinstance(source, Path) else 'it'} holds no examples")
+        return inputs
+
+    def predict_inputs(self, inputs: NewInputs) -> pd.DataFrame:
+        starts = range(0, len(inputs.x), BATCH_SIZE)
+        batches = (self._prepared(inputs.x[start : start + BATCH_SIZE]) for start in starts)
+        logits = torch.cat([self.logits(batch).cpu() for batch in batches])
+        probabilities = logits.double().softmax(dim=1).numpy()
+        answers = np.array(self.classes, dtype=object)[logits.argmax(dim=1).numpy()]
+        answers[np.isnan(probabilities).any(axis=1)] = ""
+        own = {"prediction": answers}
+        own |= {f"p_{name}": probabilities[:, i] for i, name in enumerate(self.classes)}
+        given: dict[str, Any] = {
+            f"input_{k}" if k in own else k: v for k, v in inputs.names.items()
+        }
+        return pd.DataFrame((given or {"row": np.arange(1, len(answers) + 1)}) | own)
+
+    def logits(self, x: torch.Tensor) -> torch.Tensor:
+        """Of preprocessed inputs. No batch leaves a trace for the next."""
+        undo = Undo(self.network) if self._manifest.wrapper else None
+        with randomness.isolated(0, self._device), torch.no_grad():
+            logits: torch.Tensor = self.network(x.to(self._device))
+        if undo:
+            undo()
+        return logits
+
+    @property
+    def is_transductive(self) -> bool:
+        return bool(self._manifest.wrapper and self._manifest.wrapper.transductive)
+
+    def _prepared(self, x: Inputs) -> torch.Tensor:
+        if self._extractor and (scaling := self._manifest.feature_scaling):
+            return Scaling.from_json(scaling)(extract(self._extractor, x, self._device))
+        tensor = as_tensor(x, self._device)
+        return self._preprocess(tensor) if self._preprocess else tensor
+
+    def _build(self) -> nn.Module:
+        manifest = self._manifest
+
+        def make_backbone(input_shape: tuple[int, ...] = manifest.network.input_shape) -> Backbone:
+            network = manifest.network.model_copy(update={"input_shape": tuple(input_shape)})
+            return self._backbone(network, len(self.classes), manifest.hparams)
+
+        def draw(stream: str) -> NoReturn:
+            raise InputError("it draws training batches when it is built or predicts")
+
+        if not (wrapper := manifest.wrapper):
+            return make_backbone()
+        task = Task(
+            input_shape=manifest.network.input_shape,
+            classes=self.classes,
+            domains=wrapper.domains,
+            steps=wrapper.steps,
+            n_examples=wrapper.n_examples,
+            joint=torch.tensor(wrapper.joint, dtype=torch.float64),
+            hierarchy=wrapper.hierarchy,
+            full_batches=wrapper.full_batches,
+        )
+        cls = self._find("algorithm", wrapper.algorithm.name, wrapper.algorithm.version)
+        setup = Setup(task=task, hparams=manifest.hparams, make_backbone=make_backbone, draw=draw)
+        with blaming(wrapper.algorithm.name):
+            algorithm: nn.Module = cls(setup)
+        algorithm.step = manifest.about["step"]
+        return algorithm
+
+    def _backbone(self, network: Network, n_classes: int, hparams: Mapping[str, Any]) -> Backbone:
+        self._find("backbone", network.backbone.name, network.backbone.version)
+        entry = stored_backbone(self._registry, network.backbone, network.backbone.options)
+        if not hparams:
+            return entry.build(network.input_shape)
+        return entry.cls(network.input_shape, n_classes, entry.options, hparams)
+
+    def _find(self, kind: Kind, name: str, version: int | None = None) -> Any:
+        if not self._registry.has(kind, name):
+            raise InputError(
+                f"it needs the {kind} {name}; install its plugin, or give its file (--plugin, or "
+                "`plugins` in Python)"
+            )
+        cls: Any = self._registry.load(kind, name)
+        if version is not None and version != cls.version:
+            raise InputError(f"it needs version {version} of {name}, and not {cls.version}")
+        return cls
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    device: torch.device | str = "cpu",
+) -> Model:
+    """Loads what `dgbench export` wrote. It downloads nothing, and runs no code from the file.
+
+    `plugins` are the plugin files that it needs, if any. Raises InputError.
+    """
+    manifest, weights = files.read(Path(path))
+    registry = Registry(Path(file).resolve() for file in plugins)
+    registry.require_files()
+    with blaming(str(path)):
+        return Model(manifest, weights, registry, torch.device(device))
+
+
+def _image_paths(source: object) -> list[str] | None:
+    if isinstance(source, list | tuple):
+        return list(map(os.fspath, source))
+    if isinstance(source, Path) and source.is_dir():
+        return image_files(source)
+    return [str(source)] if isinstance(source, Path) and source.suffix.lower() in SUFFIXES else None

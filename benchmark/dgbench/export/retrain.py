@@ -1,0 +1,227 @@
+"""Training the chosen run again, since sweeps keep no weights, and packing what results."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import torch
+
+from dgbench.api.algorithm import Algorithm
+from dgbench.api.dataset import Dataset
+from dgbench.api.images import Images
+from dgbench.api.inputs import Scaling
+from dgbench.errors import InputError, blaming
+from dgbench.export.choice import Choice
+from dgbench.export.manifest import Manifest, Network, Wrapper
+from dgbench.export.model import Model
+from dgbench.planning.backbones import BackboneEntry, stored_backbone
+from dgbench.planning.plan import Plan
+from dgbench.planning.spec import Component
+from dgbench.report import views
+from dgbench.report.criteria import Criteria
+from dgbench.training import randomness
+from dgbench.training.frozen import FrozenFeatures
+from dgbench.training.trainer import Trainer
+from dgbench.training.undo import Undo
+from dgbench.training.workbench import Workbench
+
+_ROWS_COMPARED = 64
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    step: int
+    weights: dict[str, torch.Tensor]
+    #: Some inputs and their logits, which the reloaded model has to give too.
+    sample: tuple[torch.Tensor, torch.Tensor]
+
+
+class Exporter:
+    def __init__(
+        self,
+        plan: Plan,
+        choice: Choice,
+        criteria: Criteria,
+        device: torch.device,
+        progress: Callable[[int, int], None] = lambda step, steps: None,
+    ) -> None:
+        """For a run that the sweep did not have, the rule of `criteria` chooses the step."""
+        self._plan, self._choice, self._criteria = plan, choice, criteria
+        self._run, self._progress = choice.run, progress
+        self._workbench = Workbench(plan, device)
+
+    @property
+    def source_has_changed(self) -> bool:
+        return self._workbench.source_hash(self._run) != self._run.algorithm.source_hash
+
+    def export(self) -> tuple[Manifest, dict[str, torch.Tensor]]:
+        with redirect_stdout(sys.stderr), blaming(self._run.algorithm.label):
+            trainer = self._workbench.trainer(self._run)
+            described = self._describe(trainer)  # first, as it may refuse
+            if selection := self._choice.selection:
+                checkpoint = self._train_to(trainer, selection.step)
+                about = {"score": self._target_score(trainer)}
+            else:
+                checkpoint, about = self._train_choosing_a_step(trainer)
+            manifest = described.model_copy(
+                update={"about": described.about | about | {"step": checkpoint.step}}
+            )
+            weights = checkpoint.weights | self._frozen_weights()
+            return self._simplest(manifest, weights, checkpoint.sample)
+
+    def _train_to(self, trainer: Trainer, step: int) -> _Checkpoint:
+        while trainer.step < step:
+            trainer.advance(evaluating=trainer.step == step - 1)
+            if trainer.diverged:
+                raise InputError(f"it diverged at step {trainer.step} when trained again")
+            self._progress(trainer.step, step)
+        return _checkpoint(trainer)
+
+    def _target_score(self, trainer: Trainer) -> float:
+        criteria, targets = self._criteria, self._run.spec.held_out
+        result = views.completed(trainer.result({}), criteria.needs)
+        return views.target_scores(criteria, targets, self._plan.score_target, result)[trainer.step]
+
+    def _train_choosing_a_step(self, trainer: Trainer) -> tuple[_Checkpoint, dict[str, Any]]:
+        criteria, spec = self._criteria, self._run.spec
+        [(name, rule)] = criteria.rules.items()
+        roles, kept, winner, scores = self._run.dataset.roles(()), None, None, dict[int, float]()
+        while not trainer.ended:
+            trainer.advance()
+            self._progress(trainer.step, spec.steps)
+            if trainer.evaluated_steps[-1:] == [trainer.step] and not trainer.diverged:
+                result = views.completed(trainer.result({}), criteria.needs)
+                scores = views.selection_scores(name, criteria, spec.hparams, roles, result, {})
+                if (winner := rule.choose([scores])) and winner[1] == trainer.step:
+                    kept = _checkpoint(trainer)
+        if winner is None:
+            raise InputError("on all domains, it diverged before its first evaluation")
+        if kept is None or kept.step != winner[1]:  # a rule may change its mind about the past
+            kept = self._train_to(self._workbench.trainer(self._run), winner[1])
+        return kept, {"step_rule": name, "validation_score": scores[winner[1]]}
+
+    def _describe(self, trainer: Trainer) -> Manifest:
+        run, registry, data = self._run, self._workbench.registry, trainer.run_data
+        trial_data, spec = self._workbench.trial_data(run), run.spec
+        dataset, fitted, frozen, scaling = trial_data.dataset, data.preprocess, None, None
+        if isinstance(dataset, FrozenFeatures) and isinstance(fitted, Scaling):
+            frozen = _network(dataset.extractor, dataset.inner.input_shape)
+            scaling = fitted.to_json()
+            dataset, fitted = dataset.inner, None
+        x = dataset.examples(dataset.domains[0], spec.trial).x
+        backbone = stored_backbone(registry, spec.backbone, run.dataset.backbone_options)
+        return Manifest(
+            classes=data.task.classes,
+            input_shape=tuple(dataset.input_shape),
+            as_domainbed=x.as_domainbed if isinstance(x, Images) else None,
+            reader=spec.dataset.name if _reads_its_own_way(type(dataset)) else None,
+            recipe=dataset.recipe(fitted),
+            frozen=frozen,
+            feature_scaling=scaling,
+            network=_network(backbone, data.task.input_shape),
+            hparams=spec.hparams,
+            wrapper=_wrapper(trainer),
+            about={
+                "dgbench": version("dgbench"),
+                "sweep": self._plan.origin.name,
+                "dataset": run.dataset.label,
+                "algorithm": run.algorithm.label,
+                "run": run.id,
+                "trial": spec.trial,
+                "trained_on": [*data.task.domains],
+                "hparams": spec.hparams,
+                "metric": self._criteria.metric_name,
+                **self._choice.about,
+            },
+        )
+
+    def _frozen_weights(self) -> dict[str, torch.Tensor]:
+        dataset = self._workbench.trial_data(self._run).dataset
+        return _copied(dataset.network, "frozen") if isinstance(dataset, FrozenFeatures) else {}
+
+    def _simplest(
+        self,
+        manifest: Manifest,
+        weights: dict[str, torch.Tensor],
+        sample: tuple[torch.Tensor, torch.Tensor],
+    ) -> tuple[Manifest, dict[str, torch.Tensor]]:
+        """The backbone alone if that predicts the same: loading then needs no algorithm."""
+        alone = {
+            name.replace("network.backbone.", "network.", 1): value
+            for name, value in weights.items()
+            if name.startswith(("network.backbone.", "frozen."))
+        }
+        unwrapped = manifest.model_copy(update={"wrapper": None})
+        with suppress(InputError):
+            if self._has_plain_forward and self._reloads(unwrapped, alone, *sample):
+                return unwrapped, alone
+        if self._reloads(manifest, weights, *sample):
+            return manifest, weights
+        raise InputError(
+            "its predictions depend on more than its parameters and buffers, so a reloaded model "
+            "would give others. Register that state with `register_buffer`"
+        )
+
+    @property
+    def _has_plain_forward(self) -> bool:
+        cls = self._workbench.registry.load("algorithm", self._run.spec.algorithm.name)
+        return cls.forward is Algorithm.forward
+
+    def _reloads(
+        self,
+        manifest: Manifest,
+        weights: dict[str, torch.Tensor],
+        x: torch.Tensor,
+        logits: torch.Tensor,
+    ) -> bool:
+        stored = Manifest.model_validate_json(manifest.model_dump_json())
+        model = Model(stored, weights, self._workbench.registry, self._workbench.device)
+        return torch.allclose(model.logits(x.clone()), logits, 1e-4, 1e-4, equal_nan=True)
+
+
+def _checkpoint(trainer: Trainer) -> _Checkpoint:
+    algorithm, data = trainer.algorithm, trainer.run_data
+    x = data.inputs(next(iter(data.evaluated.values()))[:_ROWS_COMPARED])
+    with trainer.scored_weights():
+        weights = _copied(algorithm, "network")
+        undo = Undo(algorithm)
+        with randomness.isolated(0, data.device), torch.no_grad():
+            logits = algorithm.eval()(x.clone())
+        undo()
+    return _Checkpoint(trainer.step, weights, (x, logits))
+
+
+def _copied(module: torch.nn.Module, prefix: str) -> dict[str, torch.Tensor]:
+    return {
+        name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, value in module.state_dict(prefix=f"{prefix}.").items()
+        if isinstance(value, torch.Tensor)
+    }
+
+
+def _network(entry: BackboneEntry, input_shape: tuple[int, ...]) -> Network:
+    options = entry.cls.untrained(entry.options).model_dump(mode="json")
+    component = Component(name=entry.name, version=entry.cls.version, options=options)
+    return Network(backbone=component, input_shape=tuple(input_shape))
+
+
+def _wrapper(trainer: Trainer) -> Wrapper:
+    cls, task = type(trainer.algorithm), trainer.run_data.task
+    return Wrapper(
+        algorithm=trainer.spec.algorithm,
+        domains=task.domains,
+        steps=task.steps,
+        n_examples=task.n_examples,
+        joint=task.joint.tolist(),
+        hierarchy=task.hierarchy,
+        full_batches=task.full_batches,
+        transductive=cls.transductive,
+    )
+
+
+def _reads_its_own_way(cls: type[Dataset]) -> bool:
+    own = (base for base in cls.__mro__ if base is not Dataset)
+    return any({"rebuild", "read_inputs"} & vars(base).keys() for base in own)

@@ -1,0 +1,102 @@
+"""The kind `arrays`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import dgbench as dg
+from dgbench_plugins.datasets.own.base import OwnData, OwnOptions
+from dgbench_plugins.datasets.own.words import Words
+
+Channels: TypeAlias = Literal["first", "last", "none"]
+
+_MOST_OBVIOUS_CHANNELS = 16
+
+
+class ArraysOptions(OwnOptions):
+    in_run_ids = ("scale",)
+
+    #: Where each example's channels are. The default is the end that is plainly short.
+    channels: Channels | None = None
+    scale: bool = True
+
+
+class Arrays(OwnData):
+    """Your own .npz file, with the arrays x, y and domain, and perhaps group and subgroup.
+
+    An example is a vector, a signal or an image. Unless `scale` is false, each run standardises
+    every feature or channel by its own training examples, and a NaN becomes their mean.
+    """
+
+    Options = ArraysOptions
+    options: ArraysOptions
+
+    def read(self) -> None:
+        options = self.options
+        arrays = dg.read_arrays(options.path, ["x", "y", "domain"], ["group", "subgroup"])
+        x = arrays.pop("x")
+        if x.dtype.kind not in "biuf" or x.ndim == 0:
+            raise dg.InputError(f"x should hold numbers for each example, and not {x.dtype}")
+        named = {
+            "label" if name == "y" else name: _words(name, values, len(x)).tidied(
+                name, options.letter_case
+            )
+            for name, values in arrays.items()
+        }
+        self._channels = options.channels or _obvious_channels(x.shape[1:])
+        rows = self.arrange(**named)
+        self.x = np.ascontiguousarray(_channels_first(x[rows], self._channels), np.float32)
+        self.has_missing_values = options.scale
+        self.backbone = {3: "cnn-1d", 4: "mnist-cnn"}.get(self.x.ndim, "mlp")
+        if share := np.isnan(self.x).mean():
+            text = f"Missing values: {100 * share:.3g}% of x."
+            self._found.append(dg.Finding("missing-values", text))
+
+    def fit_preprocessing(self, x: torch.Tensor) -> dg.Scaling | None:
+        return dg.Scaling.standardizing(x) if self.options.scale else None
+
+    def recipe(self, fitted: dg.Preprocessing | None) -> dict[str, Any]:
+        return {**super().recipe(fitted), "channels": self._channels}
+
+    @classmethod
+    def read_inputs(
+        cls, source: Any, recipe: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> dg.NewInputs:
+        x = np.asarray(super().read_inputs(source, recipe, settings).x)
+        return dg.NewInputs(_channels_first(x, recipe["channels"]))
+
+
+def _words(name: str, values: NDArray[Any], examples: int) -> Words:
+    if values.shape not in ((examples,), (examples, 1)):
+        advice = (
+            " For one-hot labels, save their argmax." if name == "y" and values.ndim == 2 else ""
+        )
+        raise dg.InputError(
+            f"{name} has shape {values.shape}, but x has {examples:,} examples that need one "
+            f"each.{advice}"
+        )
+    if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
+        raise dg.InputError(f"{name} should hold whole numbers or text, and no NaN")
+    values = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
+    return Words.of(values.ravel().tolist())
+
+
+def _obvious_channels(shape: tuple[int, ...]) -> Channels:
+    if len(shape) <= 1:
+        return "first" if shape else "none"
+    short, long = sorted([shape[0], shape[-1]])
+    if short > _MOST_OBVIOUS_CHANNELS or long < 2 * short:
+        raise dg.InputError(
+            f"each example has shape {shape}, so its channels could be anywhere. Set `channels` "
+            'to "first", "last" or "none"'
+        )
+    return "first" if shape[0] == short else "last"
+
+
+def _channels_first(x: NDArray[Any], channels: Channels) -> NDArray[Any]:
+    if channels == "none":
+        return x[:, None]
+    return np.moveaxis(x, -1, 1) if channels == "last" else x

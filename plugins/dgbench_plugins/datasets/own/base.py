@@ -1,0 +1,190 @@
+"""What the three kinds share: rows that each have a label and a domain."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+import dgbench as dg
+from dgbench_plugins.datasets.own.words import LetterCase, Words, key, match
+
+MAX_CLASSES = MAX_DOMAINS = 10_000
+
+
+class OwnOptions(dg.Options):
+    #: The options whose effect the fingerprint of the examples does not show.
+    in_run_ids: ClassVar[tuple[str, ...]] = ()
+
+    path: Path
+    #: Only these.
+    domains: list[str | int] | None = Field(default=None, min_length=2)
+    #: Of two classes, the one that AUPRC is about.
+    positive: str | int | bool | None = None
+    letter_case: LetterCase = None
+    #: Planning puts the sweep's `[hierarchy.LABEL]` table here.
+    hierarchy: dict[str, Any] | None = None
+
+    def without_paths(self) -> dict[str, Any]:
+        """So the same data keep their runs, however their file is saved and read."""
+        return self.model_dump(include=set(self.in_run_ids), exclude_defaults=True)
+
+
+class ImageOptions(dg.Options):
+    size: int = Field(default=224, ge=8, le=4096)
+    augment: bool = True
+
+
+class OwnData(dg.Dataset):
+    options: OwnOptions
+    stratify = True
+    score_histograms = True
+    steps = 2000
+    backbone = "mlp"
+
+    #: Its rows are in the order of their domains.
+    x: NDArray[np.float32] | dg.Images
+
+    @abstractmethod
+    def read(self) -> None:
+        """Calls `arrange`, and sets `x` from the rows that that returns."""
+
+    def prepare(self) -> None:
+        self._found: list[dg.Finding] = []
+        with naming(self.options.path):
+            self.read()
+        self.input_shape = tuple(self.x.shape[1:])
+        self._set_training_defaults()
+
+    def arrange(
+        self, label: Words, domain: Words, group: Words | None = None, subgroup: Words | None = None
+    ) -> NDArray[Any]:
+        """Sets the domains and classes. Returns the rows that are used, domain by domain."""
+        domain = domain.sorted()
+        rows = np.argsort(domain.codes, kind="stable")
+        if typed := self.options.domains:
+            rows = rows[domain.is_among(match(d, domain.levels, "domain") for d in typed)[rows]]
+        domain, label = domain.take(rows), label.take(rows)
+        _check_count(domain.levels, "domains", MAX_DOMAINS)
+        self.domains, self._domain = tuple(domain.levels), domain.codes
+        ends = np.bincount(domain.codes).cumsum().tolist()
+        self._spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
+        if lone := [name for name, span in self._spans.items() if span.stop - span.start < 2]:
+            raise dg.InputError(
+                f"these domains have a single example: {dg.listing(lone, 8)}. Correct them, or "
+                "list the others in `domains`"
+            )
+        self._set_labels(label)
+        self._unit = group.take(rows).codes if group else None
+        self._subgroup = subgroup.take(rows).sorted() if subgroup else None
+        self.subgroups = self._subgroup.levels if self._subgroup else ()
+        if len(self.subgroups) > 100:
+            raise dg.InputError(f"there are {len(self.subgroups):,} subgroups; the limit is 100")
+        return rows
+
+    def examples(self, domain: str, trial: int) -> dg.Examples:
+        span = self._spans[domain]
+        return dg.Examples(
+            self.x[span],
+            self._y[span],
+            coarse=domain in self.coarse_domains,
+            unit=None if self._unit is None else self._unit[span],
+            subgroup=self._subgroup.codes[span] if self._subgroup else None,
+        )
+
+    def findings(self) -> Sequence[dg.Finding]:
+        if self._unit is None:
+            return self._found
+        pairs = np.unique(self._unit.astype(np.int64) * len(self.domains) + self._domain)
+        if not (shared := int((np.bincount(pairs // len(self.domains)) > 1).sum())):
+            return self._found
+        text = (
+            f"Groups that occur in several domains: {shared:,}. A model may have trained on "
+            "them when it meets them in its target."
+        )
+        return [*self._found, dg.Finding("groups-across-domains", text, serious=True)]
+
+    def _set_labels(self, label: Words) -> None:
+        groups = (self.options.hierarchy or {}).get("groups") or {}
+        members = {g: each for g, each in groups.items() if isinstance(each, list)}
+        named_classes = {key(str(name)) for each in members.values() for name in each}
+        group_of = {key(str(n)): i for i, each in enumerate(members.values()) for n in each}
+        group_of |= {key(name): i for i, name in enumerate(members)}
+        vague = {name for name in label.levels if key(name) in group_of.keys() - named_classes}
+        classes = Words([name for name in label.levels if name not in vague], np.arange(0))
+        self.classes = self._with_positive_last(classes.sorted().levels)
+        self._y = label.positions_in(self.classes)
+        sizes = np.bincount(self._y[self._y >= 0])
+        if rare := [repr(self.classes[i]) for i in np.flatnonzero(sizes < 3)]:
+            text = f"Classes with one or two examples, which may be typos: {dg.listing(rare, 8)}."
+            self._found.append(dg.Finding("rare-classes", text, serious=True))
+        self.coarse_domains = [d for d, span in self._spans.items() if (self._y[span] < 0).any()]
+        if self.coarse_domains:
+            self._check_declared_coarse()
+            self.class_groups = groups
+            as_groups = np.array([group_of.get(key(name), 0) for name in label.levels])
+            for span in map(self._spans.__getitem__, self.coarse_domains):
+                self._y[span] = as_groups[label.codes[span]]
+
+    def _check_declared_coarse(self) -> None:
+        """With `exact`, planning finds the same fault."""
+        typed = (self.options.hierarchy or {}).get("coarse")
+        if typed is not None:
+            declared = {key(name) for name in ([typed] if isinstance(typed, str) else typed)}
+            if others := [name for name in self.coarse_domains if key(name) not in declared]:
+                raise dg.InputError(
+                    f"some labels of {dg.listing(others)} name groups, and not classes; correct "
+                    "them, or add the domain to `coarse`"
+                )
+
+    def _with_positive_last(self, classes: Sequence[str]) -> tuple[str, ...]:
+        _check_count(classes, "classes", MAX_CLASSES)
+        if self.options.positive is None:
+            return tuple(classes)
+        if len(classes) != 2:
+            raise dg.InputError(
+                f"`positive` needs two classes, but there are {dg.listing(classes)}"
+            )
+        positive = match(self.options.positive, classes, "class")
+        return tuple(sorted(classes, key=lambda name: name == positive))
+
+    def _set_training_defaults(self) -> None:
+        """A batch has rows from every source, so each gives fewer where there are many."""
+        rates, most = (1e-4, 1e-2, 1e-3), 64
+        if isinstance(self.x, dg.Images):
+            self.backbone, self.steps = "timm/resnet18.a1_in1k", 1000
+            rates, most = (1e-5, 1e-3, 1e-4), 32
+        size = min(most, max(4, 4 * most // (len(self.domains) - 1)))
+        self.space = {
+            "lr": dg.LogUniform(*rates[:2], default=rates[2]),
+            "batch_size": dg.LogUniform(size // 2, size * 3 // 2, default=size, integer=True),
+            "weight_decay": dg.LogUniform(1e-6, 1e-2, default=0.0),
+        }
+
+    def _answers(self) -> Mapping[str, NDArray[Any]]:
+        coarse = [self.domains.index(name) for name in self.coarse_domains]
+        return {
+            "label": np.where(np.isin(self._domain, coarse), -1, self._y),
+            "domain": self._domain,
+        }
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    try:
+        yield
+    except dg.InputError as error:
+        if isinstance(source, Path) and not error.problem.startswith(str(source)):
+            error.problem = f"{source}: {error.problem}"
+        raise
+
+
+def _check_count(found: Sequence[str], what: str, most: int) -> None:
+    if not 2 <= len(found) <= most:
+        raise dg.InputError(
+            f"it needs from 2 to {most:,} {what}, and has {len(found):,}: {dg.listing(found, 5)}"
+        )

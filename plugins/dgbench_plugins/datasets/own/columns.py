@@ -1,0 +1,140 @@
+"""Whole columns of a table, each as numbers or as words."""
+
+import re
+from array import array
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+import dgbench as dg
+from dgbench_plugins.datasets.own.numbers import NumberFormat, decimal_mark
+from dgbench_plugins.datasets.own.table_files import Cells, FileOptions
+from dgbench_plugins.datasets.own.words import MISSING, Words
+
+#: A column with more different numbers than this is a measurement, whatever else it holds.
+_MOST_NUMERIC_CODES = 20
+_MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DAY = r"\d{1,2}(st|nd|rd|th|\.)?"
+_DATE = re.compile(
+    rf"([a-z]{{3,9}},? )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?\d{{2,4}}"
+    rf"|({_DAY}[- /]?{_MONTH}|{_MONTH}[- /]{_DAY}),?[- /]?\d{{2,4}}|\d{{4}}年\d\d?月\d\d?日)"
+    r"(,?[ t]\d\d?[:.]\d\d.*)?",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Columns:
+    """By position in the header."""
+
+    #: Of all the file's rows; `rows` are those that are kept.
+    numbers: dict[int, NDArray[np.float32]]
+    words: dict[int, Words]
+    lines: NDArray[Any]
+    format: NumberFormat
+    rows: NDArray[Any] | slice = field(default_factory=lambda: slice(None))
+
+    def take_numbers(self, position: int, cells: Cells) -> NDArray[np.float32]:
+        values = self.numbers.pop(position)[self.rows]
+        for row in np.flatnonzero(np.isinf(values))[:1]:
+            raise dg.InputError(
+                f"{cells.header[position]} is infinite or too large on {cells.line} "
+                f'{self.lines[row]}. To take "inf" for no value, list it in `missing`'
+            )
+        return values
+
+    def keep(self, rows: NDArray[Any], undeclared: Collection[int]) -> None:
+        """A column that had text only in other rows, such as one of units, becomes numbers."""
+        self.rows, self.lines = rows, self.lines[rows]
+        for position, whole in list(self.words.items()):
+            self.words[position] = kept = whole.take(rows)
+            if position in undeclared and self.format.read(_cells(kept)) is not None:
+                values, _ = self.format.read_each(_cells(whole))
+                self.numbers[position] = values.astype(np.float32)[whole.codes]
+                del self.words[position]
+
+
+def read_columns(
+    cells: Cells, options: FileOptions, inputs: Sequence[int], words: Collection[int]
+) -> Columns:
+    """Each of the `inputs` is numbers if it can be, unless it is among the `words`."""
+    undecided = [position for position in inputs if position not in words]
+    mark = options.decimal or decimal_mark(cells, undecided, options.missing)
+    number_format = NumberFormat(mark, options.missing)
+    numeric = {position: place for place, position in enumerate(undecided)}
+    text: dict[int, list[pa.Array]] = {position: [] for position in words}
+    # One buffer, which grows in place and goes back to the system whole.
+    positions, late, lines, buffer = [*numeric, *text], [], array("i"), bytearray()
+    for chunk in cells.chunks(positions):
+        block = np.zeros((len(chunk.lines), len(undecided)), np.float32)
+        for position, column in zip(positions, chunk.columns, strict=True):
+            if position in numeric:
+                if (values := number_format.read(column)) is not None:
+                    with np.errstate(over="ignore"):
+                        block[:, numeric[position]] = values
+                    continue
+                del numeric[position]
+                if lines:
+                    late.append(position)
+                else:
+                    text[position] = []
+            if position in text:
+                text[position].append(_encoded(column))
+        lines.extend(chunk.lines)
+        buffer += block.tobytes()
+    if not lines:
+        raise dg.InputError("it has a header, and no rows")
+    for chunk in cells.chunks(late) if late else ():
+        for position, column in zip(late, chunk.columns, strict=True):
+            text.setdefault(position, []).append(_encoded(column))
+    numbers = np.frombuffer(buffer, np.float32).reshape(len(lines), len(undecided))
+    return Columns(
+        {position: numbers[:, place] for position, place in numeric.items()},
+        {position: _joined(text.pop(position)) for position in list(text)},
+        np.array(lines),
+        number_format,
+    )
+
+
+def stray_text(cells: Cells, columns: Columns, position: int) -> str:
+    """Says where a column that is not all numbers first has something else."""
+    words = columns.words[position]
+    _, is_text = columns.format.read_each(_cells(words))
+    row = is_text[words.codes].argmax()
+    value = words.levels[words.codes[row]]
+    return f"{cells.header[position]} is {value[:40]!r} on {cells.line} {columns.lines[row]}"
+
+
+def is_mostly_numbers(words: Words, number_format: NumberFormat) -> bool:
+    """Under either decimal mark, since a column may have the other one."""
+    levels = _cells(words)
+    readings = [NumberFormat(mark, number_format.missing).read_each(levels) for mark in ".,"]
+    is_number = np.logical_or(*(~np.isnan(values) for values, _ in readings))
+    is_text = np.logical_and(*(is_text for _, is_text in readings))
+    rows = np.bincount(words.codes, minlength=len(words.levels))
+    return bool(
+        is_number.sum() > _MOST_NUMERIC_CODES or rows[is_number].sum() > rows[is_text].sum()
+    )
+
+
+def is_dates(words: Words) -> bool:
+    some = [level.strip() for level in words.levels[:200] if level.strip().lower() not in MISSING]
+    return sum(bool(_DATE.fullmatch(level[:100])) for level in some) > len(some) / 2
+
+
+def _cells(words: Words) -> pa.Array:
+    return pa.array(words.levels, pa.string())
+
+
+def _encoded(column: pa.Array) -> pa.Array:
+    return column.cast(pa.string()).fill_null("").dictionary_encode()
+
+
+def _joined(pieces: Sequence[pa.Array]) -> Words:
+    whole = pa.chunked_array(pieces).unify_dictionaries()
+    codes = np.concatenate([piece.indices.to_numpy() for piece in whole.chunks])
+    return Words(whole.chunk(0).dictionary.to_pylist(), codes)

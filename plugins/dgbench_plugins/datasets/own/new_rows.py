@@ -1,0 +1,63 @@
+"""A table of new rows, read as an exported model's own table was."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import dgbench as dg
+from dgbench_plugins.datasets.own import columns as reading
+from dgbench_plugins.datasets.own.table_files import FileOptions, open_cells
+from dgbench_plugins.datasets.own.words import Words, key, tidy
+
+
+def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) -> dg.NewInputs:
+    """The columns that the model does not use come along, to say which row is which."""
+    known = recipe.get("columns") or {recipe["image"]: []}
+    cells = open_cells(source, options, list(known))
+    keys = [key(name) for name in cells.header]
+    position = {each: i for i, each in enumerate(keys)}
+    if len(position) < len(keys):
+        for name in (name for name in known if keys.count(key(name)) > 1):
+            raise dg.InputError(f"several columns are called {name!r}")
+    inputs = [position[key(name)] for name in known]
+    numeric = {position[key(name)] for name, levels in known.items() if levels is None}
+    others = sorted({i for i, name in enumerate(keys) if name} - set(inputs))
+    columns = reading.read_columns(cells, options, inputs, {*inputs, *others} - numeric)
+    names = {cells.header[i]: columns.words[i].spelt_out() for i in others}
+    warnings = [f"{cells.line} {line} ends early" for line in cells.short_lines[:5]]
+    if "image" in recipe:
+        files = columns.words[inputs[0]]
+        images = dg.Images(image_paths(files, source), recipe["size"], augment=False)
+        return dg.NewInputs(images, {**names, recipe["image"]: files.spelt_out()}, warnings)
+    x = np.empty((len(columns.lines), len(inputs)), np.float32)
+    with_gaps = set(recipe["encoder"]["with_gaps"])
+    for place, ((name, levels), i) in enumerate(zip(known.items(), inputs, strict=True)):
+        if levels is not None:
+            words = _as_known(columns.words[i], levels, recipe["keeps_case"])
+            x[:, place] = words.positions_in(levels)
+            if levels and (new := [repr(each) for each in words.levels if each not in levels]):
+                warnings.append(f"{name} has values that the model ignores: {dg.listing(new, 5)}")
+        elif i in columns.numbers:
+            x[:, place] = columns.take_numbers(i, cells)
+            if place not in with_gaps and np.isnan(x[:, place]).any():
+                warnings.append(f"{name} was never missing in training; its mean stands in")
+        else:
+            raise dg.InputError(
+                f"{reading.stray_text(cells, columns, i)}, where the model needs a number. If "
+                "that means no value, list it in `missing`"
+            )
+    return dg.NewInputs(x, names, warnings)
+
+
+def image_paths(files: Words, table: object) -> list[str]:
+    """Relative to the table's folder, whichever system wrote them."""
+    folder = table.parent if isinstance(table, Path) else Path()
+    paths = [str(folder / level.strip().replace("\\", "/")) for level in files.levels]
+    return Words(paths, files.codes).spelt_out()
+
+
+def _as_known(words: Words, levels: Sequence[str], keeps_case: bool) -> Words:
+    spelt = {} if keeps_case else {level.casefold(): level for level in levels}
+    return words.renamed([spelt.get(name.casefold(), name) for name in map(tidy, words.levels)])

@@ -1,0 +1,119 @@
+"""Numbers as people write them: 1,234.5 or 1.234,5, with a currency or a percent sign."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+import dgbench as dg
+from dgbench_plugins.datasets.own.table_files import Cells
+from dgbench_plugins.datasets.own.words import MISSING
+
+_SPACERS = " '\u2019\u00a0\u202f\u2009"
+_EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
+_DECORATIONS = [
+    (r"\s*[$€£¥₹%]\s*", ""),
+    ("\u2212", "-"),
+    (r"^\((.*)\)$", r"-\1"),
+    (r"^([^-].*)-$", r"-\1"),
+    (r"^\+", ""),
+]
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    decimal: str
+    missing: Sequence[str | float] = ()
+
+    def read(self, cells: pa.Array) -> NDArray[np.float64] | None:
+        """NaN where a value is missing. None if some cell is not a number."""
+        values, is_text = self.read_each(cells)
+        return None if is_text.any() else values
+
+    def read_each(self, cells: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """The values, and which cells are neither numbers nor missing."""
+        is_text = np.zeros(len(cells), dtype=bool)
+        if not pa.types.is_string(cells.type):
+            values = _as_floats(cells)
+        elif (plain := self._plain(cells)) is not None:
+            values = plain
+        else:
+            values, is_text = self._decorated(cells)
+        if self.missing:
+            marks, _ = self._decorated(
+                pa.array([self._spelt(each) for each in self.missing]), False
+            )
+            values = np.where(np.isin(values, marks), np.nan, values)
+        return values, is_text
+
+    def _spelt(self, mark: str | float) -> str:
+        return mark if isinstance(mark, str) else str(mark).replace(".", self.decimal)
+
+    def _plain(self, cells: pa.Array) -> NDArray[np.float64] | None:
+        """The quick way, which most columns allow."""
+        if self.decimal == "," or any(isinstance(each, str) for each in self.missing):
+            return None
+        try:
+            return _as_floats(pc.if_else(pc.equal(cells, _EMPTY), _NULL, cells))
+        except pa.ArrowInvalid:
+            return None
+
+    def _decorated(self, cells: pa.Array, marks: bool = True) -> tuple[Any, Any]:
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+        spellings = [*MISSING, *(str(each).strip().lower() for each in self.missing if marks)]
+        is_missing = pc.is_in(text, pa.array(spellings))
+        is_percent = pc.ends_with(text, "%").to_numpy(zero_copy_only=False)
+        if not pc.all(pc.or_(is_missing, pc.match_substring_regex(text, self._pattern))).as_py():
+            text = pc.utf8_normalize(text, "NFKC")  # full-width digits
+            for old, new in _DECORATIONS:
+                text = pc.replace_substring_regex(text, old, new)
+        is_number = pc.and_not(pc.match_substring_regex(text, self._pattern), is_missing)
+        text = pc.replace_substring_regex(text, f"[{self._thousands}]", "")
+        values = _as_floats(pc.if_else(is_number, pc.replace_substring(text, ",", "."), None))
+        is_text = ~pc.or_(is_number, is_missing).to_numpy(zero_copy_only=False)
+        return np.where(is_percent, values / 100, values), is_text
+
+    @property
+    def _thousands(self) -> str:
+        return _SPACERS + ("," if self.decimal == "." else ".")
+
+    @property
+    def _pattern(self) -> str:
+        mark, apart = f"[{self.decimal}]", f"[{self._thousands}]"
+        whole = rf"(\d+|[1-9]\d{{0,2}}({apart}\d{{2,3}})*{apart}\d{{3}})"  # India groups by two
+        return rf"^-?({whole}({mark}\d*)?|{mark}\d+)(e[-+]?\d+)?$|^-?inf(inity)?$"
+
+
+def decimal_mark(cells: Cells, positions: Sequence[int], missing: Sequence[str | float]) -> str:
+    """The one under which more columns are numbers, in the first rows where that tells."""
+    doubt = None
+    for chunk in cells.chunks(positions):
+        votes: Counter[str] = Counter()
+        for position, column in zip(positions, chunk.columns, strict=True):
+            point, comma = (NumberFormat(mark, missing).read(column) for mark in ".,")
+            if (point is None) != (comma is None):
+                votes["," if point is None else "."] += 1
+            elif point is not None and comma is not None and doubt is None:
+                for row in np.flatnonzero(np.nan_to_num(point) != np.nan_to_num(comma))[:1]:
+                    text, line = str(column[row]), f"{cells.line} {chunk.lines[row]}"
+                    if not (cells.has_decimal_point and "." in text):
+                        doubt = f"{cells.header[position]} is {text} on {line}"
+        if votes:
+            return "," if votes[","] > votes["."] else "."
+        if not any(pa.types.is_string(column.type) for column in chunk.columns):
+            break
+    if doubt:
+        raise dg.InputError(
+            f"{doubt}, which could have decimals or thousands. Set the decimal mark: "
+            'decimal = "." or ","'
+        )
+    return "."
+
+
+def _as_floats(cells: pa.Array) -> NDArray[np.float64]:
+    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))

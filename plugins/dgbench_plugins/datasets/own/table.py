@@ -1,0 +1,230 @@
+"""The kind `table`."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+
+import dgbench as dg
+from dgbench_plugins.datasets.own import columns as reading
+from dgbench_plugins.datasets.own.base import ImageOptions, OwnData, OwnOptions, naming
+from dgbench_plugins.datasets.own.encoder import Encoder
+from dgbench_plugins.datasets.own.new_rows import image_paths, read_new_rows
+from dgbench_plugins.datasets.own.suspects import suspects
+from dgbench_plugins.datasets.own.table_files import Cells, FileOptions, open_cells
+from dgbench_plugins.datasets.own.words import MISSING, Words, key, match
+
+_ROLES = ("label", "domain", "group", "subgroup", "image")
+# What pandas calls an index that it saved.
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+# Where a label is one of these, it is more likely a class than a gap.
+_PLAUSIBLE_LABELS = {"none", "nil", "-", "--", "missing"}
+
+
+class TableOptions(OwnOptions, FileOptions, ImageOptions):
+    label: str
+    domain: str
+    group: str | None = None
+    subgroup: str | None = None
+    image: str | None = None
+    columns: list[str] | None = Field(default=None, min_length=1)
+    drop: list[str] = []
+    categorical: list[str] = []
+    #: What to do with a row that has no label or no domain.
+    unlabelled: Literal["refuse", "drop", "keep"] = "refuse"
+
+
+class Table(OwnData):
+    """Your own CSV, Excel or Parquet file, with a row for each example.
+
+    `label` and `domain` name two of its columns. The others are the inputs, or else `image` names
+    one of image paths. Each run standardises numbers, fills in and flags missing ones, and gives
+    common categories a flag each, all by its own training rows.
+    """
+
+    Options = TableOptions
+    options: TableOptions
+    has_missing_values = True
+
+    def read(self) -> None:
+        options = self.options
+        #: By input column: its categories, or None for numbers.
+        self._levels: dict[str, Sequence[str] | None] = {}
+        typed = {role: name for role in _ROLES if (name := getattr(options, role)) is not None}
+        cells = open_cells(options.path, options, [options.label, options.domain])
+        roles = {role: _position(name, cells) for role, name in typed.items()}
+        if roles["label"] in (roles["domain"], roles.get("image")):
+            raise dg.InputError(f"{options.label} is the label, and can be nothing else")
+        inputs = [] if options.image else self._input_positions(cells, roles)
+        declared = {_position(name, cells) for name in options.categorical}
+        columns = reading.read_columns(cells, options, inputs, {*roles.values(), *declared})
+        named = {
+            role: columns.words[position].tidied(cells.header[position], options.letter_case)
+            for role, position in roles.items()
+            if role != "image"
+        }
+        kept = self._labelled_rows(named, cells, columns.lines)
+        named = {role: words.take(kept) for role, words in named.items()}
+        _refuse_measurement(named["label"])
+        columns.keep(kept[self.arrange(**named)], set(inputs) - declared)
+        if cells.short_lines:
+            text = (
+                f"Rows that end early: {len(cells.short_lines):,}, from {cells.line} "
+                f"{cells.short_lines[0]}. Their last cells are taken as missing."
+            )
+            self._found.append(dg.Finding("short-rows", text, serious=True))
+        if options.image:
+            paths = image_paths(columns.words[roles["image"]], options.path)
+            self.x = dg.Images(paths, options.size, options.augment)
+        else:
+            self._set_inputs(cells, columns, inputs, declared)
+
+    def _input_positions(self, cells: Cells, roles: Mapping[str, int]) -> list[int]:
+        """In the order of their names, so that the file's own order changes nothing."""
+        header, options = cells.header, self.options
+        dropped = {key(match(name, list(dict.fromkeys(header)), "column")) for name in options.drop}
+        if options.columns:
+            chosen = {_position(name, cells) for name in options.columns}
+            if roles["label"] in chosen:
+                raise dg.InputError(f"{options.label} is the label, so it cannot be in `columns`")
+        else:
+            chosen = {i for i, name in enumerate(header) if not _UNNAMED.fullmatch(name)}
+            chosen -= set(roles.values())
+        chosen = {i for i in chosen if key(header[i]) not in dropped}
+        for name, times in Counter(key(header[i]) for i in chosen).most_common(1):
+            if times > 1:
+                raise dg.InputError(f"{times} columns are called {name!r}; rename or `drop` them")
+        return sorted(chosen, key=lambda i: key(header[i]))
+
+    def _labelled_rows(
+        self, named: Mapping[str, Words], cells: Cells, lines: NDArray[Any]
+    ) -> NDArray[Any]:
+        policy, marks = self.options.unlabelled, {str(m).lower() for m in self.options.missing}
+        gaps = marks | (set() if policy == "keep" else MISSING - _PLAUSIBLE_LABELS) | {""}
+        # A row with neither is a footnote, a total or a row of units.
+        is_kept = ~(named["label"].is_among([""]) & named["domain"].is_among([""]))
+        for role in ("label", "domain"):
+            words = named[role]
+            lacking = is_kept & words.is_among(
+                name for name in words.levels if name.lower() in (gaps if role == "label" else {""})
+            )
+            if lacking.any() and policy != "drop":
+                value = words.levels[words.codes[lacking.argmax()]]
+                raise dg.InputError(
+                    f"the {role} is {repr(value) if value else 'empty'} on {cells.line} "
+                    f"{lines[lacking.argmax()]}, and lacking in {dg.count(lacking.sum(), 'row')}. "
+                    'To leave such rows out, set unlabelled = "drop"'
+                    + ('; if that is a class, set it to "keep"' if value else "")
+                )
+            is_kept &= ~lacking
+        if group := named.get("group"):
+            for row in np.flatnonzero(group.is_among([""]) & is_kept)[:1]:
+                raise dg.InputError(f"the group is empty on {cells.line} {lines[row]}")
+        if left_out := int((~is_kept).sum()):
+            self.table_notes = [
+                f"Left out, for lack of a label or domain: {dg.count(left_out, 'row')}."
+            ]
+        return np.flatnonzero(is_kept)
+
+    def _set_inputs(
+        self,
+        cells: Cells,
+        columns: reading.Columns,
+        inputs: Sequence[int],
+        declared: set[int],
+    ) -> None:
+        options, header = self.options, cells.header
+        undeclared = [i for i in inputs if i in columns.words and i not in declared]
+        dates = [i for i in undeclared if reading.is_dates(columns.words[i])]
+        if dates:
+            text = f"Dates are not used as inputs: {dg.listing(header[i] for i in dates)}."
+            self._found.append(dg.Finding("dates", text, serious=True))
+        for i in set(undeclared) - set(dates):
+            if reading.is_mostly_numbers(columns.words[i], columns.format):
+                raise dg.InputError(
+                    f"{reading.stray_text(cells, columns, i)}, among numbers with the decimal mark "
+                    f'"{columns.format.decimal}". If that means no value, list it in `missing`; if '
+                    "the column holds codes, list it in `categorical`"
+                )
+        if not (inputs := [i for i in inputs if i not in dates]):
+            raise dg.InputError("no column is left to be an input")
+        self.x, gaps = np.empty((len(columns.lines), len(inputs)), np.float32), {}
+        for place, i in enumerate(inputs):
+            if i in columns.numbers:
+                values, self._levels[header[i]] = columns.take_numbers(i, cells), None
+                gaps[header[i]] = np.isnan(values).mean()
+            else:
+                words = columns.words[i].tidied(header[i], options.letter_case)
+                values, self._levels[header[i]] = words.codes, words.levels
+                gaps[header[i]] = words.is_among([""]).mean()
+            self.x[:, place] = values
+        if worst := sorted(filter(gaps.get, gaps), key=lambda name: -gaps[name]):
+            shares = dg.listing(f"{name} {100 * gaps[name]:.3g}%" for name in worst)
+            self._found.append(dg.Finding("missing-values", f"Missing values: {shares}."))
+        if words_in := [name for name, levels in self._levels.items() if levels is not None]:
+            counts = dg.listing(f"{name} ({len(self._levels[name] or ()):,})" for name in words_in)
+            self._found.append(dg.Finding("categories", f"Read as categories: {counts}."))
+
+    @property
+    def _is_categorical(self) -> list[bool]:
+        return [levels is not None for levels in self._levels.values()]
+
+    def findings(self) -> Sequence[dg.Finding]:
+        if isinstance(self.x, dg.Images):
+            return super().findings()
+        found = suspects(self.x, list(self._levels), self._is_categorical, self._answers())
+        return [*super().findings(), *found]
+
+    def fingerprint(self, trial: int) -> str:
+        return f"{super().fingerprint(trial)}-{dg.derive_seed(self._is_categorical):x}"
+
+    def fit_preprocessing(self, x: torch.Tensor) -> Encoder:
+        return Encoder.fit(x, self._is_categorical)
+
+    def recipe(self, fitted: dg.Preprocessing | None) -> dict[str, Any]:
+        options = self.options
+        if not isinstance(fitted, Encoder):
+            return {"image": options.image, "size": options.size}
+        levels = list(self._levels.values())
+        kept: list[list[str] | None] = [None if each is None else [] for each in levels]
+        for i, code in zip(fitted.flag_columns.tolist(), fitted.flag_codes.tolist(), strict=True):
+            kept[i] = [*(kept[i] or ()), (levels[i] or ())[code]]
+        return {
+            "columns": dict(zip(self._levels, kept, strict=True)),
+            "encoder": fitted.to_json(),
+            "missing": options.missing,
+            "keeps_case": options.letter_case == "keep",
+        }
+
+    @classmethod
+    def rebuild(cls, recipe: Mapping[str, Any]) -> Encoder | None:
+        return Encoder.from_json(recipe["encoder"]) if "encoder" in recipe else None
+
+    @classmethod
+    def read_inputs(
+        cls, source: Any, recipe: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> dg.NewInputs:
+        options = FileOptions.parse({"missing": recipe.get("missing", []), **settings})
+        with naming(source):
+            return read_new_rows(source, recipe, options)
+
+
+def _position(typed: str, cells: Cells) -> int:
+    found = [i for i, name in enumerate(cells.header) if key(name) == key(typed)]
+    if not found:
+        raise dg.InputError(dg.unknown(typed, cells.header, "column"))
+    if len(found) > 1:
+        raise dg.InputError(f"{len(found)} columns are called {typed!r}; rename the others")
+    return found[0]
+
+
+def _refuse_measurement(label: Words) -> None:
+    if sum(bool(re.fullmatch(r"-?\d*[.,]\d+", name)) for name in label.levels) > 20:
+        raise dg.InputError(
+            f"the label looks like a measurement ({dg.listing(label.levels, 3)}), and not a class"
+        )

@@ -1,0 +1,260 @@
+"""The cells of a CSV, Excel or Parquet file, or of a DataFrame, a few rows at a time."""
+
+import csv
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import python_calamine
+from pydantic import Field
+
+import dgbench as dg
+from dgbench_plugins.datasets.own.words import key, match, tidy
+
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 16_000_000, 100_000, 2_000_000_000
+#: How far down the header may be.
+HEADER_ROWS = 100
+_CELLS_AT_ONCE, _FEWEST_ROWS = 100_000, 64
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+#: Opens the file anew, and yields each row with its number.
+Rows: TypeAlias = Callable[[], Iterator[tuple[int, list[str]]]]
+
+
+class FileOptions(dg.Options):
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    encoding: str = "utf-8-sig"
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    #: More ways of writing "no value".
+    missing: list[str | int | float] = []
+
+
+class Chunk(NamedTuple):
+    #: Where each row is in the file, from 1.
+    lines: Sequence[int]
+    #: Text, or numbers where the format has types.
+    columns: Sequence[pa.Array]
+
+
+class Cells(ABC):
+    header: Sequence[str]
+    #: What a place in it is called.
+    line = "row"
+    #: Whether 1.234 is surely less than 2.
+    has_decimal_point = True
+    #: Rows that end early, from the latest reading.
+    short_lines: Sequence[int] = ()
+
+    @abstractmethod
+    def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]: ...
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(_FEWEST_ROWS, _CELLS_AT_ONCE // len(self.header))
+
+    def check_size(self, rows: int) -> None:
+        columns = len(self.header)
+        if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+            raise dg.InputError(
+                f"a table can have at most {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and "
+                f"{MAX_CELLS:,} cells"
+            )
+
+
+def open_cells(source: Any, options: FileOptions, required: Sequence[str]) -> Cells:
+    """The header is the first row that names all the `required` columns."""
+    if not isinstance(source, Path):
+        return _from_frame(source, required)
+    if not source.is_file():
+        beside = [file.name for file in source.parent.glob(f"*{source.suffix}")]
+        hint = f"; {dg.unknown(source.name, beside, 'file')}" if beside else ""
+        raise dg.InputError("it is a folder" if source.is_dir() else f"no such file{hint}")
+    suffix = source.suffix.casefold()
+    if suffix in (".parquet", ".pq"):
+        with _explaining():
+            file = pa.parquet.ParquetFile(source)
+        batches = partial(file.iter_batches, use_threads=False)
+        return _Typed(file.schema_arrow.names, file.metadata.num_rows, batches, required)
+    if suffix in _WORKBOOKS:
+        return _from_workbook(source, options.sheet, required)
+    delimiters = options.delimiter or ",;\t|"
+    readings = {each: partial(_text_rows, source, options.encoding, each) for each in delimiters}
+    found = _with_header(readings, required)
+    delimiter = max(found, key=lambda each: len(found[each].header))
+    cells = found[delimiter]
+    cells.line, cells.has_decimal_point = "line", delimiter == ","
+    return cells
+
+
+class _Untyped(Cells):
+    def __init__(self, rows: Rows, header_line: int, header: Sequence[str]) -> None:
+        self._rows, self._header_line, self._as_written = rows, header_line, list(header)
+        self.header = [tidy(name.replace("\ufeff", "")) for name in header]
+        self.check_size(0)
+
+    def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
+        body, total, width = self._body(), 0, len(self.header)
+        while True:
+            # One flat list: thousands of small ones would keep the garbage collector busy.
+            lines, flat = [], []
+            for line, row in itertools.islice(body, self.rows_at_once):
+                lines.append(line)
+                flat += row
+            if not lines:
+                return
+            self.check_size(total := total + len(lines))
+            cells = pa.array(flat, pa.string())
+            yield Chunk(lines, [cells.take(np.arange(i, len(flat), width)) for i in positions])
+
+    def _body(self) -> Iterator[tuple[int, list[str]]]:
+        width, short = len(self.header), list[int]()
+        named = max(i for i, name in enumerate(self.header, 1) if name)
+        self.short_lines = short
+        for line, row in self._rows():
+            # Files that were joined end to end repeat their header.
+            if line <= self._header_line or row == self._as_written or not any(map(str.strip, row)):
+                continue
+            if len(row) != width:
+                if any(map(str.strip, row[width:])):
+                    raise dg.InputError(
+                        f"{self.line} {line} has {len(row)} cells, and the header has {width}. A "
+                        "cell that holds the delimiter needs quotes"
+                    )
+                short += [line] * (len(row) < named)
+                row = (row + [""] * width)[:width]
+            yield line, row
+
+
+class _Typed(Cells):
+    def __init__(
+        self,
+        header: Sequence[str],
+        rows: int,
+        batches: Callable[[int], Iterator[pa.RecordBatch]],
+        required: Sequence[str],
+    ) -> None:
+        self.header, self._batches = [tidy(name) for name in header], batches
+        _require(required, self.header)
+        self.check_size(rows)
+
+    def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
+        start = 1
+        with _explaining():
+            for batch in self._batches(self.rows_at_once):
+                columns = [self._plain(batch.column(i), self.header[i]) for i in positions]
+                yield Chunk(range(start, start := start + len(batch)), columns)
+
+    def _plain(self, column: pa.Array, name: str) -> pa.Array:
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return column
+        try:
+            return column.cast(pa.string()).fill_null("")
+        except pa.ArrowException as error:
+            problem = f"the column {name} holds {column.type}, and not numbers or text; `drop` it"
+            raise dg.InputError(problem) from error
+
+
+def _from_frame(source: Any, required: Sequence[str]) -> Cells:
+    import pandas as pd
+
+    frame = pd.DataFrame(source).rename(columns=str)
+    frame = frame.astype({name: "string" for name, kind in frame.dtypes.items() if kind == "O"})
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return _Typed(table.column_names, len(table), table.to_batches, required)
+
+
+def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Cells:
+    with _explaining():
+        book = python_calamine.CalamineWorkbook.from_path(path)
+        sheets = [match(sheet, book.sheet_names, "sheet")] if sheet else book.sheet_names
+        found = _with_header({name: partial(_sheet_rows, book, name) for name in sheets}, required)
+    if len(found) > 1:
+        raise dg.InputError(f"the sheets {dg.listing(found)} all hold data; name one as `sheet`")
+    return next(iter(found.values()))
+
+
+def _sheet_rows(book: Any, name: str) -> Iterator[tuple[int, list[str]]]:
+    sheet = book.get_sheet_by_name(name)
+    for line, row in enumerate(sheet.iter_rows() if sheet.height else (), 1):
+        yield line, [f"{cell:.17g}" if _is_whole(cell) else str(cell) for cell in row]
+
+
+def _is_whole(cell: object) -> bool:
+    return isinstance(cell, float) and cell.is_integer()
+
+
+def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    with _explaining(), path.open(encoding=encoding, newline="") as file:
+        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        start = 1
+        for row in reader:
+            # An unclosed quote swallows the rows up to the next one.
+            if reader.line_num > start and _holds_rows(row, delimiter):
+                raise _UnclosedQuoteError(f"a quote on line {start} is not closed in its cell")
+            yield start, row
+            start = reader.line_num + 1
+
+
+class _UnclosedQuoteError(dg.InputError):
+    pass
+
+
+def _holds_rows(row: Sequence[str], delimiter: str) -> bool:
+    inner = (line for cell in row for line in cell.splitlines()[1:])
+    return any(line.count(delimiter) >= max(2, len(row) - 1) for line in inner)
+
+
+def _with_header(readings: Mapping[str, Rows], required: Sequence[str]) -> dict[str, Cells]:
+    found: dict[str, Cells] = {}
+    wanted, nearest, best = set(map(key, required)), list[str](), (0, 0)
+    for name, rows in readings.items():
+        try:
+            for line, row in itertools.islice(rows(), HEADER_ROWS):
+                if wanted <= (keys := set(map(key, row))):
+                    found[name] = _Untyped(rows, line, row)
+                    break
+                if (likeness := (len(wanted & keys), len(keys - {""}))) > best:
+                    nearest, best = row, likeness
+        except _UnclosedQuoteError:
+            continue  # as it may well seem under the wrong delimiter
+    if not found:
+        if not nearest:
+            raise dg.InputError("it is empty")
+        if any("\0" in cell for cell in nearest):
+            raise dg.InputError(_NOT_TEXT)
+        advice = " If another character separates them, set `delimiter`." * (len(nearest) == 1)
+        _require(required, [tidy(cell)[:60] for cell in nearest], advice)
+    return found
+
+
+def _require(required: Sequence[str], header: Sequence[str], advice: str = "") -> None:
+    keys = set(map(key, header))
+    if lacking := [name for name in required if key(name) not in keys]:
+        others = f" It lacks {dg.listing(lacking[1:], 8)} too." if lacking[1:] else ""
+        raise dg.InputError(dg.unknown(lacking[0], header, "column") + others + advice)
+
+
+_NOT_TEXT = (
+    'it is not UTF-8 text. Save it as "CSV UTF-8", or set `encoding`: "cp1252" for a Western '
+    'Windows file, or "utf-16" for Excel\'s Unicode text'
+)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise dg.InputError(_NOT_TEXT) from error
+    except csv.Error as error:
+        raise dg.InputError(f"{error}; is a quote not closed?") from error
+    except (OSError, LookupError, pa.ArrowException, python_calamine.CalamineError) as error:
+        raise dg.InputError(f"it cannot be read: {error}") from error

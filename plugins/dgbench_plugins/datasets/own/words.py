@@ -1,0 +1,105 @@
+"""Columns of names, such as labels, sites and categories, and how spellings are matched."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dgbench as dg
+
+LetterCase: TypeAlias = Literal["ignore", "keep"] | None
+
+#: How tools and people write "no value", in lower case. A domain of such a name is a domain.
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"}
+    | {"?", "-", "--", "–", "—", ".", "missing"}
+)
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
+
+
+@dataclass(frozen=True)
+class Words:
+    levels: Sequence[str]
+    #: Each row's position in `levels`.
+    codes: NDArray[Any]
+
+    @classmethod
+    def of(cls, values: Iterable[object]) -> Self:
+        """Levels are in the order of their first rows."""
+        found: dict[object, int] = {}
+        codes = np.fromiter((found.setdefault(value, len(found)) for value in values), np.int32)
+        return cls([str(level) for level in found], codes)
+
+    def renamed(self, levels: Sequence[str]) -> "Words":
+        """Levels that get the same name become one."""
+        merged = Words.of(levels)
+        return Words(merged.levels, merged.codes[self.codes])
+
+    def tidied(self, what: str, letter_case: LetterCase) -> "Words":
+        words = self.renamed([tidy(level) for level in self.levels])
+        if letter_case == "keep":
+            return words
+        first: dict[str, str] = {}
+        spellings = [
+            first.setdefault(level.casefold().removesuffix("."), level) for level in words.levels
+        ]
+        if len(first) < len(spellings) and letter_case is None:
+            one, other = next(p for p in zip(spellings, words.levels, strict=True) if p[0] != p[1])
+            raise dg.InputError(
+                f'{what} has both {one!r} and {other!r}. Set letter_case = "ignore" if they are '
+                'the same, or "keep" if not'
+            )
+        return words.renamed(spellings)
+
+    def take(self, rows: NDArray[Any]) -> "Words":
+        """Without the levels that these rows lack."""
+        used, first_rows, codes = np.unique(self.codes[rows], True, True)
+        order = np.argsort(first_rows)
+        return Words([self.levels[i] for i in used[order]], np.argsort(order)[codes].astype("i4"))
+
+    def sorted(self) -> "Words":
+        levels = sorted(self.levels, key=natural_order)
+        return Words(levels, self.positions_in(levels))
+
+    def positions_in(self, levels: Sequence[str]) -> NDArray[Any]:
+        """For each row; −1 for a level that is not there."""
+        position = {level: i for i, level in enumerate(levels)}
+        return np.array([position.get(each, -1) for each in self.levels], "i4").take(self.codes)
+
+    def is_among(self, levels: Iterable[str]) -> NDArray[np.bool_]:
+        return np.asarray(self.positions_in(list(levels)) >= 0)
+
+    def spelt_out(self) -> list[str]:
+        return [self.levels[code] for code in self.codes]
+
+
+def tidy(text: str) -> str:
+    """Without what saving a file adds: spaces, another form of accents, or the ".0" of 1.0."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def key(name: str) -> str:
+    """The same for "Blood pressure " and "blood_pressure"."""
+    return tidy(name.replace("_", " ").replace("\ufeff", "")).casefold()
+
+
+def match(typed: object, known: Sequence[str], what: str) -> str:
+    if (spelt := tidy(str(typed))) in known:
+        return spelt
+    alike = [name for name in known if key(name) == key(spelt)]
+    if len(alike) != 1:
+        raise dg.InputError(dg.unknown(spelt, known, what))
+    return alike[0]
+
+
+def natural_order(name: str) -> tuple[object, ...]:
+    """Numbers by value, and "site 2" before "site 10"."""
+    if re.fullmatch(r"[-+]?\d{1,30}(\.\d+)?", name):
+        return 0, float(name), name
+    parts = re.split(r"(\d{1,30})", name.casefold())
+    return 1, [int(part) if i % 2 else part for i, part in enumerate(parts)], name
