@@ -14,7 +14,7 @@ from PIL import Image
 from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
 from dgbench.registry import Registry
-from dgbench_plugins.datasets import archives, mnist_files, wisdm_files
+from dgbench_plugins.datasets import archives, downloads, mnist_files, wisdm_files
 from dgbench_plugins.datasets.domainbed_folders import PACS, DomainNet
 from dgbench_plugins.datasets.uci_har import UCIHAR
 from tests import stand_ins
@@ -84,6 +84,13 @@ def test_a_download_becomes_the_folder_that_domainbed_has(prepare, serve, name, 
     assert left(DATA / dataset.folder) == set(files_of(dataset))
     archive.unlink()
     assert "is ready" in prepare(name)
+
+
+def test_a_terminal_is_shown_a_downloads_progress(server, monkeypatch, capsys):
+    Path("a.bin").write_bytes(bytes(3000))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    downloads.download(downloads.Source("a.bin", f"{server}/a.bin"), DATA)
+    assert "3.00k/3.00k" in capsys.readouterr().err
 
 
 def test_a_folder_that_is_there_is_never_written_to(prepare):
@@ -202,6 +209,7 @@ def test_an_interruption_leaves_no_dataset_and_a_kill_spoils_no_later_one(
     assert left() == {"PACS.partial/PACS.zip"}
     archive.unlink()
     stand_ins.write_files(DATA / "PACS.partial/unpacked/kfold", {"photo/dog/half.png": b""})
+    (DATA / "PACS.partial/tmp0a1b2c3d").touch()
     prepare("PACS")
     assert left() == {f"PACS/{name}" for name in files_of(PACS)}
 

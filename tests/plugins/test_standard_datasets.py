@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -12,7 +13,7 @@ from dgbench.planning.search import merge_spaces
 from dgbench.registry import Registry
 from dgbench_plugins.datasets import mnist_files
 from tests import stand_ins
-from tests.helpers import plan_of, train_into
+from tests.helpers import ROOT, plan_of, train_into
 from tests.stand_ins import files_of, picture, write_files, write_mnist
 
 REGISTRY = Registry()
@@ -281,6 +282,15 @@ def test_waterbirds_keeps_its_official_splits(domains, sources):
         spelt = map("{}{}{}".format, examples.y, examples.subgroup, split)
         assert list(spelt) == [name[:3] for name in names]
         assert {name[:2] for name in names} == sources.get(domain, {"00", "01", "10", "11"})
+
+
+def test_the_pages_waterbirds_sweep_plans_and_claims_no_protocol(dgbench, monkeypatch):
+    written("Waterbirds")
+    stand_ins.shrink_photo_network(monkeypatch)
+    page = (ROOT / "docs/datasets.md").read_text(encoding="utf-8")
+    Path("w.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert len(dgbench.json("sweep", "plan", "w.toml", "--data-dir", "data")) == 3 * 3 * 20
+    assert not opened("Waterbirds").protocols
 
 
 def test_uci_har_is_grouped_by_subject_with_the_official_test_set_as_its_target():

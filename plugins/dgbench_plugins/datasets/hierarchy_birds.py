@@ -51,6 +51,7 @@ class HierarchyBirds(PhotoFolders):
     coarse_domains = tuple(domain for domain in domains if domain.startswith("coarse"))
     allowed_targets = ("target",)
     class_groups = {"landbird": ["landbird"], "other": ["no_bird", "waterbird"]}
+    is_in_domainbed = False
     steps = 1000
 
     def build(self, files: Mapping[str, Path], scratch: Path) -> Path:

@@ -42,6 +42,8 @@ class Photos(Prepared):
     known_counts: Mapping[str, int] = {}
     known_total: ClassVar[int | None] = None
     known_classes: ClassVar[int | None] = None
+    #: Only then may a table claim one of its protocols.
+    is_in_domainbed: ClassVar[bool] = True
 
     backbone = "torchvision/resnet50.IMAGENET1K_V1"
     steps = 5001
@@ -55,8 +57,9 @@ class Photos(Prepared):
         super().prepare()
         self.input_shape = (3, self.options.size, self.options.size)
         self.table_notes = self.notes()
-        schedule = {key: getattr(self, key) for key in ("steps", "eval_every", "sampler")}
-        self.protocols = {name: network | schedule for name, network in _NETWORKS.items()}
+        if self.is_in_domainbed:
+            schedule = {key: getattr(self, key) for key in ("steps", "eval_every", "sampler")}
+            self.protocols = {name: network | schedule for name, network in _NETWORKS.items()}
 
     def images(self, paths: Sequence[str]) -> dg.Images:
         return dg.Images(paths, self.options.size, self.options.augment, as_domainbed=True)

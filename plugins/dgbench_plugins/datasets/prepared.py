@@ -70,7 +70,10 @@ class Prepared(dg.Dataset):
         """Finished downloads outlast a failure, since some take hours. Nothing else does."""
         work = root.with_name(f"{root.name}.partial")
         scratch = work / "unpacked"
-        shutil.rmtree(scratch, ignore_errors=True)  # what a killed process left
+        # What a killed process left: files half unpacked, and pooch's half downloaded.
+        shutil.rmtree(scratch, ignore_errors=True)
+        for leftover in work.glob("tmp*"):
+            leftover.unlink()
         try:
             scratch.mkdir(parents=True)
             files = {s: at_hand.get(s) or downloads.download(s, work, verify) for s in self.sources}

@@ -20,7 +20,7 @@ class Waterbirds(Photos):
 
     The official splits are kept: sources train on its training images and validate on its
     validation images, and the only target, test, holds its 5,794 test images. The background is
-    the subgroup. For the usual figure, set select_metric = "worst-group" and score_target =
+    the subgroup. For the usual measure, set select_metric = "worst-group" and score_target =
     "whole". The sampler is "pooled", so that ERM sees the imbalance; "per-domain" rebalances.
 
     domains: the sources. "place" (the default) makes two, land and water. "group" makes four, one
@@ -44,6 +44,7 @@ class Waterbirds(Photos):
     allowed_targets = ("test",)
     known_counts = {"test": 5794}
     known_total = 11_788
+    is_in_domainbed = False
     sampler = "pooled"
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
