@@ -48,6 +48,7 @@ def test_a_bad_line_is_skipped_and_counted(bring_in, store, line):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: "\ufeff" + text,
         lambda text: text.rstrip(),
+        lambda text: text.replace('"step": 100', '"step": 100.0'),
         lambda text: text.replace("\n", "\n\n"),
         lambda text: "".join(reversed(text.splitlines(keepends=True))),
     ],
@@ -187,6 +188,13 @@ def test_missing_trials_and_targets_are_holes_and_fewer_candidates_are_not(
     for words in ["holds out env2", "trial_seed 3, 7", "No run has the trial_seed 3", "in pairs"]:
         assert words in notes(store)
     assert "sweep launch" not in dgbench("table", "old").stdout
+
+
+def test_a_trial_without_a_finished_run_is_left_out(bring_in):
+    run(GOOD)
+    run(TEMPTING, trial=1, done=False)
+    assert "done file, not used: 1" in bring_in().stderr
+    assert_good()
 
 
 def test_two_domains_leave_none_to_leave_out(bring_in, store):

@@ -93,7 +93,7 @@ def domainbed(
     except OSError as error:
         place = error.filename or store.root
         raise InputError(f"cannot import: {place}: {error.strerror}") from error
-    _echo_summary(summary)
+    _echo_summary(summary, allow_missing)
     options.tell(f"To see it: {lookup.command('table', name, store)}")
 
 
@@ -103,7 +103,7 @@ def _track(items: Iterable[Any], doing: str) -> Iterable[Any]:
         yield from tracked
 
 
-def _echo_summary(summary: "Summary") -> None:
+def _echo_summary(summary: "Summary", allow_missing: bool) -> None:
     plan, total = summary.plan, sum(summary.counts.values(), Counter[str]())
     options.echo_grid(
         ["dataset", "algorithm", "runs", "lacking"],
@@ -117,10 +117,11 @@ def _echo_summary(summary: "Summary") -> None:
     for line in summary.tally.lines():
         options.warn(line)
     if total["lacking"]:
+        excuse = "--allow-missing chooses among the finished candidates, and "
         options.warn(
             f"the sweep lacks {names.count(total['lacking'], 'run')}, and cells that need one "
-            "stay empty. Finish them and import again. Or else --allow-missing chooses among the "
-            "finished candidates, and `table --trials N` reads only the first N trials"
+            "stay empty. Finish them and import again. Or else "
+            f"{'' if allow_missing else excuse}`table --trials N` reads only the first N trials"
         )
     if summary.earlier:
         options.warn(

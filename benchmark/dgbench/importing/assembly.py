@@ -139,6 +139,12 @@ class Assembly:
         held_out = {target.label for target in targets}
         if never := [name for name in table.domains if name not in held_out]:
             yield f"No run holds out {names.listing(never)} alone, so averages leave that out."
+        own = {trial for row in table.rows for trial, _, _ in row.runs}
+        if len(own) < len(self._seeds):
+            yield (
+                f"These runs cover {len(own):,} of the sweep's {len(self._seeds):,} trials. To "
+                "read them, narrow the table with --trials, or import them alone."
+            )
         if self._seeds != list(range(len(self._seeds))):
             seeds = names.listing(map(str, self._seeds))
             yield f"Trials are numbered from 0, and had the trial_seed {seeds}."
@@ -205,7 +211,7 @@ def _candidates(row: Row) -> dict[int, dict[int, Found]]:
 def _needed(table: Table, can_leave_out: bool) -> set[tuple[int, ...]]:
     """Each domain that a run holds out alone and, if any was run, the pairs that go with them."""
     present = table.held_out()
-    alone = {each for each in present if len(each) == 1}
+    alone: set[tuple[int, ...]] = {each for each in present if len(each) == 1}
     others = range(len(table.domains))
     pairs = {tuple(sorted({*each, other})) for each in alone for other in others} - alone
     return alone | pairs if can_leave_out and pairs & present else alone

@@ -45,6 +45,9 @@ def tables_of(runs: Sequence[Found], tally: Tally) -> list[Table]:
     for run in runs:
         if run.fault:
             tally.add(run.fault, run.folder)
+    # A trial that has only just begun would empty every cell.
+    trials = {run.trial_seed for run in runs if not run.fault}
+    runs = [run for run in runs if run.trial_seed in trials]
     tables = []
     groups = _grouped(runs, lambda r: (r.dataset, r.domains, r.conditions, r.steps, r.eval_every))
     for (dataset, domains, conditions, steps, eval_every), its in sorted(groups.items()):

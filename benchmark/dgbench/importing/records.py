@@ -125,8 +125,10 @@ def _record(text: bytes) -> dict[str, Any] | None:
     with suppress(ValueError):
         record = from_json(text)
         if isinstance(record, dict) and isinstance(record.get("args"), dict):
-            step = record.get("step")
-            return record if type(step) is int and 0 <= step < 2**53 else None
+            step: Any = record.get("step")
+            if is_number(step) and 0 <= step < 2**53 and step == int(step):
+                record["step"] = int(step)
+                return record
     return None
 
 

@@ -122,7 +122,7 @@ class SweepFrames:
                 for trial, chosen in enumerate(by_trial):
                     cell = zip(_CELL, (*where, self._criteria.metric_name, trial), strict=True)
                     lines.append(dict(cell) | _choice(chosen))
-        kinds = {"value": float, "rule_score": float, "candidate": "Int64", "step": "Int64"}
+        kinds = {"value": "float64", "rule_score": "float64", "candidate": "Int64", "step": "Int64"}
         return pd.DataFrame(lines).astype(kinds)
 
     def _runs(self) -> Iterator[Run]:
