@@ -50,25 +50,39 @@ def fill(store, plan, skip=lambda run: False, **made_up):
 
 
 def cells(markdown):
+    """Without the marks."""
+    return [[re.sub(r"\*\*|[↑↓] ", "", cell) for cell in row] for row in marked_cells(markdown)]
+
+
+def marked_cells(markdown):
     lines = [line for line in markdown.splitlines() if line.startswith("|")]
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if "---" not in line]
 
 
 def test_markdown_has_means_and_standard_errors_worked_out_by_hand(store, dgbench):
     # ERM: sd 10 and √52, over √3. Its trials average 75, 75 and 78: sd √3.
+    # CORAL trails by 45, 40 and 23: sd √133, so t = 5.41 > 4.30. For planning the sd is
+    # √(133 / ln 2) = 13.85, and 80% power takes 3.264 sd at 3 trials, or (2.802 sd)² + 2 trials.
     fill(store, plan_of(**KEYS))
     assert dgbench("table", "toy").stdout == (
         "Blobs: accuracy (%) on the held-out target, mean ± standard error over 3 trials. "
         "Rule: training-domain, by accuracy. Backbone: mlp; 12 steps; 1 candidate per trial.\n"
         "\n"
-        "| Algorithm   |      north |        east |        Avg |\n"
-        "|:------------|-----------:|------------:|-----------:|\n"
-        "| ERM         | 70.0 ± 5.8 |  82.0 ± 4.2 | 76.0 ± 1.0 |\n"
-        "| CORAL       | 50.0 ± 0.0 | 30.0 ± 15.3 | 40.0 ± 7.6 |\n"
+        "| Algorithm   |      north |        east |            Avg |\n"
+        "|:------------|-----------:|------------:|---------------:|\n"
+        "| ERM         | 70.0 ± 5.8 |  82.0 ± 4.2 | **76.0 ± 1.0** |\n"
+        "| CORAL       | 50.0 ± 0.0 | 30.0 ± 15.3 |   ↓ 40.0 ± 7.6 |\n"
         "\n"
+        "- Bold: the best Avg, and any that no other algorithm is shown to beat. ↑ better, ↓ worse "
+        "than ERM. Paired t-tests on the averages of 3 trials: the chance of any false claim here "
+        "is at most 5%.\n"
+        "- The smallest difference from ERM that this sweep would detect, 80% of the time, is "
+        "about 45.2 points. Detecting 1.0 points takes about 1,508 trials.\n"
         '- Data: sizes = [60, 45, 50, 80], scramble = "". '
         "Backbone: width = 256, hidden_layers = 2, dropout = 0.0. "
         "Training: per-domain batches, adam, evaluated every 4 steps.\n"
+        "- Runs finished: 12 of 12.\n"
+        "- The usual protocol is 20 candidates by 3 trials; this is 1 by 3.\n"
     )
 
 
@@ -82,8 +96,8 @@ def test_latex_is_booktabs_with_the_same_figures(store, dgbench):
         r"\toprule",
         r"Algorithm & north & east & Avg \\",
         r"\midrule",
-        r"ERM & 70.0 $\pm$ 5.8 & 82.0 $\pm$ 4.2 & 76.0 $\pm$ 1.0 \\",
-        r"CORAL & 50.0 $\pm$ 0.0 & 30.0 $\pm$ 15.3 & 40.0 $\pm$ 7.6 \\",
+        r"ERM & 70.0 $\pm$ 5.8 & 82.0 $\pm$ 4.2 & \textbf{76.0 $\pm$ 1.0} \\",
+        r"CORAL & 50.0 $\pm$ 0.0 & 30.0 $\pm$ 15.3 & $\downarrow$ 40.0 $\pm$ 7.6 \\",
         r"\bottomrule",
         r"\end{tabular}",
     ]
@@ -198,7 +212,7 @@ def rendered_texts(markdown):
 
 
 @given(
-    st.text("ab1 .)(_*`~|<>&;#[]!\\:+-=$", min_size=1)
+    st.text("ab01 .)(_*`~|<>&;#[]!\\:+-=$", min_size=1)
     .map(lambda s: " ".join(s.split()))
     .filter(bool)
 )

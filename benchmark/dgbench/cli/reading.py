@@ -1,6 +1,7 @@
-"""What `table` and `plot` share: the options that say which scores to read, and reading them."""
+"""What `table`, `plot` and `report` share: their options, and reading the scores."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +14,12 @@ from dgbench.errors import InputError
 
 if TYPE_CHECKING:
     from dgbench.planning.plan import Plan
+    from dgbench.report.layout import Layout, Order, Table
+    from dgbench.report.notes import Note, Relaunch
     from dgbench.report.sheets import Sheet
     from dgbench.store import Store
+
+PLOT_KINDS = ("differences", "heatmap", "curves", "validation", "candidates")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +38,13 @@ class Query:
     trials: int | None = None
     candidates: int | None = None
 
+    @property
+    def is_compared(self) -> bool:
+        """Whether it gives one score for each algorithm, which can be tested and ranked."""
+        return not (self.by or self.classes or self.per_class or self.probe or self.rule_score)
 
-_QUERY_OPTIONS = [
+
+_SCOPE_OPTIONS = [
     click.option("--rule", "rules", multiple=True, help="Repeatable.  [default: the sweep's]"),
     click.option("--metric", help="What to report.  [default: accuracy]"),
     click.option("--dataset", "datasets", multiple=True, help="Only this dataset. Repeatable."),
@@ -46,6 +56,9 @@ _QUERY_OPTIONS = [
     click.option(
         "--candidates", type=click.IntRange(1), metavar="K", help="Only the first K candidates."
     ),
+    options.plugin_files,
+]
+_MEASURE_OPTIONS = [
     click.option(
         "--classes",
         multiple=True,
@@ -54,23 +67,88 @@ _QUERY_OPTIONS = [
     ),
     click.option("--probe", is_flag=True, help="Report the invariance probe, and not a metric."),
     click.option("--rule-score", is_flag=True, help="Report the score that each rule selects by."),
-    options.plugin_files,
 ]
 
 
-def query_options(command: Any) -> Any:
-    for option in reversed(_QUERY_OPTIONS):
+def _finite(context: click.Context, parameter: click.Parameter, value: float | None) -> Any:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter("give a finite number")
+    return value
+
+
+baseline = click.option(
+    "--baseline", metavar="ALGORITHM", help="What to compare the others with.  [default: ERM]"
+)
+order = click.option(
+    "--order",
+    type=click.Choice(["sweep", "given", "score", "name"], case_sensitive=False),
+    help="Of the algorithms. 'given' follows the --algorithm flags.  [default: sweep]",
+)
+digits = click.option(
+    "--digits",
+    type=click.IntRange(0, 10),
+    help="Decimal places.  [default: 1 for percentages, else 3]",
+)
+detect = click.option(
+    "--detect",
+    type=click.FloatRange(1e-9),
+    metavar="DIFFERENCE",
+    callback=_finite,
+    help="Say how many trials it takes to detect this, in the table's units.  "
+    "[default: 1 for percentages, else 0.01]",
+)
+
+
+def scope_options(command: Any) -> Any:
+    for option in reversed(_SCOPE_OPTIONS):
         command = option(command)
     return command
 
 
-def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
+def query_options(command: Any) -> Any:
+    for option in reversed(_MEASURE_OPTIONS):
+        command = option(command)
+    return scope_options(command)
+
+
+def make_layout(
+    query: Query,
+    baseline: str | None,
+    order: "Order | None",
+    digits: int | None = None,
+    detect: float | None = None,
+) -> "Layout":
+    from dgbench.report.layout import Layout
+
+    if order == "given" and not query.algorithms:
+        raise click.UsageError("--order given follows the --algorithm flags, and there are none")
+    return Layout(
+        baseline=baseline,
+        order=order or "sweep",
+        given=query.algorithms,
+        digits=digits,
+        detect=detect,
+    )
+
+
+def read_sheets(
+    plan: "Plan",
+    store: "Store",
+    query: Query,
+    *,
+    to_compare: bool = False,
+    keep_entrants: bool = False,
+    launch_command: "Relaunch | None" = None,
+) -> list["Sheet"]:
+    """`to_compare` reads the algorithms that the query leaves out too: the tests cover them."""
     from dgbench.api.metric import HISTOGRAM_SUMS
     from dgbench.cli import lookup
     from dgbench.report import axis, measures, scope, selection, sheets
-    from dgbench.report.criteria import load_criteria
+    from dgbench.report.criteria import load_criteria, refuse_without_counts
 
     def relaunch(arguments: Sequence[str]) -> str:
+        if launch_command:
+            return launch_command(arguments)
         if query.plugin_files:  # a rule from one of them needs it at launch too
             files = [*plan.plugin_files, *map(str, query.plugin_files)]
             arguments = [*arguments, "--set", f"plugins={json.dumps(files, ensure_ascii=False)}"]
@@ -84,13 +162,17 @@ def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
         )
     if query.classes and query.per_class:
         raise click.UsageError("give either --classes or --per-class")
+    if query.probe:
+        refuse_without_counts(plan, "--probe")
+    if query.classes or query.per_class:
+        refuse_without_counts(plan, "a score by class")
     if query.probe and not all(dataset.probe_steps for dataset in plan.datasets):
         raise InputError(
             f"{plan.origin.name} was launched without the probe. Weights are not kept, so adding "
             f"it trains every run again: {relaunch(['--set', 'probe=true'])}"
         )
-    plan = scope.beginning(plan, query.trials, query.candidates)
-    plan = scope.narrowed(plan, query.datasets, query.targets, query.algorithms)
+    whole = scope.beginning(plan, query.trials, query.candidates)
+    plan = scope.narrowed(whole, query.datasets, query.targets, query.algorithms)
     criteria = load_criteria(plan, query.rules, query.metric or "accuracy", query.plugin_files)
     lacking = [dataset.label for dataset in plan.datasets if not dataset.score_histograms]
     if lacking and criteria.needs.intersection(HISTOGRAM_SUMS):
@@ -108,12 +190,23 @@ def read_sheets(plan: "Plan", store: "Store", query: Query) -> list["Sheet"]:
         measure = measures.RuleScoreMeasure(plan, criteria)
     elif query.classes or query.per_class:
         measure = measures.ClassMeasure(plan, criteria, read, query.classes)
-    return sheets.make_sheets(measure, read, relaunch, by)
+    omitted = scope.omitted(whole, plan) if to_compare else None
+    return sheets.make_sheets(measure, read, relaunch, by, omitted, keep_entrants)
 
 
 def tell_notes(sheets: Sequence["Sheet"]) -> None:
     """For output that has no room for them."""
     for sheet in sheets:
-        options.tell(sheet.caption())
-        for note in sheet.notes:
-            options.tell(f"  {note.text} {note.command or ''}".rstrip())
+        _tell(sheet.caption(), sheet.notes)
+
+
+def tell_tables(tables: Sequence["Table"]) -> None:
+    """Their captions and notes alone."""
+    for table in tables:
+        _tell(table.caption, table.notes)
+
+
+def _tell(caption: str, notes: Sequence["Note"]) -> None:
+    options.tell(caption)
+    for note in notes:
+        options.tell(f"  {note.text} {note.command or ''}".rstrip())

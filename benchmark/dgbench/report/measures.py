@@ -20,6 +20,9 @@ FLOOR = "Floor (class alone)"
 class Measure:
     """The metric on the target."""
 
+    #: Whether it is one score of how well an algorithm did, which can be tested and ranked.
+    is_compared = True
+
     def __init__(self, plan: Plan, criteria: Criteria) -> None:
         self.plan, self.criteria = plan, criteria
         self.name = criteria.metric_name
@@ -53,6 +56,8 @@ class Measure:
 
 class ClassMeasure(Measure):
     """The metric on each set of classes. A wrong answer from outside the set still counts."""
+
+    is_compared = False
 
     def __init__(self, plan: Plan, criteria: Criteria, read: Reader, typed: Sequence[str]) -> None:
         """With no sets, each class is one."""
@@ -96,6 +101,8 @@ class ClassMeasure(Measure):
 class ProbeMeasure(Measure):
     """How well the invariance probe tells the sources apart."""
 
+    is_compared = False
+
     def __init__(self, plan: Plan, criteria: Criteria) -> None:
         super().__init__(plan, criteria)
         self.name, self.percent, self.higher_is_better = "probe accuracy", True, False
@@ -125,6 +132,8 @@ class ProbeMeasure(Measure):
 
 class RuleScoreMeasure(Measure):
     """What the rule itself gave the checkpoint."""
+
+    is_compared = False
 
     def __init__(self, plan: Plan, criteria: Criteria) -> None:
         super().__init__(plan, criteria)

@@ -15,6 +15,9 @@ from dgbench.store.results import UNTRAINED
 
 TRANSDUCTIVE_MARK = "†"
 _MOST_RUNS_NAMED = 8  # `sweep plan --format json` lists them all
+_MOST_BUDGETS_NAMED = 6
+#: DomainBed's search, which most published figures rest on.
+_USUAL_CANDIDATES, _USUAL_TRIALS = 20, 3
 
 #: Gives the command that launches the sweep again, with more arguments.
 Relaunch = Callable[[Sequence[str]], str]
@@ -89,15 +92,23 @@ def sensitivity_notes(axis: Axis, rows: Sequence[Row]) -> list[Note]:
     return list(map(Note, found))
 
 
-def notes(plan: Plan, criteria: Criteria, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
-    """For the rows of one dataset and rule."""
+def notes(
+    plan: Plan,
+    criteria: Criteria,
+    rows: Sequence[Row],
+    relaunch: Relaunch,
+    hidden: Sequence[Row] = (),
+) -> list[Note]:
+    """For the rows of one dataset and rule, which were compared with the `hidden` ones too."""
     return [
         *_protocol(plan, criteria, rows),
         *_labels(rows),
         *_methods(rows),
-        *_budgets(plan, rows),
+        coverage(rows),
+        *_size(plan),
+        *_budgets(plan, [*rows, *hidden]),
         *_mishaps(rows),
-        *_sources(rows, relaunch),
+        *([] if plan.imported_from else _sources(rows, relaunch)),
         *_holes(plan, rows, relaunch),
     ]
 
@@ -182,6 +193,23 @@ def _spelt(options: Mapping[str, object]) -> list[str]:
     return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items()]
 
 
+def unequal_budgets(algorithms: Sequence[AlgorithmPlan]) -> bool:
+    return len(set(map(_distinct_settings, algorithms))) > 1
+
+
+def coverage(rows: Sequence[Row]) -> Note:
+    finished = len({run for row in rows for run in row.finished})
+    lacking = len({run for row in rows for run in row.gaps})
+    return Note(f"Runs finished: {finished:,} of {finished + lacking:,}.")
+
+
+def _size(plan: Plan) -> list[Note]:
+    if (plan.candidates, plan.trials) == (_USUAL_CANDIDATES, _USUAL_TRIALS):
+        return []
+    usual = f"{_USUAL_CANDIDATES} candidates by {_USUAL_TRIALS} trials"
+    return [Note(f"The usual protocol is {usual}; this is {plan.candidates:,} by {plan.trials:,}.")]
+
+
 def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
     tried = {row.algorithm.label: _distinct_settings(row.algorithm) for row in rows}
     amounts = set(tried.values())
@@ -189,6 +217,9 @@ def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
         return []
     if len(amounts) == 1:
         return [Note(f"Distinct settings per trial, in every row: {amounts.pop()}.")]
+    [(usual, count)] = Counter(tried.values()).most_common(1)
+    if count > _MOST_BUDGETS_NAMED:
+        tried = {label: n for label, n in tried.items() if n != usual} | {"the others": usual}
     each = ", ".join(f"{label} {amount}" for label, amount in tried.items())
     return [Note(f"Unequal budgets. Distinct settings per trial: {each}.")]
 
@@ -243,7 +274,9 @@ def _holes(plan: Plan, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
             room -= len(runs)
             named = f": {'; '.join(runs)}{'; and more' if len(row.gaps) > len(runs) else ''}"
             found.append(Note(f"{row.algorithm.label} has {summary}{named if runs else ''}."))
-    if found:
+    if found and plan.imported_from:
+        found.append(Note("Cells that lack a run are left empty."))
+    elif found:
         more = []
         if rows[0].rule not in plan.rules:
             more = ["--set", f"rules={json.dumps([*plan.rules, rows[0].rule])}"]

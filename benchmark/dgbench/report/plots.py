@@ -1,13 +1,11 @@
 """Scores against a hyperparameter: a panel for each target, and a line for each algorithm."""
 
-import itertools
 import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -15,32 +13,20 @@ from matplotlib.figure import Figure
 
 from dgbench import names
 from dgbench.errors import InputError
+from dgbench.report import figures
 from dgbench.report.axis import Axis
 from dgbench.report.measures import WHOLE
 from dgbench.report.sheets import Sheet
 from dgbench.report.statistics import summarise
 
-FORMATS = ("png", "pdf", "svg")
+FORMATS = figures.FORMATS
 MAX_PANELS = 100
 
 _COLUMNS, _MOST_COLUMNS, _WIDTH, _HEIGHT = 4, 6, 4.6, 3.4
-# Okabe and Ito's colours, which most colour-blind readers can tell apart.
-_COLOURS = ("#000000", "#E69F00", "#56B4E9", "#009E73", "#D55E00", "#0072B2", "#CC79A7")
-_MARKERS = "osD^vP<>X*hp"
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a name stays text
-    "text.usetex": False,
-    "axes.formatter.use_mathtext": False,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-}
 
 
 def save(sheets: Sequence[Sheet], path: Path, rule_scores: Sequence[Sheet] = ()) -> None:
-    with mpl.rc_context(_STYLE):
-        try:
-            draw(sheets, rule_scores).savefig(path, dpi=150)
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from error
+    figures.save(lambda: draw(sheets, rule_scores), path)
 
 
 def draw(sheets: Sequence[Sheet], rule_scores: Sequence[Sheet] = ()) -> Figure:
@@ -58,8 +44,7 @@ def draw(sheets: Sequence[Sheet], rule_scores: Sequence[Sheet] = ()) -> Figure:
     width = _WIDTH * columns + 2
     figure = Figure((width, _HEIGHT * rows + 0.8), layout="constrained")
     algorithms = dict.fromkeys(label for sheet in sheets for label in sheet.scores)
-    looks = zip(itertools.cycle(_COLOURS), itertools.cycle(_MARKERS))
-    look_of = dict(zip(algorithms, looks, strict=False))
+    look_of = figures.looks(algorithms)
     lines: dict[str, Artist] = {}
     for number, (n, panel) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number)

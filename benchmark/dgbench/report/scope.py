@@ -1,16 +1,38 @@
 """Narrowing a launched sweep to some of its datasets, targets, algorithms, trials or candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from dgbench import names
 from dgbench.errors import InputError, under_key
-from dgbench.planning.plan import DatasetPlan, Plan
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
+
+
+@dataclass(frozen=True)
+class Omitted:
+    """What narrowing left out. A claim has to answer for it."""
+
+    datasets: Sequence[str] = ()
+    #: Both by the label of a dataset that was kept.
+    targets: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    algorithms: Mapping[str, tuple[AlgorithmPlan, ...]] = field(default_factory=dict)
+
+
+def omitted(whole: Plan, part: Plan) -> Omitted:
+    before, targets, algorithms = {d.label: d for d in whole.datasets}, {}, {}
+    for dataset in part.datasets:
+        original = before.pop(dataset.label)
+        kept = {target.label for target in dataset.targets[0]}
+        targets[dataset.label] = [t.label for t in original.targets[0] if t.label not in kept]
+        kept = {algorithm.label for algorithm in dataset.algorithms}
+        algorithms[dataset.label] = tuple(a for a in original.algorithms if a.label not in kept)
+    return Omitted(list(before), targets, algorithms)
 
 
 def narrowed(
     plan: Plan, datasets: Sequence[str], targets: Sequence[str], algorithms: Sequence[str] = ()
 ) -> Plan:
-    """An empty list keeps all. A dataset that has none of the targets is left out."""
+    """An empty list keeps all. A dataset that has none of the targets or algorithms is left out."""
     kept = list(plan.datasets)
     if datasets:
         with under_key("--dataset"):
@@ -22,9 +44,13 @@ def narrowed(
             wanted = {names.match(name, known, "target") for name in targets}
         kept = [_with_targets(dataset, wanted) for dataset in kept]
     if algorithms:
+        kept = [dataset for dataset in kept if dataset.targets[0]]
+        known = dict.fromkeys(a.label for dataset in kept for a in dataset.algorithms)
         with under_key("--algorithm"):
-            kept = [_with_algorithms(dataset, algorithms) for dataset in kept]
-    return plan.model_copy(update={"datasets": tuple(d for d in kept if d.targets[0])})
+            wanted = {names.match(name, known, "algorithm") for name in algorithms}
+        kept = [_with_algorithms(dataset, wanted) for dataset in kept]
+    left = tuple(dataset for dataset in kept if dataset.targets[0] and dataset.algorithms)
+    return plan.model_copy(update={"datasets": left})
 
 
 def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
@@ -58,8 +84,6 @@ def _with_targets(dataset: DatasetPlan, labels: set[str]) -> DatasetPlan:
     return dataset.model_copy(update={"targets": targets})
 
 
-def _with_algorithms(dataset: DatasetPlan, typed: Sequence[str]) -> DatasetPlan:
-    labels = [algorithm.label for algorithm in dataset.algorithms]
-    wanted = {names.match(name, labels, "algorithm") for name in typed}
+def _with_algorithms(dataset: DatasetPlan, wanted: set[str]) -> DatasetPlan:
     kept = tuple(algorithm for algorithm in dataset.algorithms if algorithm.label in wanted)
     return dataset.model_copy(update={"algorithms": kept})

@@ -1,12 +1,14 @@
 """Applies the rules to a sweep's results: one chosen checkpoint for each cell and trial."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
+from dgbench import names
 from dgbench.api.metric import SUBGROUP_SUMS, require_sums
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import blaming
@@ -20,6 +22,8 @@ from dgbench.store.runs import DamagedFileError, UnreadableFileError
 
 Gap: TypeAlias = Literal["missing", "failed", "damaged", "unreadable"]
 Reader: TypeAlias = Callable[[Run], Result | Gap]
+
+NOT_RECORDED = "not recorded"
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,41 @@ class Selection:
     @property
     def candidate(self) -> int:
         return self.run.candidate
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One setting in one trial."""
+
+    run: Run
+    probe: Probe | None
+    #: Both by step. The rule sees the first alone.
+    scores: Mapping[int, float]
+    target_scores: Mapping[int, float]
+
+    def at(self, step: int) -> Selection:
+        return Selection(self.run, step, self.target_scores[step], self.probe, self.scores[step])
+
+
+class Finished(NamedTuple):
+    """What a report says of how a run was made. An imported one may have recorded none of it."""
+
+    seconds: float
+    device: str
+    software: str
+
+    @classmethod
+    def of(cls, provenance: Mapping[str, Any]) -> "Finished":
+        device, seconds = provenance.get("device") or NOT_RECORDED, provenance.get("seconds")
+        if threads := provenance.get("threads"):
+            device = f"{device}, {names.count(threads, 'thread')}"
+        software = [f"{name} {version}" for name, version in provenance.get("versions", {}).items()]
+        software += filter(None, [provenance.get("platform")])
+        return cls(
+            math.nan if seconds is None else seconds,
+            sys.intern(device),  # there may be a million runs, and few machines
+            sys.intern(", ".join(software) or NOT_RECORDED),
+        )
 
 
 @dataclass
@@ -61,6 +100,10 @@ class Row:
     diverged: set[str] = field(default_factory=set)
     untrained: set[str] = field(default_factory=set)
     source_hashes: set[str] = field(default_factory=set)
+    #: The runs that it needs and has, by id.
+    finished: dict[str, Finished] = field(default_factory=dict)
+    #: Only where they are asked for: by target label, trial and setting. None for a lacking run.
+    entrants: dict[str, list[list[Entrant | None]]] = field(default_factory=dict)
 
 
 class _Cell(NamedTuple):
@@ -70,18 +113,6 @@ class _Cell(NamedTuple):
     target: Target
     roles: Domains
     requests: tuple[ExtraRun, ...]
-
-
-@dataclass(frozen=True)
-class _Entrant:
-    run: Run
-    probe: Probe | None
-    #: Both by step. The rule sees the first alone.
-    scores: Mapping[int, float]
-    target_scores: Mapping[int, float]
-
-    def at(self, step: int) -> Selection:
-        return Selection(self.run, step, self.target_scores[step], self.probe, self.scores[step])
 
 
 def reader(store: Store, criteria: Criteria) -> Reader:
@@ -104,14 +135,31 @@ def reader(store: Store, criteria: Criteria) -> Reader:
     return read
 
 
-def select(plan: Plan, criteria: Criteria, read: Reader, each_setting: bool = False) -> list[Row]:
+def select(
+    plan: Plan,
+    criteria: Criteria,
+    read: Reader,
+    each_setting: bool = False,
+    keep_entrants: bool = False,
+) -> list[Row]:
     """With `each_setting`, the rules choose each run's checkpoint, but not among the settings."""
     return [
         row
         for dataset in plan.datasets
         for algorithm in dataset.algorithms
-        for row in _Contest(plan, dataset, algorithm, criteria, read).rows(each_setting)
+        for row in _Contest(plan, dataset, algorithm, criteria, read).rows(
+            each_setting, keep_entrants
+        )
     ]
+
+
+def decide(
+    plan: Plan, criteria: Criteria, rule: str, by_trial: Sequence[Sequence[Entrant]]
+) -> list[Selection] | None:
+    """One setting for all these trials, which are several only if the sweep selects across them."""
+    choose = _across_trials if plan.select == "across-trials" else _per_trial
+    with blaming(f"the rule {rule}"):
+        return choose(criteria.rules[rule], by_trial)
 
 
 class _Contest:
@@ -129,9 +177,9 @@ class _Contest:
         self._criteria, self._read = criteria, read
         self._rows = {name: Row(dataset, algorithm, name) for name in criteria.rules}
 
-    def rows(self, each_setting: bool) -> list[Row]:
+    def rows(self, each_setting: bool, keep_entrants: bool) -> list[Row]:
         # By rule and target label, then trial, then setting. None stands for a lacking run.
-        entrants: dict[tuple[str, str], list[list[_Entrant | None]]] = defaultdict(
+        entrants: dict[tuple[str, str], list[list[Entrant | None]]] = defaultdict(
             lambda: [[] for _ in range(self._plan.trials)]
         )
         for trial, settings in enumerate(self._algorithm.settings):
@@ -147,6 +195,8 @@ class _Contest:
                     entrants[cell.row.rule, cell.target.label][trial].append(entrant)
         for (rule, label), by_trial in entrants.items():
             row = self._rows[rule]
+            if keep_entrants:
+                row.entrants[label] = by_trial
             if each_setting:
                 row.each_setting[label] = [
                     [self._decide_among(row, label, [[entrant]])[0] for entrant in trial]
@@ -170,7 +220,7 @@ class _Contest:
         trial: int,
         setting: int,
         loaded: dict[object, tuple[Run, Result | Gap]],
-    ) -> _Entrant | None:
+    ) -> Entrant | None:
         row, target, roles, requests = cell
         results = []
         for holdout in [target.holdout(), *map(target.holdout, requests)]:
@@ -182,6 +232,8 @@ class _Contest:
                 row.gaps[run.id] = run, result
                 continue
             results.append(result)
+            if not result.provenance.get("excused"):  # an import's stand-in for a run never made
+                row.finished[run.id] = Finished.of(result.provenance)
             row.source_hashes.add(str(result.provenance.get("source_hash")))
             if result.state == "diverged":
                 row.diverged.add(run.id)
@@ -193,7 +245,7 @@ class _Contest:
         if main.probe:
             row.probe_floors[target.label, trial] = main.probe.floor
         extra = dict(zip(requests, others, strict=True))
-        return _Entrant(
+        return Entrant(
             run,
             main.probe,
             views.selection_scores(row.rule, self._criteria, run.spec.hparams, roles, main, extra),
@@ -201,7 +253,7 @@ class _Contest:
         )
 
     def _decide_among(
-        self, row: Row, label: str, by_trial: list[list[_Entrant | None]]
+        self, row: Row, label: str, by_trial: list[list[Entrant | None]]
     ) -> Sequence[Selection | None]:
         """One setting for all these trials.
 
@@ -210,9 +262,7 @@ class _Contest:
         present = [[entrant for entrant in trial if entrant] for trial in by_trial]
         chosen = None
         if present == by_trial:
-            decide = _across_trials if self._plan.select == "across-trials" else _per_trial
-            with blaming(f"the rule {row.rule}"):
-                chosen = decide(self._criteria.rules[row.rule], present)
+            chosen = decide(self._plan, self._criteria, row.rule, present)
             is_barren = chosen is None or any(math.isnan(each.value) for each in chosen)
             if is_barren and label not in row.barren:
                 row.barren.append(label)
@@ -220,7 +270,7 @@ class _Contest:
 
 
 def _per_trial(
-    rule: SelectionRule, by_trial: Sequence[Sequence[_Entrant]]
+    rule: SelectionRule, by_trial: Sequence[Sequence[Entrant]]
 ) -> list[Selection] | None:
     [entrants] = by_trial
     winner = rule.choose([entrant.scores for entrant in entrants])
@@ -228,7 +278,7 @@ def _per_trial(
 
 
 def _across_trials(
-    rule: SelectionRule, by_trial: Sequence[Sequence[_Entrant]]
+    rule: SelectionRule, by_trial: Sequence[Sequence[Entrant]]
 ) -> list[Selection] | None:
     """Each run offers its best step, and the setting with the best mean over trials wins."""
     offers: list[list[Selection]] = []

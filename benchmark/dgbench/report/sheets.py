@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import TypeAlias
 
 import pandas as pd
 
 from dgbench.errors import InputError
+from dgbench.planning.plan import AlgorithmPlan
 from dgbench.report.axis import Axis, has
 from dgbench.report.measures import FLOOR, WHOLE, Measure
 from dgbench.report.notes import (
@@ -20,6 +21,7 @@ from dgbench.report.notes import (
     notes,
     sensitivity_notes,
 )
+from dgbench.report.scope import Omitted
 from dgbench.report.selection import Reader, Row, Selection, select
 
 #: Targets × trials, with NaN for a hole.
@@ -42,6 +44,22 @@ class Sheet:
     #: The one set of classes that is scored along `axis`, if any.
     classes: str
     transductive: frozenset[str] = frozenset()
+    rows: Sequence[Row] = ()
+    omitted: Omitted = field(default_factory=Omitted)
+    #: The scores of the omitted algorithms. Leaving a row out does not take it out of the tests.
+    hidden: dict[str, Scores] = field(default_factory=dict)
+
+    @property
+    def is_compared(self) -> bool:
+        return self.measure.is_compared and self.axis is None
+
+    @property
+    def algorithms(self) -> list[AlgorithmPlan]:
+        """With the omitted ones."""
+        return [
+            *(row.algorithm for row in self.rows),
+            *self.omitted.algorithms.get(self.dataset, ()),
+        ]
 
     @property
     def panels(self) -> list[str]:
@@ -57,27 +75,52 @@ class Sheet:
         return f"{self.dataset}{f', {panel}' if panel else ''}: {self.description}"
 
     def at(self, algorithm: str, part: str) -> Scores | None:
-        """None for a value that the algorithm never tried."""
-        return self.scores[algorithm].get(part, self.scores[algorithm].get(WHOLE))
+        """None for a value that the algorithm never tried, or if it never ran on this dataset."""
+        by_part = self.scores.get(algorithm, {})
+        return by_part.get(part, by_part.get(WHOLE))
 
 
 def make_sheets(
-    measure: Measure, read: Reader, relaunch: Relaunch, by: str | None = None
+    measure: Measure,
+    read: Reader,
+    relaunch: Relaunch,
+    by: str | None = None,
+    omitted: Omitted | None = None,
+    keep_entrants: bool = False,
 ) -> list[Sheet]:
-    """With `by`, every setting is reported, grouped by that hyperparameter, and none is chosen."""
-    plan = measure.plan
+    """With `by`, every setting is reported, grouped by that hyperparameter, and none is chosen.
+
+    The algorithms in `omitted` are read too, for the tests.
+    """
+    plan, omitted = measure.plan, omitted or Omitted()
+    if by or not measure.is_compared:
+        omitted = Omitted()
     if by:
         kept = [d for d in plan.datasets if any(has(a, by) for a in d.algorithms)]
         plan = plan.model_copy(update={"datasets": tuple(kept)})
         if any(len(measure.parts(dataset)) > 1 for dataset in kept):
             raise InputError("--by can be combined with one set of classes, but not with several")
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in select(plan, measure.criteria, read, each_setting=bool(by)):
+    for row in select(plan, measure.criteria, read, bool(by), keep_entrants):
         groups[row.dataset.label, row.rule].append(row)
-    return [_sheet(rows, measure, relaunch, by) for rows in groups.values()]
+    others = tuple(
+        dataset.model_copy(update={"algorithms": omitted.algorithms.get(dataset.label, ())})
+        for dataset in plan.datasets
+    )
+    hidden: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in select(plan.model_copy(update={"datasets": others}), measure.criteria, read):
+        hidden[row.dataset.label, row.rule].append(row)
+    return [_sheet(groups[key], hidden[key], omitted, measure, relaunch, by) for key in groups]
 
 
-def _sheet(rows: Sequence[Row], measure: Measure, relaunch: Relaunch, by: str | None) -> Sheet:
+def _sheet(
+    rows: Sequence[Row],
+    hidden: Sequence[Row],
+    omitted: Omitted,
+    measure: Measure,
+    relaunch: Relaunch,
+    by: str | None,
+) -> Sheet:
     plan, criteria, dataset = measure.plan, measure.criteria, rows[0].dataset
     targets = [target.label for target in dataset.targets[0]]
     axis = Axis.of(by, dataset) if by else None
@@ -101,12 +144,17 @@ def _sheet(rows: Sequence[Row], measure: Measure, relaunch: Relaunch, by: str | 
         axis=axis,
         scores=scores,
         classes=measure.parts(dataset)[0] if axis else WHOLE,
-        transductive=frozenset(row.algorithm.label for row in rows if row.algorithm.transductive),
+        transductive=frozenset(
+            r.algorithm.label for r in [*rows, *hidden] if r.algorithm.transductive
+        ),
+        rows=rows,
+        omitted=omitted,
+        hidden={row.algorithm.label: _selected(row, measure)[WHOLE] for row in hidden},
         description=caption(plan, criteria, rows, measure.subject(dataset), by),
         notes=[
             *(sensitivity_notes(axis, rows) if axis else []),
             *map(Note, measure.notes(dataset, has_holes)),
-            *notes(plan, criteria, rows, relaunch),
+            *notes(plan, criteria, rows, relaunch, hidden),
         ],
     )
 

@@ -1,0 +1,98 @@
+"""`dgbench report`."""
+
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dgbench.cli import options, reading
+from dgbench.cli.reading import PLOT_KINDS, Query, read_sheets
+from dgbench.errors import InputError
+from dgbench.files import write_atomically
+
+if TYPE_CHECKING:
+    from dgbench.report.layout import Order
+    from dgbench.store import Store
+
+
+@click.command()
+@click.argument("name", metavar="SWEEP")
+@click.option(
+    "--out",
+    "-o",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to. Files of other names in it are left alone.",
+)
+@click.option(
+    "--plot",
+    "kinds",
+    multiple=True,
+    type=click.Choice([*PLOT_KINDS, "none"], case_sensitive=False),
+    help="Only this plot. Repeatable.  [default: all]",
+)
+@reading.scope_options
+@reading.baseline
+@reading.detect
+@reading.order
+@reading.digits
+@options.folders
+def report(
+    name: str,
+    out: Path,
+    kinds: tuple[str, ...],
+    baseline: str | None,
+    detect: float | None,
+    order: "Order | None",
+    digits: int | None,
+    store: "Store",
+    data_dir: str | None,
+    **query: Any,
+) -> None:
+    """Write a sweep's verdict, tables and plots as one HTML page, and print its path.
+
+    The same goes beside it as markdown, LaTeX, CSV and PNG files.
+    """
+    from dgbench.cli import lookup
+    from dgbench.report import charts, folder, portable, selection
+
+    asked, kinds = Query(**query), kinds or PLOT_KINDS
+    layout = reading.make_layout(asked, baseline, order, digits, detect)
+    plan = lookup.launched_plan(name, store)
+    sheets = read_sheets(
+        plan,
+        store,
+        asked,
+        to_compare=True,
+        keep_entrants=any(kind in charts.NEEDING_ENTRANTS for kind in kinds),
+        launch_command=partial(portable.launch_command, plan),
+    )
+    read = selection.reader(store, sheets[0].measure.criteria)
+    try:
+        out.mkdir(parents=True, exist_ok=True)  # before the slow part
+        made = folder.files(sheets, layout, read, kinds, _command(plan.origin.name))
+        for path, content in made.items():
+            write_atomically(out / path, content)
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from error
+    if any(row.gaps for sheet in sheets for row in sheet.rows):
+        options.warn("some runs are lacking, so the report has holes; its Coverage counts them")
+    click.echo(out / folder.PAGE)
+
+
+def _command(sweep: str) -> str:
+    """This command as it was given, without the folders of this machine."""
+    from dgbench.report.portable import short_path
+
+    context, words = click.get_current_context(), ["dgbench", "report", sweep]
+    for option in context.command.params:
+        if isinstance(option, click.Option) and option.name not in (None, "store", "data_dir"):
+            given = context.params[option.name]
+            for value in given if option.multiple else [given] * (given is not None):
+                words += [
+                    option.opts[0],
+                    short_path(value) if isinstance(value, Path) else str(value),
+                ]
+    return shlex.join(words)

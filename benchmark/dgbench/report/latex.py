@@ -1,0 +1,160 @@
+"""Tables as LaTeX that pdflatex compiles, whatever a name holds."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import groupby
+
+from tabulate import tabulate
+
+from dgbench.report.layout import Table
+
+#: A float cannot break across pages, so a longer table is continued in another.
+_MOST_LINES, _MOST_LINES_STANDALONE = 40, 60
+_MOST_LINES_AT_FULL_SIZE, _CHARACTERS_TO_A_LINE = 25, 50
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
+    "sigma tau upsilon phi chi psi omega"
+)
+_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+_SPELLINGS = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "'": r"\textquotesingle{}",
+    "`": r"\textasciigrave{}",
+    # After \\ or a rule, these would be read as an argument.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    **{chr(0x3B1 + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"},
+    **{c: f"$\\{name}$" for c, name in zip("ΓΔΘΛΞΠΣΥΦΨΩ", _CAPITALS.split(), strict=True)},
+    # LaTeX's default font encoding lacks these.
+    **{c: rf"{{\fontencoding{{T1}}\selectfont {c}}}" for c in "«»ÐÞðþĄąĐđĘęĮįŊŋŲų„"},
+    "†": r"\dag{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "–": r"\textendash{}",
+    "…": r"\dots{}",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+    "→": r"$\rightarrow$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+}
+_TYPESET_AS_IT_IS = re.compile("(?![ĦħĸĿŀŉŦŧ])[ -~\xa1-\u017e\u0218-\u021b—\u2018\u2019“”•€™]")
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
+        "`'^~=u.\"rHvdc",
+        strict=True,
+    )
+)
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[a4paper, margin=2cm]{geometry}
+\usepackage{booktabs}
+\usepackage{graphicx}
+\newcommand{\fitted}[1]{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}
+\pagestyle{empty}
+\begin{document}
+"""
+
+
+def render(tables: Sequence[Table], standalone: bool = False, label: str | None = None) -> str:
+    """Needs the booktabs package. Several tables get `label` with -1, -2 and so on."""
+    floats = [
+        each
+        for number, table in enumerate(tables, 1)
+        for each in _floats(table, standalone, label and label + f"-{number}" * (len(tables) > 1))
+    ]
+    if not standalone:
+        return "\n".join(floats)
+    return _PREAMBLE + "".join(f"\n{each}\\clearpage\n" for each in floats) + "\n\\end{document}\n"
+
+
+def escape(text: str) -> str:
+    escaped = "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
+    return re.sub("-(?=-)", "-{}", escaped)  # or --set would be typeset with a dash
+
+
+def _character(character: str) -> str:
+    if character in _SPELLINGS or _TYPESET_AS_IT_IS.match(character):
+        return _SPELLINGS.get(character, character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
+    if accents and letter.isascii() and letter.isalpha() and set(accents) <= set(_ACCENTS):
+        # Outermost first: an accent can be put on a letter alone, and a dot under anything.
+        return "".join(f"\\{_ACCENTS[each]}{{" for each in accents) + letter + "}" * len(accents)
+    code = f"{{[U+{ord(character):04X}]}}"
+    if not character.isprintable():
+        return code
+    # pdflatex has no font for it and would stop. XeLaTeX and LuaLaTeX use the document's.
+    return rf"\ifdefined\Umathchar {character}\else{code}\fi{{}}"
+
+
+def _floats(table: Table, standalone: bool, label: str | None) -> list[str]:
+    pages, found = _pages(table, _MOST_LINES_STANDALONE if standalone else _MOST_LINES), []
+    for page, rows in enumerate(pages):
+        lines = [r"\begin{table}" + "[!ht]" * standalone, r"\centering"]
+        if page:
+            lines.append(r"\addtocounter{table}{-1}\caption[]{Continued.}")
+        else:
+            key = rf"\label{{{label}}}" if label else ""
+            lines.append(rf"\caption{{{escape(table.caption)}}}{key}")
+        # So that six targets and their average fit an article's page.
+        if len(table.header) > 5 and not standalone:
+            lines.append(r"\footnotesize\setlength{\tabcolsep}{2.2pt}")
+        elif len(table.header) > 5 or len(table.body) > _MOST_LINES_AT_FULL_SIZE:
+            lines.append(r"\footnotesize")
+        grid = _tabular(table, rows)
+        lines += [r"\smallskip", f"\\fitted{{%\n{grid}}}" if standalone else grid]
+        lines.append(r"\par\smallskip")
+        notes = []
+        for note in table.notes if page == len(pages) - 1 else []:
+            command = rf" \texttt{{{escape(note.command)}}}" if note.command else ""
+            notes.append(rf"{{\footnotesize\raggedright {escape(note.text)}{command}\par}}")
+        # Outside the float, notes of any length can run on to the next page.
+        ending = [r"\end{table}", r"{\parindent=0pt", *notes, "}"]
+        found.append("\n".join([*lines, *(ending if standalone else [*notes, ending[0]]), ""]))
+    return found
+
+
+def _pages(table: Table, most_lines: int) -> list[list[int]]:
+    """The rows of each, in about equal parts."""
+    heights = [1 + table.ends_in_text * len(row[-1]) // _CHARACTERS_TO_A_LINE for row in table.body]
+    total, tops = sum(heights), [sum(heights[:i]) for i in range(len(heights))]
+    count = math.ceil(total / most_lines)
+    return [list(rows) for _, rows in groupby(range(len(tops)), lambda i: tops[i] * count // total)]
+
+
+def _tabular(table: Table, rows: Sequence[int]) -> str:
+    columns = range(len(table.header))
+    # tabulate's booktabs style does its own, incomplete, escaping; its raw style has \hline.
+    grid = tabulate(
+        [[_cell(table, i, j) for j in columns] for i in rows],
+        list(map(escape, table.header)),
+        tablefmt="latex_raw",
+        colalign=["left" if table.is_text(j) else "right" for j in columns],
+        disable_numparse=True,
+    )
+    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
+        grid = grid.replace(r"\hline", rule, 1)
+    if table.ends_in_text:
+        grid = grid.replace("l}\n", "p{0.5\\linewidth}}\n", 1)
+    return grid
+
+
+def _cell(table: Table, row: int, column: int) -> str:
+    text = table.body[row][column]
+    if not table.is_text(column):
+        text = text.replace("-", "−")
+    elif column >= table.name_columns:
+        return rf"\rightskip=0pt plus 1fil\relax {escape(text)}"  # \raggedright would break \\
+    return rf"\textbf{{{escape(text)}}}" if (row, column) in table.bold else escape(text)

@@ -1,0 +1,98 @@
+"""A table as text cells that any format can render, and the choices that shape one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from dgbench import names
+from dgbench.report.measures import Measure
+from dgbench.report.notes import Note
+
+HOLE = "–"
+
+Order: TypeAlias = Literal["sweep", "given", "score", "name"]
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: Sequence[str]
+    body: Sequence[Sequence[str]]
+    notes: Sequence[Note]
+    #: Cells of the body, as (row, column).
+    bold: frozenset[tuple[int, int]] = frozenset()
+    #: How many of the first columns hold names. The others hold numbers.
+    name_columns: int = 1
+    #: Whether the last column is running text instead.
+    ends_in_text: bool = False
+
+    def is_text(self, column: int) -> bool:
+        return column < self.name_columns or (self.ends_in_text and column == len(self.header) - 1)
+
+    def captioned(self, caption: str | None) -> "Table":
+        """The old caption becomes a note, since it is what names an oracle or the budget."""
+        if caption is None:
+            return self
+        return replace(self, caption=caption, notes=[Note(self.caption), *self.notes])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    #: As typed. None for ERM, if the sweep has it.
+    baseline: str | None = None
+    order: Order = "sweep"
+    #: The algorithms as typed, for the order "given".
+    given: Sequence[str] = ()
+    digits: int | None = None
+    #: The difference to count the trials for, in the table's units.
+    detect: float | None = None
+
+    def ordered(self, labels: Sequence[str], best_first: Mapping[str, object]) -> list[str]:
+        """Rows that the order does not place keep the sweep's, at the end."""
+        orders: dict[str, Sequence[str | None]] = {
+            "sweep": [],
+            "given": [names.find(typed, labels) for typed in self.given],
+            "score": list(best_first),
+            "name": sorted(labels, key=str.casefold),
+        }
+        placed = dict.fromkeys([*orders[self.order], *labels])
+        return [label for label in placed if label is not None and label in labels]
+
+    def units(self, measure: Measure) -> "Units":
+        return Units(measure.percent, self.digits)
+
+
+@dataclass(frozen=True)
+class Units:
+    """Spells scores, and differences between them."""
+
+    percent: bool
+    digits: int | None = None
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.percent else 1
+
+    @property
+    def places(self) -> int:
+        return (1 if self.percent else 3) if self.digits is None else self.digits
+
+    def number(self, value: float) -> str:
+        return f"{self.scale * value:z.{self.places}f}" if math.isfinite(value) else HOLE
+
+    def cell(self, mean: float, error: float) -> str:
+        return " ± ".join(self.number(v) for v in (mean, error) if not math.isnan(v)) or HOLE
+
+    def signed(self, value: float) -> str:
+        """With more digits where it would round to 0, so that an interval agrees with its mark."""
+        if not value or not math.isfinite(value):
+            return self.number(value)
+        shown = self.scale * value
+        needed = 0 if round(shown, self.places) else -math.floor(math.log10(abs(shown)))
+        return f"{shown:+.{max(self.places, needed)}f}"
+
+    def amount(self, value: float) -> str:
+        """The size of a difference, in a sentence."""
+        number = self.signed(abs(value)).removeprefix("+")
+        return number + (" point" + "s" * (number != "1") if self.percent else "")
