@@ -12,7 +12,7 @@ from dgbench.report.standings import DEFAULT_BASELINE, HIGHER, LOWER, Standings
 CONFIDENCE = f"{1 - paired.ALPHA:.0%}"
 #: One point, for a score in percent.
 _DIFFERENCE_TO_PLAN_FOR = 0.01
-_MOST_NAMED = 8
+_MOST_NAMED, _FEW_BOLD = 8, 3
 
 
 def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
@@ -86,8 +86,8 @@ def _legend(standings: Standings) -> str:
     comparison = standings.comparison
     bold = "Bold: the best Avg, and any that no other algorithm is shown to beat."
     is_bold = [label in comparison.unbeaten for label in comparison.means]
-    if is_bold != sorted(is_bold, reverse=True):
-        bold += " A noisy row is hard to beat, so it can be bold with a poor mean."
+    if sum(is_bold) > _FEW_BOLD or is_bold != sorted(is_bold, reverse=True):
+        bold += " Where trials are few or noisy, even a poor mean can be bold."
     if not comparison.differences:
         return bold
     higher, lower = ("better", "worse") if comparison.higher_is_better else ("worse", "better")

@@ -69,6 +69,8 @@ def differences(standings: Standings) -> Block:
             fill = colour if difference.is_real else "white"
             axes.plot(scale * difference.mean, y, "o", color=colour, mfc=fill, markersize=5.5)
         axes.set_yticks(range(len(rows)), _labels(standings, list(rows)), fontsize=9)
+        if standings.units.percent:  # few trials can give intervals beyond what is possible
+            axes.set_xlim(*np.clip(axes.get_xlim(), -100, 100))
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.set_xlabel(f"{standings.measure.label}, minus {short(baseline)}'s")
         axes.tick_params(labeltop=len(rows) > 20)
