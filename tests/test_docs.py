@@ -9,8 +9,10 @@ from dgbench.launch.slurm.request import config_file, make_request
 from dgbench.planning.planner import make_plan
 from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.sweep_file import SweepFile, read_origin
+from dgbench.registry import Registry
 from tests import catalogue
 from tests.helpers import ROOT, train_into
+from tests.own_files import visits
 
 PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("results/**/README.md"), *ROOT.glob("docs/*.md")])]
 
@@ -46,6 +48,22 @@ def test_the_sweep_file_page_plans_and_names_every_key(dgbench):
     assert len(runs) == 3 * 5 * (1 + 1 + 1 + 3) * (2 + 5 + 4)
     for key in SweepFile.model_fields:
         assert re.search(rf"`\[?{key}[`.\]]", text_of("docs/sweep-files.md")), key
+
+
+def test_the_own_data_page_leads_from_a_csv_to_predictions(dgbench, capsys):
+    frame = visits().assign(patient=[f"p{i // 6}-{i % 3}" for i in range(240)])
+    frame.to_csv("visits.csv", index=False)
+    frame.drop(columns="diagnosis")[:9].to_csv("new-visits.csv", index=False)
+    page = "docs/own-data.md"
+    Path("clinics.toml").write_text("trials = 1\nsteps = 10\n" + blocks(page, "toml"))
+    for line in blocks(page, "bash").splitlines():
+        dgbench(*line.split()[1:])
+    assert len(Path("predictions.csv").read_text().splitlines()) == 1 + 9
+    exec(blocks(page, "python"))
+    assert capsys.readouterr().out.startswith("('healthy', 'ill')")
+    for kind in ("table", "image-folder", "arrays"):
+        for option in Registry().load("dataset", kind).Options.model_fields.keys() - {"hierarchy"}:
+            assert f"`{option}" in text_of(page)
 
 
 def test_the_hierarchy_pages_example_plans(dgbench):

@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from dgbench.api.space import Uniform as Uniform
     from dgbench.api.task import Task as Task
     from dgbench.errors import InputError as InputError
+    from dgbench.export.model import Model as Model
+    from dgbench.export.model import load_model as load_model
     from dgbench.names import count as count
     from dgbench.names import listing as listing
     from dgbench.names import unknown as unknown
@@ -75,6 +77,7 @@ else:
         ],
         "api.task": ["Task"],
         "errors": ["InputError"],
+        "export.model": ["Model", "load_model"],
         "names": ["count", "listing", "unknown"],
         "report.frames": ["SweepFrames", "read_sweep"],
         "seeds": ["derive_seed"],

@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import filelock
 import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
+from dgbench.errors import MachineError
 from dgbench.files import replacing
 from dgbench.seeds import digest
 
@@ -30,6 +31,24 @@ def array(kind: str, key: object, compute: Callable[[], NDArray[Any]]) -> NDArra
             held.enter_context(_lock(path))
         found = _read(path)
         return _write(path, compute()) if found is None else found
+
+
+def mapped(kind: str, key: object, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """As `array`, for what is too large to hold: processes share the file's pages."""
+    path = _path(kind, key)
+    if (found := _read(path, "r")) is None:
+        array(kind, key, compute)
+        found = _read(path, "r")
+    if found is None:
+        raise MachineError(
+            f"{path.parent} is full or cannot be written. Name another folder in DGBENCH_CACHE, "
+            "or set image_cache = false"
+        )
+    return found
+
+
+def has(kind: str, key: object) -> bool:
+    return _path(kind, key).exists()
 
 
 def fill(kind: str, key: object, compute: Callable[[], NDArray[Any]]) -> None:
@@ -53,9 +72,9 @@ def _lock(path: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(path.with_suffix(".lock"))
 
 
-def _read(path: Path) -> NDArray[Any] | None:
+def _read(path: Path, mapping: Literal["r"] | None = None) -> NDArray[Any] | None:
     try:
-        return np.asarray(np.load(path, allow_pickle=False))
+        return np.asarray(np.load(path, mapping, allow_pickle=False))
     except (OSError, ValueError, EOFError):
         return None
 

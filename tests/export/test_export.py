@@ -11,7 +11,7 @@ import timm
 import torch
 
 import dgbench as dg
-from dgbench.export.model import load_model
+from dgbench import load_model
 from tests.helpers import TOYS, plan_of, train_into, trainer_of
 from tests.own_files import VISITS, image_tree, sweep_keys, visits
 
@@ -152,4 +152,4 @@ def test_an_image_model_needs_no_weights_file_and_reads_a_folder(frozen, dgbench
     recorded = sum(sums["night", part]["loss"].sum() for part in ("in", "out"))
     assert -np.log(rows.p_red.where(is_red, rows.p_blue)).sum() == pytest.approx(recorded, rel=1e-4)
     assert len(predicted(dgbench, "photos/day/red/0.png")) == 1
-    assert ("frozen features" in dgbench("table", "toy").stdout.casefold()) == frozen
+    assert ("FROZEN" in dgbench("table", "toy").stdout) == frozen

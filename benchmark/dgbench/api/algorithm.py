@@ -13,16 +13,10 @@ from dgbench.api.backbone import Backbone
 from dgbench.api.batch import Batch
 from dgbench.api.curves import RunningMeans
 from dgbench.api.dataset import Dataset, OptimizerName
+from dgbench.api.optimizers import make_optimizer
 from dgbench.api.space import Space
 from dgbench.api.task import Task
 from dgbench.errors import InputError
-
-_OPTIMIZERS: Mapping[OptimizerName, Callable[..., torch.optim.Optimizer]] = {
-    "adam": torch.optim.Adam,
-    "adamw": torch.optim.AdamW,
-    "rmsprop": torch.optim.RMSprop,
-    "sgd": torch.optim.SGD,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +144,7 @@ class Algorithm(nn.Module):
     ) -> torch.optim.Optimizer:
         """The sweep's optimizer at `lr` and `weight_decay`, unless `settings` replace them."""
         shared = {name: self.hparams[name] for name in ("lr", "weight_decay")}
-        return _OPTIMIZERS[self._setup.optimizer](parameters, **(shared | settings))
+        return make_optimizer(self._setup.optimizer, parameters, **(shared | settings))
 
     def minimize(self, loss: torch.Tensor, optimizer: str = "main") -> None:
         """One step of a named optimizer. Logs the loss as `loss`, or as `<optimizer>_loss`."""

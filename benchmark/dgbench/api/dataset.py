@@ -178,7 +178,7 @@ class Dataset(ABC):
             examples = checked_examples(self, domain, trial)
             content.update(repr(examples.x.shape).encode())
             if isinstance(x := examples.x, Images):
-                content.update(repr([x.augment, x.as_domainbed]).encode())
+                content.update(repr([x.augment, x.as_domainbed] + [x.crop] * (not x.crop)).encode())
                 x = x.digests
             for array in (
                 *(x, examples.y, examples.out, examples.item),

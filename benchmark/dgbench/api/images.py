@@ -45,6 +45,8 @@ class Images:
     augment: bool = True
     #: Decode as DomainBed does: take truncated files, and ignore EXIF rotation and transparency.
     as_domainbed: bool = False
+    #: Whether augmentation includes its random crop.
+    crop: bool = True
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -59,10 +61,12 @@ class Images:
 
     def decoded(self) -> Iterator["Image"]:
         """Each in RGB, at its own size."""
+        from PIL import ImageFile
+
+        # Left on, since other threads may be decoding. `digests` is what refuses such files.
+        ImageFile.LOAD_TRUNCATED_IMAGES |= self.as_domainbed
         for path in self.paths:
-            with _taking_truncated(self.as_domainbed):
-                image = _decode(path, self.as_domainbed)
-            yield image
+            yield _decode(path, self.as_domainbed)
 
     @cached_property
     def digests(self) -> NDArray[np.uint8]:

@@ -8,7 +8,19 @@ from typing import Any
 
 import click
 
-from dgbench.cli import data, listing, plot, plugin, run, store, sweep, table
+from dgbench.cli import (
+    data,
+    export,
+    importing,
+    listing,
+    plot,
+    plugin,
+    report,
+    run,
+    store,
+    sweep,
+    table,
+)
 from dgbench.errors import InputError
 
 
@@ -39,6 +51,10 @@ for command in (
     sweep.sweep,
     table.table,
     plot.plot,
+    report.report,
+    importing.import_,
+    export.export,
+    export.predict,
     run.run,
     listing.list_,
     data.data,

@@ -146,7 +146,7 @@ def predict(
     """Print an exported model's predictions for a table, an .npz file, an image or a folder."""
     from dgbench.export.model import load_model
     from dgbench.planning.sweep_file import with_overrides
-    from dgbench.report.formats import _spreadsheet_text as spreadsheet_text
+    from dgbench.report.formats import spreadsheet_text
     from dgbench.training.devices import choose_device
 
     if out:

@@ -95,7 +95,7 @@ def _train(
     from dgbench.store.claims import StoreWriteError
 
     check_store_path(store)
-    slots = local_slots(device, workers, plan.threads)
+    slots = local_slots(device, workers, plan.threads, plan)
     try:
         runs, total = prepare(plan, store, rerun, options.warn)
     except (OSError, StoreWriteError) as error:

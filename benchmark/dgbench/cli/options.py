@@ -69,7 +69,7 @@ workers = click.option(
     "--workers",
     type=click.IntRange(1, MAX_WORKERS),
     help="How many runs to train at once.  "
-    "[default: one for each GPU, or else each core; on SLURM, as max_jobs allows]",
+    "[default: as cores and GPU memory allow; on SLURM, as max_jobs allows]",
 )
 text_or_json = click.option(
     "--format",

@@ -1,7 +1,7 @@
 """`dgbench sweep plan`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -11,6 +11,7 @@ from dgbench.cli import options
 
 if TYPE_CHECKING:
     from dgbench.launch.status import RunStatus
+    from dgbench.planning.plan import Plan
     from dgbench.store import Store
 
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 @options.on
 @options.workers
 @options.device
+@click.option("--estimate", is_flag=True, help="Time a few steps here, to predict hours and disk.")
 @options.text_or_json
 @options.folders
 def plan(
@@ -28,6 +30,7 @@ def plan(
     on: str,
     workers: int | None,
     device: str,
+    estimate: bool,
     output_format: str,
     store: "Store",
     data_dir: str | None,
@@ -37,7 +40,7 @@ def plan(
     from dgbench.launch.status import statuses
 
     if planned := lookup.imported_plan(name, store):
-        if overrides or on == "slurm":
+        if overrides or estimate or on == "slurm":
             lookup.refuse_imported(planned, "it cannot be launched or changed")
         options.tell(f"{name} was imported from {planned.imported_from}; no launch trains it.")
     else:
@@ -54,8 +57,43 @@ def plan(
     else:
         rest = "lacking" if planned.imported_from else "new"
         _echo_summary(planned.origin.name, statuses(planned, store), rest)
-    for line in jobs:
+    for line in [*jobs, *(_estimate(planned, store, device, workers, on) if estimate else ())]:
         click.echo(line, err=output_format == "json")
+
+
+def _estimate(
+    plan: "Plan", store: "Store", device: str, workers: int | None, on: str
+) -> Iterator[str]:
+    from rich.filesize import decimal
+
+    from dgbench.launch.estimate import estimate
+    from dgbench.launch.local import local_slots
+    from dgbench.launch.preflight import fetch_weights
+    from dgbench.launch.prepare import runs_to_train
+
+    if not (runs := runs_to_train(plan, store, ())):
+        return
+    fetch_weights(plan)
+    # A cluster's workers are not this machine's.
+    slots = local_slots(device, 1 if on == "slurm" else workers, plan.threads, plan)[: len(runs)]
+    cost = estimate(plan, runs, slots)
+    staff = f"{names.count(len(slots), 'worker')} ({slots[0].device})"
+    yield f"\nEstimate: {_duration(cost.seconds)} on this machine, with {staff}."
+    dearest = sorted(cost.run_seconds.items(), key=lambda item: -item[1])[:3]
+    shares = ", ".join(f"{a} on {d} {_duration(seconds)}" for (d, a), seconds in dearest)
+    yield f"Workers' time: {_duration(sum(cost.run_seconds.values()))} in all; {shares}."
+    yield (
+        f"Disk: {decimal(cost.result_bytes)} of results, {decimal(cost.checkpoint_bytes)} of "
+        f"checkpoints while it runs, and {decimal(cost.cache_bytes)} of cache."
+    )
+    if on == "slurm":
+        yield "For a node's own speed, run this there: under srun, say."
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 300:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def _as_json(status: "RunStatus") -> dict[str, object]:

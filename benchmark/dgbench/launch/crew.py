@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from dgbench.store import Store
@@ -20,11 +20,14 @@ class Slot:
 
     device: str
     gpu: str | None = None
+    #: Whether other slots have the same GPU.
+    is_shared: bool = False
 
 
 def dealt_slots(device: str, gpus: Sequence[str], workers: int) -> list[Slot]:
     """Workers share the GPUs evenly."""
-    return [Slot(device, gpus[number % len(gpus)]) for number in range(workers)]
+    dealt = [gpus[number % len(gpus)] for number in range(workers)]
+    return [Slot(device, gpu, dealt.count(gpu) > 1) for gpu in dealt]
 
 
 class Process(Protocol):
@@ -43,6 +46,8 @@ class _Member:
     #: Whether its ending says nothing against this machine.
     excused: bool = False
     kill_at: float = math.inf
+    #: Whether it ran out of memory on a GPU that it shared.
+    was_crowded: bool = False
 
 
 class Crew:
@@ -91,13 +96,18 @@ class Crew:
                     member.run_id, member.excused, self.idle_exits = event.run_id, True, 0
                 elif event.kind not in ("training", "notice"):
                     member.run_id = None
+                member.was_crowded |= event.kind == "crowded"
                 yield event
             if not alive:
                 yield from self._retire(member)
 
     def _retire(self, member: _Member) -> Iterator[Event]:
         self._members.remove(member)
-        self.free_slots.append(member.slot)
+        others = [*self.free_slots, *(each.slot for each in self._members)]
+        if not member.was_crowded:
+            self.free_slots.append(member.slot)
+        elif all(slot.gpu != member.slot.gpu for slot in others):
+            self.free_slots.append(replace(member.slot, is_shared=False))
         name = member.process.name
         # For a file system without locks. It may have died between a claim and the news of it.
         self._store.claims.expire_if(lambda by: (by.launch, by.worker) == (self._launch.key, name))

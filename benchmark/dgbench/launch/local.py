@@ -10,7 +10,9 @@ import submitit
 from dgbench.errors import InputError
 from dgbench.launch.crew import Slot, dealt_slots
 from dgbench.launch.environment import environment, sigint_blocked
+from dgbench.launch.sharing import runs_per_gpu
 from dgbench.launch.worker import Worker, worker_variables
+from dgbench.planning.plan import Plan
 from dgbench.store import Store
 from dgbench.store.launches import Launch
 from dgbench.training import devices
@@ -19,13 +21,17 @@ from dgbench.training import devices
 _TEN_YEARS_IN_MINUTES = 10 * 365 * 24 * 60
 
 
-def local_slots(device: str, workers: int | None, threads: int) -> list[Slot]:
-    """By default one for each GPU, or as many as the cores allow. Extra ones share GPUs evenly."""
+def local_slots(
+    device: str, workers: int | None, threads: int, plan: Plan | None = None
+) -> list[Slot]:
+    """By default as many as the cores allow and, given the plan, as the GPUs have memory for."""
     kind = devices.choose_device(device).type
-    if kind == "cuda":
-        gpus = devices.visible_gpus()
-        return dealt_slots(kind, gpus, workers or len(gpus))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if kind == "cuda":
+        gpus, each = devices.visible_gpus(), 1
+        if plan and not workers:
+            each = runs_per_gpu(plan, devices.least_gpu_memory(), (cores or 1) // len(gpus))
+        return dealt_slots(kind, gpus, workers or each * len(gpus))
     default = 1 if kind == "mps" else max(1, (cores or 1) // threads)
     return [Slot(kind)] * (workers or default)
 
@@ -45,7 +51,14 @@ class LocalJob:
         self.name, self.slot, self._launch = name, slot, launch
         executor = submitit.LocalExecutor(launch.job_folder(name))
         executor.update_parameters(timeout_min=_TEN_YEARS_IN_MINUTES, stderr_to_stdout=True)
-        worker = Worker(name, str(store.root), str(launch.folder), slot.device, slot.gpu)
+        worker = Worker(
+            name,
+            str(store.root),
+            str(launch.folder),
+            slot.device,
+            slot.gpu,
+            shares_gpu=slot.is_shared,
+        )
         # On Ctrl-C, submitit's controller would kill its worker a second later, in mid-checkpoint.
         with environment(os.environ | worker_variables(threads)), sigint_blocked():
             self._job: submitit.Job[Any] = executor.submit(worker)

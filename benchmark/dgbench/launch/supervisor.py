@@ -94,7 +94,7 @@ class Supervisor:
                 if event.step:
                     self._steps_resumed += event.step
                     self._tell(f"{run}: resumed from step {event.step}")
-            case "notice" | "left" | "died":
+            case "notice" | "left" | "crowded" | "died":
                 self._tell(f"{run or 'Warning'}: {event.text}")
             case "done" | "diverged" | "failed":
                 self._outcome.trained += event.kind != "failed"

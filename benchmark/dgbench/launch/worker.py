@@ -51,6 +51,8 @@ class Worker:
     grace_seconds: float = STOP_GRACE_SECONDS
     #: A file that the workers of one job lock, to take turns at runs that may kill them all.
     turn_file: str = ""
+    #: If so, it answers a lack of memory by leaving, and its run is tried again among fewer.
+    shares_gpu: bool = False
 
     def __call__(self) -> None:
         faulthandler.enable()  # so that a segfault leaves a traceback in the log
@@ -102,9 +104,13 @@ class Worker:
                 if store.runs.fresh_state(run.id):  # it ended between the look and the claim
                     continue
                 emit(Event("claimed", run.id))
-                attempt = Attempt(run, claim, workbench, emit, stop.is_set, report_seconds)
+                attempt = Attempt(
+                    run, claim, workbench, emit, stop.is_set, report_seconds, self.shares_gpu
+                )
                 ending = _set_aside_if_hopeless(claim, launch) or attempt.make()
                 emit(ending)
+            if ending.kind == "crowded":
+                return
             if ending.kind == "failed" and workbench.device.type == "cuda":
                 return  # a CUDA error spoils the process for good; another takes its place
 

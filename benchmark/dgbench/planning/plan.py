@@ -13,7 +13,7 @@ from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.selection import Domains, ExtraRun
 from dgbench.api.space import Value
-from dgbench.planning.spec import Component, Record, RunSpec
+from dgbench.planning.spec import Component, Precision, Record, RunSpec
 
 Select: TypeAlias = Literal["per-trial", "across-trials"]
 ScoreTarget: TypeAlias = Literal["split", "whole"]
@@ -100,6 +100,9 @@ class DatasetPlan(Record):
     frozen: Component | None = None
     frozen_options: dict[str, Any] = {}
     score_histograms: bool = False
+    precision: Precision = "fp32"
+    compile: bool = False
+    image_cache: bool = False
 
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return roles(self.domains, targets, self.coarse_domains)
@@ -137,6 +140,9 @@ class DatasetPlan(Record):
             average=algorithm.average,
             frozen=self.frozen,
             score_histograms=self.score_histograms,
+            precision=self.precision,
+            compile=self.compile,
+            image_cache=self.image_cache,
         )
         return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
 

@@ -20,7 +20,7 @@ from dgbench.planning.labelling import Labelling, labelling_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
-from dgbench.planning.setting import Setting, settle
+from dgbench.planning.setting import Setting, caches_images, settle
 from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
 from dgbench.registry import Registry
@@ -269,6 +269,9 @@ class _Planner:
             frozen=networks[1],
             frozen_options=frozen.options.model_dump(mode="json") if frozen else {},
             score_histograms=self._stores_histograms(draft),
+            precision=self.sweep.precision,
+            compile=self.sweep.compile,
+            image_cache=caches_images(draft.setting.seen, self.sweep),
         )
         if planned.coarse_domains:
             self._check_exact_sources(planned)

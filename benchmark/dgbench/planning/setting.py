@@ -1,6 +1,7 @@
 """How one dataset is trained on: its defaults, then a protocol's values, then the sweep's."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Any
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
+from dgbench.api.images import Images
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.planning.backbones import BackboneEntry, choose_backbone
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.sweep_file import SweepFile, Training
 from dgbench.registry import Registry
+
+MAX_DEFAULT_CACHE_BYTES = 20 * 10**9
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,18 @@ def settle(
     head = choose_backbone(registry, seen.backbone, {}, sweep.backbone_options, folder)
     _check(head, seen, label)
     return Setting(seen, training, head, backbone, ())
+
+
+def caches_images(dataset: Dataset, sweep: SweepFile) -> bool:
+    """By default unless a protocol asks for DomainBed's very crops, or the cache would be huge."""
+    if sweep.frozen or sweep.image_cache is False or len(dataset.input_shape) != 3:
+        return False
+    total = 0
+    for domain in dataset.domains:
+        if not isinstance(x := dataset.examples(domain, 0).x, Images):
+            return False
+        total += math.prod(x.shape)
+    return sweep.image_cache or (not sweep.protocol and total <= MAX_DEFAULT_CACHE_BYTES)
 
 
 def _defaults(dataset: Dataset) -> dict[str, Any]:

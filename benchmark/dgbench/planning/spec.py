@@ -1,7 +1,7 @@
 """A run's identity."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import pydantic
 
@@ -9,6 +9,8 @@ from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.space import Value
 from dgbench.seeds import digest
+
+Precision: TypeAlias = Literal["fp32", "tf32", "bf16"]
 
 
 class Record(pydantic.BaseModel):
@@ -60,6 +62,10 @@ class RunSpec(Record):
     #: The pretrained network whose features stand in for the inputs. `backbone` is then the head.
     frozen: Component | None = None
     score_histograms: bool = False
+    precision: Precision = "fp32"
+    compile: bool = False
+    #: Whether crops are taken from images that were resized once, and not from their files.
+    image_cache: bool = False
 
     @cached_property
     def id(self) -> str:

@@ -16,6 +16,7 @@ from dgbench.api.space import SHARED_SPACE
 from dgbench.errors import InputError, under_key
 from dgbench.planning.plan import Origin, ScoreTarget, Select
 from dgbench.planning.slurm_settings import Slurm
+from dgbench.planning.spec import Precision
 
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
@@ -55,6 +56,9 @@ class SweepFile(Options):
     protocol: str | None = None
     frozen: bool = False
     score_histograms: bool | None = None
+    precision: Precision = "fp32"
+    compile: bool = False
+    image_cache: bool | None = None
     probe: bool = False
     probe_steps: Steps = 10_000
     threads: int = Field(default=1, ge=1, le=1024)

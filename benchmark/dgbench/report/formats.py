@@ -25,7 +25,7 @@ def markdown(tables: Sequence[Table]) -> str:
 
 def csv(scores: pd.DataFrame) -> str:
     text_columns = scores.select_dtypes(exclude="number").columns
-    safe = scores.assign(**{name: scores[name].map(_spreadsheet_text) for name in text_columns})
+    safe = scores.assign(**{name: scores[name].map(spreadsheet_text) for name in text_columns})
     return safe.to_csv(index=False, lineterminator="\n")
 
 
@@ -63,7 +63,7 @@ def _markdown_note(note: Note) -> str:
     return f"{text} {fence}{command}{fence}"
 
 
-def _spreadsheet_text(text: str) -> str:
+def spreadsheet_text(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running a name. "-90%" is harmless as it is."""
     is_formula = re.match(r"\s*[=@+-]|[\t\r]", text) and not re.fullmatch(
         r"[+-][\d.]+(e[+-]\d+|%)?", text

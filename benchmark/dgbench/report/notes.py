@@ -123,6 +123,9 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
             f"{dataset.sampler} batches",
             dataset.optimizer,
             *(["stratified splits"] if dataset.stratify else []),
+            *([f"in {dataset.precision}"] if dataset.precision != "fp32" else []),
+            *(["compiled"] if dataset.compile else []),
+            *(["crops from cached images"] if dataset.image_cache else []),
             f"evaluated every {names.count(dataset.eval_every, 'step')}",
         ],
         # The sweep file shows the rest of the search, but not these.

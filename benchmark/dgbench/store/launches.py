@@ -22,9 +22,10 @@ from dgbench.store.lease import Holder, Lease, live_holder
 class Event:
     """What a worker tells whoever started it. That one adds "died"."""
 
-    kind: Literal[
-        "claimed", "training", "done", "diverged", "failed", "left", "notice", "gave-up", "died"
-    ]
+    kind: (
+        Literal["claimed", "training", "done", "diverged", "failed", "left"]
+        | Literal["crowded", "notice", "gave-up", "died"]
+    )
     run_id: str = ""
     step: int = 0
     text: str = ""

@@ -30,10 +30,11 @@ class Attempt:
         emit: Callable[[Event], None],
         should_stop: Callable[[], bool],
         report_seconds: float = REPORT_SECONDS,
+        shares_gpu: bool = False,
     ) -> None:
         self._run, self._claim, self._workbench = run, claim, workbench
         self._emit, self._should_stop = emit, should_stop
-        self._report_seconds = report_seconds
+        self._report_seconds, self._shares_gpu = report_seconds, shares_gpu
         self._checkpoint_is_suspect = self._started_over = False
         self._step = 0
 
@@ -42,12 +43,15 @@ class Attempt:
         try:
             try:
                 return self._train()
-            except (ClaimLostError, StoreWriteError):
+            except (ClaimLostError, StoreWriteError, MachineError):
                 raise
             except (Exception, SystemExit) as error:
                 if is_out_of_room(error) or getattr(error, "errno", None) in _LOST_MOUNT:
                     traceback.print_exception(error)
                     raise MachineError(_summary(error)) from error
+                if self._shares_gpu and _is_out_of_gpu_memory(error):
+                    text = "out of GPU memory; it will be tried again with fewer runs on that GPU"
+                    return Event("crowded", self._run.id, self._step, text)
                 return self._fail(error)
         except ClaimLostError:
             return taken_over(self._run.id)
@@ -122,6 +126,12 @@ def _may_pass(error: BaseException) -> bool:
     """Whether it tells of the memory or the GPU, and nothing of a checkpoint."""
     is_cudas = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN|allocate", str(error))
     return bool(is_cudas) or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+
+
+def _is_out_of_gpu_memory(error: BaseException) -> bool:
+    """cuDNN and cuBLAS have words of their own for it."""
+    is_said = re.search("out of memory|_ALLOC_FAILED|ALLOCATION_FAILED", str(error))
+    return isinstance(error, torch.cuda.OutOfMemoryError) or bool(is_said)
 
 
 def _summary(error: BaseException) -> str:

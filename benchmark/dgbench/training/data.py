@@ -1,10 +1,11 @@
 """A dataset as one tensor on the device or one list of files, and a run's batches and splits."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,21 +21,31 @@ from dgbench.errors import InputError
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
 from dgbench.training import images
+from dgbench.training.devices import send
 from dgbench.training.samplers import SAMPLERS
 from dgbench.training.splits import Rows, split_domain, split_fold
 from dgbench.training.units import UnitSplit
+
+_MOST_AT_ONCE, _ROWS_AT_ONCE = 32, 2**14
 
 
 class TrialData:
     """One trial's examples from all domains. Runs share it, and only ever receive copies."""
 
-    def __init__(self, dataset: Dataset, trial: int, device: torch.device) -> None:
+    def __init__(
+        self, dataset: Dataset, trial: int, device: torch.device, image_cache: bool = False
+    ) -> None:
         self.domains = tuple(dataset.domains)
         self.classes = tuple(dataset.classes)
         self.device = device
         self.dataset = dataset
         examples = [checked_examples(dataset, domain, trial) for domain in self.domains]
         self.x = _joined([each.x for each in examples], device)
+        self.loader = None
+        if isinstance(self.x, Images):
+            pieces = [each.x for each in examples if isinstance(each.x, Images)]
+            pixels = images.PixelCache(pieces, device.type != "cpu") if image_cache else None
+            self.loader = images.Loader(self.x, device, pixels)
         self.labels: Rows = np.concatenate([each.y for each in examples])
         given = np.concatenate(
             [np.full(len(e.y), -1) if e.item is None else e.item for e in examples]
@@ -51,8 +62,9 @@ class TrialData:
     def take(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:
         """Inputs before any preprocessing. With a seed they are for training, and so augmented."""
         if isinstance(self.x, Images):
-            return images.load(self.x[np.asarray(rows.tolist())], self.device, seed)
-        return self.x.index_select(0, torch.as_tensor(rows, device=self.device))
+            assert self.loader
+            return self.loader.load(np.asarray(rows.tolist()), seed)
+        return self.x.index_select(0, rows if torch.is_tensor(rows) else send(rows, self.device))
 
     def by_units(self, stratify: bool, labels: Rows) -> UnitSplit | None:
         if self._units is None:
@@ -95,22 +107,46 @@ def _in_every_domain(by_domain: Sequence[Rows | None], name: str) -> Rows | None
     return np.concatenate(given) if given else None
 
 
+class _Drawn(NamedTuple):
+    rows: Rows
+    #: On the device: each example's row, label, domain and position among the training examples.
+    columns: tuple[torch.Tensor, ...]
+    #: Rows per domain.
+    sizes: tuple[int, ...]
+
+
 class _Pool:
     """The training rows of some domains, and the sampler that draws from them."""
 
     def __init__(
-        self, spec: RunSpec, rows: Mapping[str, Rows], labels: Rows, n_labels: int
+        self, spec: RunSpec, rows: Mapping[str, Rows], labels: Rows, n_labels: int, purpose: str
     ) -> None:
         self.rows, self._labels = np.concatenate(list(rows.values())), labels
         by_domain = [labels[each] for each in rows.values()]
         self.sampler = SAMPLERS[spec.sampler](by_domain, n_labels, int(spec.hparams["batch_size"]))
+        self.seed = cache(partial(derive_seed, purpose, spec.trial, spec.held_out))
+        #: By stream: its next batches, by number.
+        self._ready: dict[str, dict[int, _Drawn]] = {}
 
-    def draw(self, seed: int, number: int) -> tuple[Rows, tuple[int, ...]]:
-        """Each drawn example's row, label, domain and position; and the rows per domain."""
-        positions = self.sampler.draw(seed, number)
+    def draw(self, stream: str, number: int, device: torch.device) -> _Drawn:
+        if number not in self._ready.get(stream, ()):
+            self._ready[stream] = self._draw_from(self.seed(stream), number, device)
+        return self._ready[stream][number]
+
+    def _draw_from(self, seed: int, first: int, device: torch.device) -> dict[int, _Drawn]:
+        """Several at once, in one transfer: for a small network, this is much of a step."""
+        drawn = [self.sampler.draw(seed, first)]
+        numbers = range(first, first + max(1, min(_MOST_AT_ONCE, _ROWS_AT_ONCE // len(drawn[0]))))
+        positions = np.stack([*drawn, *(self.sampler.draw(seed, each) for each in numbers[1:])])
         rows, domains = self.rows[positions], self.sampler.domain_of(positions)
-        sizes = np.bincount(domains, minlength=len(self.sampler.sizes))
-        return np.stack([rows, self._labels[rows], domains, positions]), tuple(sizes.tolist())
+        sizes = [np.bincount(each, minlength=len(self.sampler.sizes)).tolist() for each in domains]
+        stacked = send(np.stack([rows, self._labels[rows], domains, positions], axis=1), device)
+        # Split so that each has a version counter of its own, for methods that edit a batch.
+        columns = stacked.flatten().unsafe_split(positions.shape[1])
+        return {
+            number: _Drawn(rows[i], tuple(columns[4 * i : 4 * i + 4]), tuple(sizes[i]))
+            for i, number in enumerate(numbers)
+        }
 
 
 class RunData:
@@ -141,10 +177,12 @@ class RunData:
                 )
             else:
                 training[domain] = inside
-        self._exact = _Pool(spec, self.training, self.labels, len(data.classes))
+        self._exact = _Pool(spec, self.training, self.labels, len(data.classes), "batches")
         self._coarse = None
         if with_coarse_rows and spec.hierarchy:
-            self._coarse = _Pool(spec, coarse, self.labels, spec.hierarchy.n_groups)
+            self._coarse = _Pool(
+                spec, coarse, self.labels, spec.hierarchy.n_groups, "coarse batches"
+            )
         self.preprocess = self._fit_preprocessing()
         self.subgroups, self.n_subgroups = data.subgroups, len(data.dataset.subgroups)
         self.score_histograms = spec.score_histograms
@@ -168,18 +206,27 @@ class RunData:
     def draw(self, stream: str) -> Batch:
         coarse = None
         if self._coarse:
-            group, fields = self._draw(self._coarse, "coarse batches", stream)
+            group, fields = self._draw(self._coarse, stream)
             coarse = CoarseBatch(group=group, **fields)
-        y, fields = self._draw(self._exact, "batches", stream)
+        y, fields = self._draw(self._exact, stream)
         self.drawn[stream] += 1
         return Batch(y=y, coarse=coarse, **fields)
 
-    def _draw(self, pool: _Pool, purpose: str, stream: str) -> tuple[torch.Tensor, dict[str, Any]]:
-        seed = derive_seed(purpose, self._spec.trial, self._spec.held_out, stream)
-        columns, sizes = pool.draw(seed, self.drawn[stream])
-        row, label, domain, index = torch.from_numpy(columns).to(self.device)  # one transfer
-        if isinstance(self._data.x, Images):
-            x = self.inputs(columns[0], derive_seed("augmentation", seed, self.drawn[stream]))
+    def in_batches(self, batches: Sequence[Rows]) -> Iterator[torch.Tensor]:
+        """Each one's inputs, for evaluation."""
+        for i, rows in enumerate(batches):
+            if (loader := self._data.loader) and loader.works_ahead and i + 1 < len(batches):
+                loader.begin(batches[i + 1])
+            yield self.inputs(rows)
+
+    def _draw(self, pool: _Pool, stream: str) -> tuple[torch.Tensor, dict[str, Any]]:
+        number, loader = self.drawn[stream], self._data.loader
+        rows, (row, label, domain, index), sizes = pool.draw(stream, number, self.device)
+        if loader:
+            seed_of = partial(derive_seed, "augmentation", pool.seed(stream))
+            x = self.inputs(rows, seed_of(number))
+            if loader.works_ahead:
+                loader.begin(pool.draw(stream, number + 1, self.device).rows, seed_of(number + 1))
         else:
             x = self.inputs(row)
         return label, {"x": x, "domain": domain, "index": index, "sizes": sizes}

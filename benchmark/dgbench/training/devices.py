@@ -2,8 +2,10 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from dgbench.errors import InputError
 
@@ -40,15 +42,29 @@ def visible_gpus() -> list[str]:
     return [str(number) for number in range(count)]
 
 
-def configure(device: torch.device, threads: int) -> None:
+def least_gpu_memory() -> int:
+    numbers = range(torch.cuda.device_count())
+    return int(min(torch.cuda.get_device_properties(each).total_memory for each in numbers))
+
+
+def configure(device: torch.device, threads: int, precision: str = "fp32") -> None:
     """Called before each run, since the one before may have changed any of this."""
     torch.set_num_threads(threads)
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
     if device.type == "cuda":
         # cuDNN would convolve with 10-bit mantissas on recent GPUs, and in full on older ones.
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = precision == "tf32"
+        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
 
 
 def describe(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name()})" if device.type == "cuda" else device.type
+
+
+def send(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """From pinned memory, the copy waits for nothing, so the host runs ahead of the GPU."""
+    tensor = torch.from_numpy(values)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor if device.type == "cpu" else tensor.to(device)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from dgbench.api.algorithm import Algorithm
 from dgbench.api.metric import GROUP_SUMS, SUMS
 from dgbench.api.selection import Split
 from dgbench.training import randomness
@@ -28,11 +29,18 @@ def evaluate(
     A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
     """
     undo, by_split = Undo(algorithm), []
+    # A `forward` of the algorithm's own may take gradients, to adapt to its batch.
+    is_plain = type(algorithm).forward is Algorithm.forward
     for split, seed in seeds.items():
         rows = data.evaluated[split]
-        with randomness.isolated(seed, data.device), torch.no_grad():
+        with (
+            randomness.isolated(seed, data.device),
+            (torch.inference_mode if is_plain else torch.no_grad)(),
+        ):
             algorithm.eval()
-            logits = torch.cat([_logits(algorithm, data, batch) for batch in in_batches(rows)])
+            logits = torch.cat(
+                [_logits(algorithm, data, x) for x in data.in_batches(in_batches(rows))]
+            )
         undo()
         exact = split[0] not in data.coarse_domains
         by_split.append(_sums(logits.detach().cpu(), rows, data, exact, plain))
@@ -67,8 +75,8 @@ def in_batches(rows: Rows) -> list[Rows]:
     return np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
 
 
-def _logits(algorithm: nn.Module, data: RunData, rows: Rows) -> torch.Tensor:
-    logits, expected = algorithm(data.inputs(rows)), (len(rows), data.task.n_classes)
+def _logits(algorithm: nn.Module, data: RunData, x: torch.Tensor) -> torch.Tensor:
+    logits, expected = algorithm(x), (len(x), data.task.n_classes)
     if not isinstance(logits, torch.Tensor) or logits.shape != expected:
         given = getattr(logits, "shape", type(logits))
         raise ValueError(f"`forward` should return logits of shape {expected}, not {given}")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dgbench import cache
 from dgbench.api.backbone import Backbone
-from dgbench.api.dataset import Dataset, Examples
+from dgbench.api.dataset import Dataset, Examples, checked_examples
 from dgbench.api.images import Images
 from dgbench.api.inputs import Inputs
 from dgbench.planning.backbones import BackboneEntry
@@ -39,6 +39,14 @@ class FrozenFeatures(FrozenView):
         for key, compute in chunks:
             cache.fill("features", key, compute)
         return np.concatenate([cache.array("features", *chunk) for chunk in chunks])
+
+    def lacking(self, trial: int) -> int:
+        """About how many examples' features are not in the cache."""
+        inputs = [checked_examples(self.inner, domain, trial).x for domain in self.domains]
+        chunks = [key for x in inputs for key, _ in self._chunks(x)]
+        return (
+            sum(map(len, inputs)) * sum(not cache.has("features", k) for k in chunks) // len(chunks)
+        )
 
     def _chunks(self, x: Inputs) -> Iterator[tuple[object, Callable[[], NDArray[Any]]]]:
         content = x.digests if isinstance(x, Images) else x

@@ -21,6 +21,7 @@ from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
 from dgbench.store.results import Probe, Result
 from dgbench.training import randomness, snapshot
+from dgbench.training.acceleration import accelerated
 from dgbench.training.data import RunData, TrialData
 from dgbench.training.evaluation import empty_sums, evaluate
 from dgbench.training.probe import probe
@@ -51,7 +52,7 @@ class Trainer:
         ) -> Backbone:
             self._backbones_made += 1
             with randomness.isolated(self._seed("backbone", self._backbones_made)):
-                return make_backbone(input_shape=input_shape)
+                return accelerated(make_backbone(input_shape=input_shape), spec)
 
         randomness.seed_all(self._seed("algorithm"), data.device)
         setup = Setup(
@@ -109,12 +110,20 @@ class Trainer:
             self.diverged = not self._is_finite()
             first_scored = min(self.algorithm.first_scored_step, self.spec.steps)
             if evaluating and not self.diverged and self.step >= first_scored:
-                with self.scored_weights():
-                    self._evaluate()
-                self.log.append(self.algorithm.logged.take())
+                self.evaluate()
         elif self._data.device.type == "cpu":  # on a GPU, looking would stall every step
             self.diverged = not self.algorithm.logged.losses_are_finite()
         self.seconds += time.perf_counter() - started
+
+    def evaluate(self) -> None:
+        with self.scored_weights():
+            seeds = self._evaluation_seeds(self.run_data.evaluated)
+            self._sums.append(evaluate(self.algorithm, self.run_data, seeds))
+            if self.spec.probe_steps and self.step == self.spec.steps:
+                steps, seed = self.spec.probe_steps, self._seed("probe")
+                self._probe = probe(self.algorithm, self.run_data, steps, seed)
+        self.evaluated_steps.append(self.step)
+        self.log.append(self.algorithm.logged.take())
 
     def result(self, provenance: Mapping[str, Any]) -> Result:
         by_step = self._sums or [empty_sums(self.run_data)]
@@ -211,14 +220,6 @@ class Trainer:
     def _is_finite(self) -> bool:
         checks = [parameter.isfinite().all() for parameter in self.algorithm.parameters()]
         return self.algorithm.logged.losses_are_finite() and bool(torch.stack(checks).all())
-
-    def _evaluate(self) -> None:
-        seeds = self._evaluation_seeds(self.run_data.evaluated)
-        self._sums.append(evaluate(self.algorithm, self.run_data, seeds))
-        self.evaluated_steps.append(self.step)
-        if self.spec.probe_steps and self.step == self.spec.steps:
-            steps, seed = self.spec.probe_steps, self._seed("probe")
-            self._probe = probe(self.algorithm, self.run_data, steps, seed)
 
 
 def backbone_maker(

@@ -28,7 +28,7 @@ from dgbench.training.trainer import Trainer, backbone_maker
 
 class Workbench:
     def __init__(self, plan: Plan, device: torch.device, rehearsal: bool = False) -> None:
-        """A rehearsal builds runs but does not train them, so it computes no frozen features."""
+        """A rehearsal builds runs but does not train them, so it fills no cache."""
         self.plan, self.device, self._rehearsal = plan, device, rehearsal
         self.registry = Registry(map(Path, plan.plugin_files))
         self.registry.require_files()
@@ -63,7 +63,7 @@ class Workbench:
 
     def trainer(self, run: Run) -> Trainer:
         spec = run.spec
-        devices.configure(self.device, self.plan.threads)
+        devices.configure(self.device, self.plan.threads, spec.precision)
         entry = self._entry(spec.algorithm, spec.average)
         _require_unchanged(spec.algorithm.name, entry.cls.version == spec.algorithm.version)
         if spec.average:
@@ -119,7 +119,8 @@ class Workbench:
                     f"the data of {label} differ from those that were planned. If they were "
                     "edited, launch again; if not, its `examples` draws unseeded random numbers"
                 )
-            self._data[label] = trial, TrialData(self._as_seen(dataset, run), trial, self.device)
+            seen, caches = self._as_seen(dataset, run), run.spec.image_cache and not self._rehearsal
+            self._data[label] = trial, TrialData(seen, trial, self.device, caches)
         return self._data[label][1]
 
 

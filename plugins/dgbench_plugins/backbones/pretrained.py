@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -97,7 +98,7 @@ class Pretrained(dg.Backbone):
             raise dg.InputError(
                 f"it needs images (channels, height, width), not inputs of shape {input_shape}"
             )
-        cls(input_shape, 2, cls.untrained(options))
+        _try_building(cls, input_shape, cls.untrained(options))
 
     @classmethod
     def is_pretrained(cls, options: PretrainedOptions) -> bool:
@@ -106,6 +107,11 @@ class Pretrained(dg.Backbone):
     @classmethod
     def untrained(cls, options: PretrainedOptions) -> PretrainedOptions:
         return options.model_copy(update={"pretrained": False, "weights": None})
+
+
+@cache  # a sweep's datasets mostly share one
+def _try_building(cls: Any, input_shape: tuple[int, ...], options: PretrainedOptions) -> None:
+    cls(input_shape, 2, options)
 
 
 class _Renormalize(nn.Module):

@@ -37,6 +37,7 @@ class Photos(Prepared):
 
     Options = PhotoOptions
     options: PhotoOptions
+    crops = True
 
     #: Of a complete copy, as far as they are known: the images by domain and in all, and classes.
     known_counts: Mapping[str, int] = {}
@@ -62,7 +63,9 @@ class Photos(Prepared):
             self.protocols = {name: network | schedule for name, network in _NETWORKS.items()}
 
     def images(self, paths: Sequence[str]) -> dg.Images:
-        return dg.Images(paths, self.options.size, self.options.augment, as_domainbed=True)
+        return dg.Images(
+            paths, self.options.size, self.options.augment, as_domainbed=True, crop=self.crops
+        )
 
     def labelled(self, by_class: Sequence[Sequence[str]]) -> dg.Examples:
         """From each class's files, in the order of `classes`."""

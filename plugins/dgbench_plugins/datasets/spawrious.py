@@ -40,6 +40,7 @@ class Spawrious(Photos):
         )
     ]
     landmark = "0"
+    crops = False  # as in DomainBed
     domains = ("Test", "SC_group_1", "SC_group_2")
     allowed_targets = ("Test",)
     classes = tuple(sorted(_BREEDS))
@@ -65,10 +66,6 @@ class Spawrious(Photos):
             return [file for share in shares for file in files(breed, share)]
 
         return {d: self.labelled([of(breed, d) for breed in self.classes]) for d in self.domains}
-
-    def notes(self) -> list[str]:
-        cropped = "Augmentation includes a random crop, which DomainBed omits for Spawrious."
-        return [*super().notes(), *([cropped] if self.options.augment else [])]
 
 
 class _OneToOne(Spawrious):

@@ -168,6 +168,7 @@ class _Keeper:
             job=self._job_id,
             grace_seconds=self._grace_seconds,
             turn_file=self._turn_file,
+            shares_gpu=slot.is_shared,
         )
         return _Child(worker, self._launch.new_log(name), self._threads)
 
@@ -181,8 +182,8 @@ class _Keeper:
                 self._give_up(event.text)
             case "notice":
                 self._note(f"{event.run_id}: {event.text}" if event.run_id else event.text)
-            case "died":
-                self._got_further = True  # the run's own count of deaths bounds this
+            case "died" | "crowded":
+                self._got_further = True  # bounded by the run's count of deaths, and by the slots
                 _log(f"{event.run_id}: {event.text}")
             case "failed" if not event.step:
                 self._failed_at_once.append(event.run_id)

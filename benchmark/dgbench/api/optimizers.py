@@ -1,0 +1,51 @@
+"""The optimizers that a sweep can name, in their quickest forms."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.nn.parameter import is_lazy
+
+from dgbench.api.dataset import OptimizerName
+
+
+class Adam(torch.optim.Adam):
+    def step(self, closure: Any = None) -> Any:
+        _match_layouts(self)
+        return super().step(closure)
+
+
+class AdamW(torch.optim.AdamW):
+    def step(self, closure: Any = None) -> Any:
+        _match_layouts(self)
+        return super().step(closure)
+
+
+def make_optimizer(
+    name: OptimizerName, parameters: Iterable[Any], **settings: Any
+) -> torch.optim.Optimizer:
+    """Adam is fused where it can be. On a GPU, torch gives the others its foreach kernels."""
+    if name in ("rmsprop", "sgd"):
+        cls = torch.optim.RMSprop if name == "rmsprop" else torch.optim.SGD
+        return cls(parameters, **settings)
+    parameters = list(parameters)
+    if not {"fused", "foreach", "differentiable"} & settings.keys():
+        settings["fused"] = all(map(_can_fuse, parameters)) or None
+    return (Adam if name == "adam" else AdamW)(parameters, **settings)
+
+
+def _can_fuse(parameter: object) -> bool:
+    if not isinstance(parameter, torch.Tensor) or is_lazy(parameter):
+        return False
+    is_dense = parameter.is_contiguous() or parameter.is_contiguous(
+        memory_format=torch.channels_last
+    )
+    return is_dense and parameter.is_floating_point() and (parameter.is_cpu or parameter.is_cuda)
+
+
+def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """A fused kernel pairs values by address, which a gradient set by hand may not suit."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if (slope := parameter.grad) is not None and slope.stride() != parameter.stride():
+                parameter.grad = torch.empty_like(parameter).copy_(slope)

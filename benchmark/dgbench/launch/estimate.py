@@ -1,0 +1,224 @@
+"""What the rest of a sweep will cost here, from timing a few steps of it."""
+
+import io
+import math
+import multiprocessing
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+
+import numpy as np
+import torch
+
+from dgbench.api.images import Images
+from dgbench.errors import blaming
+from dgbench.launch.crew import Slot
+from dgbench.launch.environment import environment
+from dgbench.launch.worker import worker_variables
+from dgbench.planning.frozen import FrozenView
+from dgbench.planning.plan import Plan, Run
+from dgbench.planning.spec import RunSpec
+from dgbench.training import frozen
+from dgbench.training.evaluation import evaluate
+from dgbench.training.probe import probe
+from dgbench.training.trainer import Trainer
+from dgbench.training.workbench import Workbench
+
+#: For each algorithm's steps, and again for its evaluation.
+_SECONDS_TIMED = 0.3
+_FEWEST_STEPS, _IMAGES_TIMED = 2, 8
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    #: The training time of all runs together, by dataset and algorithm.
+    run_seconds: dict[tuple[str, str], float]
+    result_bytes: int
+    #: At any one time.
+    checkpoint_bytes: int
+    cache_bytes: int
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """Of one algorithm on one dataset."""
+
+    setup: float
+    #: Seconds a step, at the smallest and the largest batch.
+    batch_rows: list[int]
+    steps: list[float]
+    #: Seconds for each evaluated example.
+    evaluation: float
+    result_bytes: tuple[int, int]
+    checkpoint_bytes: int
+
+
+@dataclass(frozen=True)
+class _DatasetCost:
+    sizes: dict[str, int]
+    loading: float
+    probe: float
+    features: float
+    cache_bytes: int
+
+
+def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate:
+    """Every slot times the same steps at once, since workers slow each other down."""
+    groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.dataset.label, run.algorithm.label].append(run)
+    ends = [[min(each, key=_batch_rows), max(each, key=_batch_rows)] for each in groups.values()]
+    slots, context = slots[: len(runs)], multiprocessing.get_context("spawn")
+    with (
+        environment(os.environ | worker_variables(plan.threads)),
+        ProcessPoolExecutor(len(slots), context, max_tasks_per_child=1) as pool,
+    ):
+        jobs = [pool.submit(_measure, plan, ends, slot, time.time()) for slot in slots]
+        measured = [job.result() for job in jobs]
+    run_seconds = {
+        key: fmean(
+            sum(_seconds(r, costs[i], data[key[0]]) for r in groups[key])
+            for _, costs, data in measured
+        )
+        for i, key in enumerate(groups)
+    }
+    startup, costs, data = measured[0]
+    trials = len({run.spec.trial for run in runs})
+    shared = sum(run_seconds.values()) + sum(each.features for each in data.values())
+    own = 2 * startup + trials * sum(
+        each.loading for each in data.values()
+    )  # a launcher starts too
+    rounds = math.ceil(len(runs) / len(slots))
+    return Estimate(
+        seconds=own + shared / len(runs) * rounds,
+        run_seconds=run_seconds,
+        result_bytes=sum(
+            cost.result_bytes[0] + cost.result_bytes[1] * _evaluations(run.spec)
+            for cost, each in zip(costs, groups.values(), strict=True)
+            for run in each
+        ),
+        checkpoint_bytes=len(slots) * max(cost.checkpoint_bytes for cost in costs),
+        cache_bytes=sum(each.cache_bytes for each in data.values()),
+    )
+
+
+def _batch_rows(run: Run) -> int:
+    sources = len(run.dataset.domains) - len(run.spec.held_out)
+    if run.spec.sampler == "full":
+        return sources
+    return int(run.spec.hparams["batch_size"]) * (1 if run.spec.sampler == "pooled" else sources)
+
+
+def _evaluations(spec: RunSpec) -> int:
+    return math.ceil(spec.steps / spec.eval_every)
+
+
+def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
+    spec = run.spec
+    step = float(np.interp(_batch_rows(run), cost.batch_rows, cost.steps))
+    share = 0.2 + (0.8 / spec.fold[1] if spec.fold else 0)
+    rows = sum(size * (1 if name in spec.held_out else share) for name, size in data.sizes.items())
+    return cost.setup + spec.steps * step + _evaluations(spec) * rows * cost.evaluation + data.probe
+
+
+def _measure(
+    plan: Plan, ends: Sequence[Sequence[Run]], slot: Slot, submitted: float
+) -> tuple[float, list[_Cost], dict[str, _DatasetCost]]:
+    if slot.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
+    costs, data = [], dict[str, _DatasetCost]()
+    with redirect_stdout(sys.stderr):
+        workbench = Workbench(plan, torch.device(slot.device), rehearsal=True)
+        torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
+        startup = time.time() - submitted
+        for small, large in ends:
+            with blaming(f"{small.algorithm.label} on {small.dataset.label}"):
+                if small.dataset.label not in data:
+                    data[small.dataset.label] = _dataset_cost(workbench, small)
+                costs.append(_cost(workbench, [small, large][: 1 + (small is not large)]))
+    return startup, costs, data
+
+
+def _now(device: torch.device) -> float:
+    if device.type != "cpu":
+        getattr(torch, device.type).synchronize()
+    return time.perf_counter()
+
+
+def _cost(workbench: Workbench, runs: Sequence[Run]) -> _Cost:
+    device, steps = workbench.device, []
+    for run in runs:
+        started = _now(device)
+        trainer = workbench.trainer(_past_warmup(workbench, run))
+        setup = _now(device) - started
+        steps.append(_step_seconds(trainer, device))
+    data, rows, spent = trainer.run_data, 1, 0.0
+    whole = dict(data.evaluated)
+    while spent < _SECONDS_TIMED / 4 and rows < 4 * max(map(len, whole.values())):
+        rows *= 4
+        data.evaluated = {split: each[:rows] for split, each in whole.items()}
+        started = _now(device)
+        evaluate(trainer.algorithm, data, dict.fromkeys(whole, 0))
+        spent = _now(device) - started
+    empty, checkpoint = len(trainer.result({}).encode()), io.BytesIO()
+    trainer.evaluate()
+    trainer.save(checkpoint, "")
+    return _Cost(
+        setup=setup,
+        batch_rows=list(map(_batch_rows, runs)),
+        steps=steps,
+        evaluation=spent / sum(map(len, data.evaluated.values())),
+        result_bytes=(empty, len(trainer.result({}).encode()) - empty),
+        checkpoint_bytes=checkpoint.tell(),
+    )
+
+
+def _past_warmup(workbench: Workbench, run: Run) -> Run:
+    """Most of a run's steps are like those after its warm-up, unless that is most of the run."""
+    hparams = dict(run.spec.hparams)
+    for name in workbench.registry.load("algorithm", run.spec.algorithm.name).warmup:
+        if int(hparams[name]) <= run.spec.steps / 2:
+            hparams[name] = min(int(hparams[name]), 1)
+    changes = {"hparams": hparams, "probe_steps": 0}
+    return replace(run, spec=run.spec.model_copy(update=changes))
+
+
+def _step_seconds(trainer: Trainer, device: torch.device) -> float:
+    """Means of two steps, since some methods alternate. The first two warm the caches."""
+    times = [_now(device)]
+    while len(times) <= _FEWEST_STEPS or times[-1] - times[1] < _SECONDS_TIMED:
+        for _ in range(2):
+            trainer.advance(evaluating=False)
+        times.append(_now(device))
+    return float(median(np.diff(times[1:]))) / 2
+
+
+def _dataset_cost(workbench: Workbench, run: Run) -> _DatasetCost:
+    device, started = workbench.device, _now(workbench.device)
+    data = workbench.trial_data(run)
+    loading, rows = _now(device) - started, len(data.labels)
+    probing = features = cache_bytes = 0.0
+    if run.spec.probe_steps:
+        trainer = workbench.trainer(run)
+        started = _now(device)
+        probe(trainer.algorithm, trainer.run_data, run.spec.probe_steps, 0)
+        probing = _now(device) - started
+    if isinstance(data.x, Images) and run.spec.image_cache:
+        cache_bytes = math.prod(data.x.shape)
+    if isinstance(view := data.dataset, FrozenView) and run.spec.frozen:
+        extractor = frozen.FrozenFeatures(view.inner, view.extractor, run.spec.frozen, device)
+        some = view.inner.examples(view.domains[0], run.spec.trial).x[:_IMAGES_TIMED]
+        frozen.extract(extractor.network, some, device)
+        started = _now(device)
+        frozen.extract(extractor.network, some, device)
+        features = (_now(device) - started) / len(some) * extractor.lacking(run.spec.trial)
+        cache_bytes = 4 * rows * view.input_shape[0]
+    sizes = {domain: span.stop - span.start for domain, span in data.spans.items()}
+    return _DatasetCost(sizes, loading, probing, features, int(cache_bytes))

@@ -1,0 +1,167 @@
+"""DomainBed's augmentation for a whole batch, with each image's own draws.
+
+It is torchvision's RandomResizedCrop(scale=(0.7, 1)), RandomHorizontalFlip, ColorJitter(0.3, 0.3,
+0.3, 0.3) and RandomGrayscale(0.1), without rounding to 8 bits between them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from dgbench.api.images import MEAN, STD
+from dgbench.training.devices import send
+
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+_AREAS, _ASPECTS, _TRIES, _JITTER, _GREY_SHARE = (0.7, 1.0), (3 / 4, 4 / 3), 10, 0.3, 0.1
+_LUMA = np.array([0.2989, 0.587, 0.114])
+_REAL = torch.float32
+_TO_GREY = np.tile(_LUMA, (3, 1))
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A row for each image."""
+
+    #: Uniform numbers: the area and aspect of each try at a crop, and where the crop lies.
+    tries: NDArray[np.float64]
+    spots: NDArray[np.float64]
+    flips: NDArray[np.bool_]
+    #: The four jitters in the order in which they are applied; and their amounts, by kind.
+    order: NDArray[Any]
+    amounts: NDArray[np.float64]
+    greys: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, seed: int, count: int) -> Self:
+        random = np.random.RandomState(seed)
+        return cls(
+            tries=random.random_sample((count, 2, _TRIES)),
+            spots=random.random_sample((count, 2)),
+            flips=random.random_sample(count) < 0.5,
+            order=random.random_sample((count, 4)).argsort(axis=1),
+            amounts=random.uniform(-_JITTER, _JITTER, (count, 4)) + np.array([1, 1, 1, 0]),
+            greys=random.random_sample(count) < _GREY_SHARE,
+        )
+
+    def boxes(self, sizes: NDArray[Any], rows: slice = slice(None)) -> NDArray[np.float64]:
+        """Top, left, height and width, as shares of `sizes`: the files' own heights and widths.
+
+        Each is the first try that fits, or else the middle, at the nearest allowed aspect.
+        """
+        (height, width), (of_area, of_aspect) = sizes.T, self.tries[rows].transpose(1, 2, 0)
+        area = np.interp(of_area, (0, 1), _AREAS) * height * width
+        aspect = np.exp(np.interp(of_aspect, (0, 1), np.log(_ASPECTS)))
+        tries = np.sqrt(np.stack([area / aspect, area * aspect], axis=2)).round()
+        fits = ((tries > 0) & (tries <= sizes)).all(axis=2)
+        widest = np.stack([width / _ASPECTS[0], height * _ASPECTS[1]], axis=1).round()
+        found, first = fits.any(axis=0)[:, None], tries[fits.argmax(axis=0), np.arange(len(sizes))]
+        extent = np.where(found, first, np.minimum(sizes, widest))
+        anywhere = np.floor(self.spots[rows] * (sizes - extent + 1))
+        corner = np.where(found, anywhere, (sizes - extent) // 2)
+        return np.concatenate([corner / sizes, extent / sizes], axis=1)
+
+
+def normalised(pixels: torch.Tensor) -> torch.Tensor:
+    """From uint8 [images, height, width, 3] to what a network takes, in the same memory order."""
+    width = pixels.shape[2]  # whole rows, since broadcasting over three values is slow
+    scale, shift = np.tile([1 / 255 / np.array(STD), -np.divide(MEAN, STD)], width)
+    rows = pixels.flatten(2).float().mul_(_like(scale, pixels)).add_(_like(shift, pixels))
+    return rows.view(pixels.shape).permute(0, 3, 1, 2)
+
+
+def augmented(pixels: torch.Tensor, draws: Draws, boxes: NDArray[Any] | None) -> torch.Tensor:
+    """As `normalised`. Without `boxes`, the images have been cropped and flipped already."""
+    x = pixels.permute(0, 3, 1, 2)
+    if boxes is not None:
+        x = (crop_each if x.is_cpu else crop_at_once)(x, _in_pixels(boxes, x), draws.flips)
+    count, _, height, width = x.shape
+    # By the turn of their hue, so that those whose turn it is are a slice.
+    turns = (draws.order == HUE).argmax(axis=1)
+    by_turn = np.argsort(turns, kind="stable")
+    turns, steps = turns[by_turn], _linear_steps(draws)[by_turn]
+    matrices, of_mean = _like(steps[..., :3], x), _like(steps[..., 3:], x)
+    hues = (6 * draws.amounts[by_turn, HUE, None] - np.array([0, 2, 4]) + 3) % 6 - 3
+    shifts, shift = _like(hues[..., None], x), _like(-np.divide(MEAN, STD)[:, None], x)
+    places, result = send(by_turn, x.device), x.new_empty((count, 3, height * width), dtype=_REAL)
+    # A CPU is quickest with as many pixels as its cache holds, and a GPU with all at once.
+    at_once = max(1, 2**16 // (height * width)) if x.is_cpu else count
+    for start in range(0, count, at_once):
+        part = slice(start, start + at_once)
+        some = x[by_turn[start], None] if at_once == 1 else x[places[part]]
+        some = some.to(_REAL, memory_format=torch.contiguous_format).flatten(2)
+        bounds = np.searchsorted(turns[part], range(5)).tolist()
+        for turn in range(4):
+            if (due := slice(*bounds[turn : turn + 2])).stop > due.start:
+                _turn_hue(some[due], shifts[part][due])
+            if turn < 3:
+                offset = of_mean[part, turn] @ some.mean(dim=2, keepdim=True)
+                some = (matrices[part, turn] @ some).add_(offset).clamp_(0, 255)
+        if at_once == 1:  # spares a copy
+            torch.add(matrices[start, 3] @ some[0], shift, out=result[by_turn[start]])
+        else:
+            result.index_copy_(0, places[part], (matrices[part, 3] @ some).add_(shift))
+    return result.view(count, 3, height, width)
+
+
+def crop_each(x: torch.Tensor, boxes: NDArray[Any], flips: NDArray[Any]) -> torch.Tensor:
+    """For a CPU, which resizes 8-bit images quickly."""
+    result, side = torch.empty_like(x), x.shape[-1]
+    for i, (top, left, height, width) in enumerate(boxes.tolist()):
+        crop = x[i : i + 1, :, top : top + height, left : left + width]
+        crop = F.interpolate(crop, (side, side), mode="bilinear", antialias=True)
+        result[i : i + 1] = crop.flip(3) if flips[i] else crop
+    return result
+
+
+def crop_at_once(x: torch.Tensor, boxes: NDArray[Any], flips: NDArray[Any]) -> torch.Tensor:
+    """The same for a GPU, in one call."""
+    corner, extent, side = boxes[:, :2, None], boxes[:, 2:, None], x.shape[-1]
+    lines = (extent * (np.arange(side) + 0.5) / side).clip(0.5, extent - 0.5) + corner
+    lines[flips, 1] = lines[flips, 1, ::-1]
+    down, across = _like(2 * lines / side - 1, x).unbind(1)
+    grid = torch.stack(torch.broadcast_tensors(across[:, None, :], down[:, :, None]), dim=3)
+    return F.grid_sample(x.float(), grid, "bilinear", "border", align_corners=False)
+
+
+def _in_pixels(boxes: NDArray[Any], x: torch.Tensor) -> NDArray[np.int64]:
+    side = x.shape[-1]
+    extent = (boxes[:, 2:] * side).round().clip(1, side)
+    corner = (boxes[:, :2] * side).round().clip(0, side - extent)
+    return np.concatenate([corner, extent], axis=1).astype(np.int64)
+
+
+def _like(values: NDArray[Any], tensor: torch.Tensor) -> torch.Tensor:
+    return send(values.astype(np.float32), tensor.device)
+
+
+def _linear_steps(draws: Draws) -> NDArray[np.float64]:
+    """The three jitters other than hue, then greying and scaling: [images, 4, 3, 6].
+
+    Each is a matrix on a pixel's colour, beside one on the image's mean colour.
+    """
+    kinds = draws.order[draws.order != HUE].reshape(-1, 3)
+    amounts = np.take_along_axis(draws.amounts, kinds, axis=1)[..., None, None]
+    kinds, steps = kinds[..., None, None], np.zeros((len(kinds), 4, 3, 6))
+    steps[:, :3, :, :3] = amounts * np.eye(3) + (kinds == SATURATION) * (1 - amounts) * _TO_GREY
+    steps[:, :3, :, 3:] = (kinds == CONTRAST) * (1 - amounts) * _TO_GREY
+    last = np.where(draws.greys[:, None, None], _TO_GREY, np.eye(3))
+    steps[:, 3, :, :3] = last / 255 / np.array(STD)[:, None]
+    return steps
+
+
+def _turn_hue(x: torch.Tensor, shifts: torch.Tensor) -> None:
+    """In place, on [images, 3, pixels], with no branch. Hue goes from −3 to 3, and red is at 0.
+
+    With a pixel's colours stretched to span 0 to 1, its distance from red is g + b + 1 − r. A
+    colour is full within 1 of its own hue, and gone beyond 2.
+    """
+    red, green, blue = x.unbind(1)
+    least = torch.minimum(red, green).clamp_(max=blue)
+    chroma = torch.maximum(red, green).clamp_(min=blue).sub_(least)
+    hue = (green + blue).sub_(red).sub_(least).div_(chroma + 1e-6).add_(1).copysign_(green - blue)
+    torch.add(hue[:, None], shifts, out=x)
+    x.abs_().sub_(3).abs_().sub_(1).clamp_(0, 1).mul_(chroma[:, None]).add_(least[:, None])
