@@ -48,6 +48,17 @@ class Drawn(Blobs):
         return {"drawn": [self.domains[trial % 4], self.domains[(trial + 1) % 4]]}
 
 
+class Squares(Blobs):
+    """The same points as small images, for the methods that need a convolution."""
+
+    input_shape = (1, 10, 10)
+    backbone = "mnistr-cnn"
+
+    def examples(self, domain, trial):
+        points = super().examples(domain, trial)
+        return dg.Examples(np.tile(points.x, 50).reshape(-1, *self.input_shape), points.y)
+
+
 class Plain(dg.Algorithm):
     def loss(self, batch):
         return F.cross_entropy(self(batch.x), batch.y)

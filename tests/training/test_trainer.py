@@ -7,11 +7,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dgbench.planning.algorithms import algorithm_entry
+from dgbench.registry import Registry
 from dgbench.training.sums import class_sums
 from tests.helpers import (
     TOYS,
     assert_same_evaluations,
     finish,
+    hierarchy_table,
     interrupted_at,
     plan_of,
     train_into,
@@ -177,20 +180,45 @@ def test_an_easy_task_is_learnt_from_domains_smaller_than_the_batch(optimizer):
     assert correct.max() / 480 > 0.6  # chance is 1/3
 
 
+def everywhere(algorithm):
+    """Keys of a sweep that this algorithm can run in, past its warm-up."""
+    entry = algorithm_entry(Registry(), algorithm)
+    tables = "[hparams]\nbatch_size = 8\n" + "".join(f"{name} = 1\n" for name in entry.warmup)
+    if entry.cls.uses_hierarchy:
+        return {"tables": tables + hierarchy_table(), "algorithms": [algorithm]}
+    return {"tables": tables, "algorithms": [algorithm], "datasets": ["Squares"]}
+
+
+@pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
+@pytest.mark.parametrize("algorithm", Registry().names("algorithm"))
+def test_every_algorithm_resumes_on_every_device(algorithm, device):
+    keys = everywhere(algorithm) | {"device": device, "steps": 4}
+    whole, resumed = finish(trainer_of(**keys)), finish(interrupted_at(2, **keys))
+    assert whole.state == "done"
+    np.testing.assert_allclose(resumed.sums["loss"], whole.sums["loss"], rtol=1e-3)
+
+
 @pytest.mark.parametrize("device", ACCELERATORS)
-@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "DAN", "CIDDG", "AFLAC"])
-def test_an_accelerator_agrees_with_the_cpu_and_resumes(algorithm, device):
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
+@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "IRM", "DAN", "CIDDG", "AFLAC"])
+def test_an_accelerator_agrees_with_the_cpu(algorithm, precision, device):
     on_cpu = finish(trainer_of(algorithms=[algorithm]))
-    there = finish(interrupted_at(5, algorithms=[algorithm], device=device))
-    np.testing.assert_allclose(there.sums["loss"], on_cpu.sums["loss"], rtol=1e-2)
+    there = finish(trainer_of(algorithms=[algorithm], device=device, precision=precision))
+    tolerance = 1e-2 if precision == "fp32" else 5e-2
+    np.testing.assert_allclose(there.sums["loss"], on_cpu.sums["loss"], rtol=tolerance)
 
 
-@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "DAN", "AFLAC"])
+# CIDDG reads its classes' counts, and SWAD a validation loss at the end of each interval.
+@pytest.mark.parametrize("algorithm", sorted({*Registry().names("algorithm")} - {"CIDDG", "SWAD"}))
 def test_a_step_keeps_everything_on_the_device_and_reads_nothing_back(algorithm, monkeypatch):
     """The meta device has no data, so a stray CPU tensor or an `.item()` raises."""
     for function in ("seed_all", "get_state", "set_state"):  # it has no generator either
         monkeypatch.setattr(f"dgbench.training.randomness.{function}", lambda *_: None)
-    trainer = trainer_of(algorithms=[algorithm], device="meta")
+    trainer = trainer_of(**everywhere(algorithm), device="meta")
     for _ in range(3):
         trainer.advance()
-    assert trainer.algorithm.logged.sums["loss"].device.type == "meta"
+    assert {
+        total.device.type
+        for total in trainer.algorithm.logged.sums.values()
+        if torch.is_tensor(total)
+    } == {"meta"}

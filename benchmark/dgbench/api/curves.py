@@ -13,7 +13,12 @@ class RunningMeans:
         self.counts: dict[str, int] = {}
 
     def add(self, name: str, value: torch.Tensor | float) -> None:
-        value = value.detach().float().mean() if isinstance(value, torch.Tensor) else float(value)
+        if not isinstance(value, torch.Tensor):
+            value = float(value)
+        elif value.is_cpu and not value.ndim:
+            value = value.item()
+        else:
+            value = value.detach().float().mean()
         self.sums[name] = self.sums.get(name, 0.0) + value
         self.counts[name] = self.counts.get(name, 0) + 1
 

@@ -9,16 +9,30 @@ from torch.nn.parameter import is_lazy
 from dgbench.api.dataset import OptimizerName
 
 
-class Adam(torch.optim.Adam):
+class _Fusable(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
-        _match_layouts(self)
+        """A fused kernel pairs values by address, which a gradient set by hand may not suit."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if (slope := parameter.grad) is not None and slope.stride() != parameter.stride():
+                    parameter.grad = torch.empty_like(parameter).copy_(slope)
         return super().step(closure)
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Without torch's profiling, which is a twentieth of a small network's step."""
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+        for group in self.param_groups if set_to_none else ():
+            for parameter in group["params"]:
+                parameter.grad = None
 
-class AdamW(torch.optim.AdamW):
-    def step(self, closure: Any = None) -> Any:
-        _match_layouts(self)
-        return super().step(closure)
+
+class Adam(_Fusable, torch.optim.Adam):
+    pass
+
+
+class AdamW(_Fusable, torch.optim.AdamW):
+    pass
 
 
 def make_optimizer(
@@ -41,11 +55,3 @@ def _can_fuse(parameter: object) -> bool:
         memory_format=torch.channels_last
     )
     return is_dense and parameter.is_floating_point() and (parameter.is_cpu or parameter.is_cuda)
-
-
-def _match_layouts(optimizer: torch.optim.Optimizer) -> None:
-    """A fused kernel pairs values by address, which a gradient set by hand may not suit."""
-    for group in optimizer.param_groups:
-        for parameter in group["params"]:
-            if (slope := parameter.grad) is not None and slope.stride() != parameter.stride():
-                parameter.grad = torch.empty_like(parameter).copy_(slope)

@@ -33,8 +33,7 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     run, saved = next(alone.runs()), dict[int, int]()
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:
-        if not isinstance(tensor, torch.nn.Parameter):
-            saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor
 
     with redirect_stdout(sys.stderr), blaming(dataset.label):
@@ -44,6 +43,8 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
         network = entry.build(shape := trainer.run_data.task.input_shape, trained=False)
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
             network(torch.zeros(2, *shape))
+    for parameter in network.parameters():
+        saved.pop(parameter.untyped_storage().data_ptr(), None)
     largest = max(
         int(setting["batch_size"])
         for algorithm in dataset.algorithms

@@ -18,8 +18,9 @@ from dgbench.training.devices import send
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 _AREAS, _ASPECTS, _TRIES, _JITTER, _GREY_SHARE = (0.7, 1.0), (3 / 4, 4 / 3), 10, 0.3, 0.1
 _LUMA = np.array([0.2989, 0.587, 0.114])
-_REAL = torch.float32
-_TO_GREY = np.tile(_LUMA, (3, 1))
+#: The factor and the offset that normalise each colour.
+_SCALING = np.array([1 / 255 / np.array(STD), -np.divide(MEAN, STD)])
+_FEW_PIXELS = 64**2
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,9 @@ class Draws:
 def normalised(pixels: torch.Tensor) -> torch.Tensor:
     """From uint8 [images, height, width, 3] to what a network takes, in the same memory order."""
     width = pixels.shape[2]  # whole rows, since broadcasting over three values is slow
-    scale, shift = np.tile([1 / 255 / np.array(STD), -np.divide(MEAN, STD)], width)
-    rows = pixels.flatten(2).float().mul_(_like(scale, pixels)).add_(_like(shift, pixels))
+    scale, shift = np.tile(_SCALING, width)
+    rows = _empty(tuple(pixels.shape), pixels.device).copy_(pixels).flatten(2)
+    rows.mul_(_like(scale, pixels)).add_(_like(shift, pixels))
     return rows.view(pixels.shape).permute(0, 3, 1, 2)
 
 
@@ -79,32 +81,61 @@ def augmented(pixels: torch.Tensor, draws: Draws, boxes: NDArray[Any] | None) ->
     if boxes is not None:
         x = (crop_each if x.is_cpu else crop_at_once)(x, _in_pixels(boxes, x), draws.flips)
     count, _, height, width = x.shape
-    # By the turn of their hue, so that those whose turn it is are a slice.
-    turns = (draws.order == HUE).argmax(axis=1)
-    by_turn = np.argsort(turns, kind="stable")
-    turns, steps = turns[by_turn], _linear_steps(draws)[by_turn]
-    matrices, of_mean = _like(steps[..., :3], x), _like(steps[..., 3:], x)
-    hues = (6 * draws.amounts[by_turn, HUE, None] - np.array([0, 2, 4]) + 3) % 6 - 3
-    shifts, shift = _like(hues[..., None], x), _like(-np.divide(MEAN, STD)[:, None], x)
-    places, result = send(by_turn, x.device), x.new_empty((count, 3, height * width), dtype=_REAL)
-    # A CPU is quickest with as many pixels as its cache holds, and a GPU with all at once.
-    at_once = max(1, 2**16 // (height * width)) if x.is_cpu else count
-    for start in range(0, count, at_once):
-        part = slice(start, start + at_once)
-        some = x[by_turn[start], None] if at_once == 1 else x[places[part]]
-        some = some.to(_REAL, memory_format=torch.contiguous_format).flatten(2)
-        bounds = np.searchsorted(turns[part], range(5)).tolist()
+    jitter, result = _Jitter(draws, x), _empty((count, 3, height * width), x.device)
+    if x.is_cpu and height * width > _FEW_PIXELS:  # one at a time stays in its cache
+        for place, i in enumerate(jitter.by_turn.tolist()):
+            jitter.apply(x[i : i + 1], slice(place, place + 1), out=result[i : i + 1])
+    else:
+        places = send(jitter.by_turn, x.device)
+        result.index_copy_(0, places, jitter.apply(x[places], slice(0, count)))
+    return result.view(x.shape)
+
+
+class _Jitter:
+    """It takes the images in the order of their hue's turn, so that each turn's are a slice."""
+
+    def __init__(self, draws: Draws, like: torch.Tensor) -> None:
+        turns = (draws.order == HUE).argmax(axis=1)
+        self.by_turn = by_turn = np.argsort(turns, kind="stable")
+        self._turns, self._greys = turns[by_turn], draws.greys[by_turn]
+        #: [3, images]: the other three jitters, which each blend an image with some kind of grey.
+        self._kinds = draws.order[draws.order != HUE].reshape(-1, 3)[by_turn].T
+        amounts = np.take_along_axis(draws.amounts[by_turn].T, self._kinds, axis=0)[..., None, None]
+        kinds, rest = self._kinds[..., None, None], (1 - amounts) * _LUMA
+        self._kept, self._of_pixel, self._of_mean = (
+            _like(each, like).unbind()
+            for each in (amounts, (kinds == SATURATION) * rest, (kinds == CONTRAST) * rest)
+        )
+        hues = (6 * draws.amounts[by_turn, HUE, None] - np.array([0, 2, 4]) + 3) % 6 - 3
+        self._hues = _like(hues[..., None], like)
+        self._luma, self._is_grey = (
+            _like(_LUMA[None], like),
+            _like(self._greys[:, None, None], like),
+        )
+        self._scale, self._shift = _like(_SCALING[..., None], like)
+
+    def apply(self, x: torch.Tensor, part: slice, out: torch.Tensor | None = None) -> torch.Tensor:
+        """To [images, 3, pixels], normalised."""
+        x = x.to(torch.float32, memory_format=torch.contiguous_format).flatten(2)
+        bounds = np.searchsorted(self._turns[part], range(5)).tolist()
         for turn in range(4):
             if (due := slice(*bounds[turn : turn + 2])).stop > due.start:
-                _turn_hue(some[due], shifts[part][due])
+                _turn_hue(x[due], self._hues[part][due])
             if turn < 3:
-                offset = of_mean[part, turn] @ some.mean(dim=2, keepdim=True)
-                some = (matrices[part, turn] @ some).add_(offset).clamp_(0, 255)
-        if at_once == 1:  # spares a copy
-            torch.add(matrices[start, 3] @ some[0], shift, out=result[by_turn[start]])
-        else:
-            result.index_copy_(0, places[part], (matrices[part, 3] @ some).add_(shift))
-    return result.view(count, 3, height, width)
+                self._blend(x, part, turn)
+        if self._greys[part].any():
+            x.lerp_(self._luma @ x, self._is_grey[part])
+        return torch.add(x.mul_(self._scale), self._shift, out=out)
+
+    def _blend(self, x: torch.Tensor, part: slice, turn: int) -> None:
+        kinds = self._kinds[turn, part].tolist()
+        greys = [self._of_pixel[turn][part] @ x] if SATURATION in kinds else []
+        if CONTRAST in kinds:
+            greys.append(self._of_mean[turn][part] @ x.mean(dim=2, keepdim=True))
+        x.mul_(self._kept[turn][part])
+        for grey in greys:
+            x.add_(grey)
+        x.clamp_(0, 255)
 
 
 def crop_each(x: torch.Tensor, boxes: NDArray[Any], flips: NDArray[Any]) -> torch.Tensor:
@@ -134,23 +165,15 @@ def _in_pixels(boxes: NDArray[Any], x: torch.Tensor) -> NDArray[np.int64]:
     return np.concatenate([corner, extent], axis=1).astype(np.int64)
 
 
+def _empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """NumPy asks for huge pages. Faulting in small ones would be a quarter of the work."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape, np.float32))
+    return torch.empty(shape, device=device)
+
+
 def _like(values: NDArray[Any], tensor: torch.Tensor) -> torch.Tensor:
     return send(values.astype(np.float32), tensor.device)
-
-
-def _linear_steps(draws: Draws) -> NDArray[np.float64]:
-    """The three jitters other than hue, then greying and scaling: [images, 4, 3, 6].
-
-    Each is a matrix on a pixel's colour, beside one on the image's mean colour.
-    """
-    kinds = draws.order[draws.order != HUE].reshape(-1, 3)
-    amounts = np.take_along_axis(draws.amounts, kinds, axis=1)[..., None, None]
-    kinds, steps = kinds[..., None, None], np.zeros((len(kinds), 4, 3, 6))
-    steps[:, :3, :, :3] = amounts * np.eye(3) + (kinds == SATURATION) * (1 - amounts) * _TO_GREY
-    steps[:, :3, :, 3:] = (kinds == CONTRAST) * (1 - amounts) * _TO_GREY
-    last = np.where(draws.greys[:, None, None], _TO_GREY, np.eye(3))
-    steps[:, 3, :, :3] = last / 255 / np.array(STD)[:, None]
-    return steps
 
 
 def _turn_hue(x: torch.Tensor, shifts: torch.Tensor) -> None:
@@ -160,8 +183,8 @@ def _turn_hue(x: torch.Tensor, shifts: torch.Tensor) -> None:
     colour is full within 1 of its own hue, and gone beyond 2.
     """
     red, green, blue = x.unbind(1)
-    least = torch.minimum(red, green).clamp_(max=blue)
-    chroma = torch.maximum(red, green).clamp_(min=blue).sub_(least)
+    least = red.minimum(green).minimum(blue)
+    chroma = red.maximum(green).maximum(blue).sub_(least)
     hue = (green + blue).sub_(red).sub_(least).div_(chroma + 1e-6).add_(1).copysign_(green - blue)
     torch.add(hue[:, None], shifts, out=x)
     x.abs_().sub_(3).abs_().sub_(1).clamp_(0, 1).mul_(chroma[:, None]).add_(least[:, None])

@@ -26,7 +26,7 @@ from dgbench.training.samplers import SAMPLERS
 from dgbench.training.splits import Rows, split_domain, split_fold
 from dgbench.training.units import UnitSplit
 
-_MOST_AT_ONCE, _ROWS_AT_ONCE = 32, 2**14
+_MOST_AT_ONCE, _ROWS_AT_ONCE = 64, 2**14
 
 
 class TrialData:
@@ -125,6 +125,7 @@ class _Pool:
         by_domain = [labels[each] for each in rows.values()]
         self.sampler = SAMPLERS[spec.sampler](by_domain, n_labels, int(spec.hparams["batch_size"]))
         self.seed = cache(partial(derive_seed, purpose, spec.trial, spec.held_out))
+        self._at_once = max(1, min(_MOST_AT_ONCE, _ROWS_AT_ONCE // len(self.sampler.draw(0, 0))))
         #: By stream: its next batches, by number.
         self._ready: dict[str, dict[int, _Drawn]] = {}
 
@@ -135,11 +136,13 @@ class _Pool:
 
     def _draw_from(self, seed: int, first: int, device: torch.device) -> dict[int, _Drawn]:
         """Several at once, in one transfer: for a small network, this is much of a step."""
-        drawn = [self.sampler.draw(seed, first)]
-        numbers = range(first, first + max(1, min(_MOST_AT_ONCE, _ROWS_AT_ONCE // len(drawn[0]))))
-        positions = np.stack([*drawn, *(self.sampler.draw(seed, each) for each in numbers[1:])])
+        numbers = range(first, first + self._at_once)
+        positions, n_domains = self.sampler.draw_several(seed, numbers), len(self.sampler.sizes)
         rows, domains = self.rows[positions], self.sampler.domain_of(positions)
-        sizes = [np.bincount(each, minlength=len(self.sampler.sizes)).tolist() for each in domains]
+        cells = (domains + n_domains * np.arange(len(numbers))[:, None]).ravel()
+        sizes = (
+            np.bincount(cells, minlength=len(numbers) * n_domains).reshape(-1, n_domains).tolist()
+        )
         stacked = send(np.stack([rows, self._labels[rows], domains, positions], axis=1), device)
         # Split so that each has a version counter of its own, for methods that edit a batch.
         columns = stacked.flatten().unsafe_split(positions.shape[1])

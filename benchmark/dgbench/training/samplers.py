@@ -23,17 +23,24 @@ class Sampler(ABC):
         self.counts = np.array([np.bincount(y, minlength=n_classes) for y in labels])
         self.sizes = self.counts.sum(axis=1)
         self.starts = self.sizes.cumsum() - self.sizes
+        # The smallest type, which NumPy sorts in linear time.
+        numbers = np.arange(len(labels), dtype=np.min_scalar_type(len(labels)))
+        self._domains = np.repeat(numbers, self.sizes)
 
     @abstractmethod
     def draw(self, seed: int, number: int) -> Rows:
         """A stream's batch, grouped by domain."""
+
+    def draw_several(self, seed: int, numbers: range) -> Rows:
+        """A row for each batch."""
+        return np.stack([self.draw(seed, number) for number in numbers])
 
     @abstractmethod
     def joint(self) -> NDArray[np.float64]:
         """p(domain, class) of a drawn row."""
 
     def domain_of(self, positions: Rows) -> Rows:
-        return np.searchsorted(self.starts, positions, side="right") - 1
+        return self._domains[positions].astype(np.int64)
 
 
 class PerDomain(Sampler):
@@ -86,14 +93,19 @@ class Pooled(Sampler):
         )
 
     def draw(self, seed: int, number: int) -> Rows:
-        start, stop, total = number * self.batch_size, (number + 1) * self.batch_size, self._total
+        return np.asarray(self.draw_several(seed, range(number, number + 1))[0])
+
+    def draw_several(self, seed: int, numbers: range) -> Rows:
+        size, total = self.batch_size, self._total
+        start, stop = numbers.start * size, numbers.stop * size
         positions = np.concatenate(
             [
                 self._epoch(seed, epoch)[max(start - epoch * total, 0) : stop - epoch * total]
                 for epoch in range(start // total, (stop - 1) // total + 1)
             ]
-        )
-        return positions[np.argsort(self.domain_of(positions), kind="stable")]
+        ).reshape(-1, size)
+        order = np.argsort(self._domains[positions], axis=1, kind="stable")
+        return np.take_along_axis(positions, order, axis=1)
 
     def joint(self) -> NDArray[np.float64]:
         return np.asarray(self.counts / self._total)

@@ -23,9 +23,11 @@ class MLP(dg.Backbone):
         options = self.options
         widths = [math.prod(self.input_shape)] + [options.width] * options.hidden_layers
         layers = [
-            nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(options.dropout))
+            nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU())
             for inputs, outputs in itertools.pairwise(widths)
         ]
+        for layer in layers if options.dropout else ():
+            layer.append(nn.Dropout(options.dropout))
         layers[0].insert(0, nn.Flatten())
         self.feature_dim = options.width
         self.stages = nn.Sequential(*layers)
