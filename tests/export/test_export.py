@@ -68,6 +68,19 @@ def test_predictions_come_with_their_rows_and_warnings(clinic, dgbench):
     assert "age is 'old' on line 2" in dgbench("predict", MODEL, "new.csv", exits=2).stderr
 
 
+def test_new_rows_are_read_as_the_training_file_was(dgbench, store):
+    frame = visits().drop(columns="blood pressure")
+    frame = frame.assign(cost=frame.cost.map("{:,.0f}".format).str.replace(",", "."))
+    frame.assign(smoker=frame.smoker.replace("yes", "Yes.")).to_csv("visits.csv", index=False)
+    train_into(store, plan_of(**sweep_keys(VISITS | {"decimal": ","}, targets=["NA"])))
+    dgbench("export", "toy")
+    Path("new.csv").write_text("age,cost,smoker\n50,8.500,yes\n,,\n50,8500,Yes.")
+    assert "decimal = " in dgbench("predict", MODEL, "new.csv", exits=2).stderr
+    rows = predicted(dgbench, "new.csv", "--set", "decimal=,")
+    assert rows.line.tolist() == [2, 4]
+    assert rows.p_ill[0] == pytest.approx(rows.p_ill[1], abs=1e-6)
+
+
 def test_final_takes_the_best_setting_on_held_out_domains_and_trains_on_all(dgbench, store):
     visits().to_csv("visits.csv", index=False)
     train_into(store, plan_of(**sweep_keys(VISITS, "[hparams]\nlr = [1e-7, 1e-3, 3e-7]", trials=2)))

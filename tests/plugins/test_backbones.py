@@ -60,6 +60,14 @@ def test_a_local_files_features_are_the_librarys_own(library):
     assert (len(backbone.stages), backbone.feature_dim) == (6, 512)
 
 
+@pytest.mark.parametrize(("saved", "asked"), [("resnet18", "resnet34"), ("resnet34", "resnet18")])
+def test_another_networks_weights_are_refused(saved, asked):
+    safetensors.torch.save_model(timm.create_model(saved), "w.safetensors")
+    for library in ("timm", "torchvision"):
+        with pytest.raises(dg.InputError, match=f"does not fit {asked}"):
+            built(f"{library}/{asked}", weights="w.safetensors")
+
+
 def test_a_pickle_and_a_wrong_name_are_refused():
     torch.save({}, "w.pth")
     for library in ("timm", "torchvision"):

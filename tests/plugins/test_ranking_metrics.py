@@ -31,6 +31,15 @@ def test_areas_are_scikit_learns(classes, share, sharpness):
     assert score("auprc", sums) == pytest.approx(average_precision_score(y, p), abs=0.015)
 
 
+@pytest.mark.parametrize("shift", [-300, 60, 300])
+def test_a_shifted_target_whose_probabilities_round_to_one_keeps_its_ranking(shift):
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=2000)
+    margin = shift + 20 * (random.normal(size=2000) + 2 * y)
+    sums = histogram_sums(torch.tensor(np.stack([0 * margin, margin], axis=1)), y)
+    assert score("auroc", sums) == pytest.approx(roc_auc_score(y, margin), abs=0.002)
+
+
 @given(st.integers(0, 999), st.integers(4, 200), st.floats(1e-4, 4))
 def test_the_stated_error_bounds_the_true_one(seed, rows, sharpness):
     sums, p, y = made_up(seed, rows, 2, sharpness)

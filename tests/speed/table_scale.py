@@ -4,6 +4,7 @@ Each size is loaded in a new process, which then trains and evaluates one short 
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -76,9 +77,11 @@ def work(folder):
 
 
 def main():
+    from dgbench.launch.worker import worker_variables
     from dgbench.planning.planner import make_plan
     from dgbench.planning.sweep_file import read_origin
 
+    variables = worker_variables(1) | {"PYTHONSAFEPATH": ""}
     print("Rows       Load, CPU s  µs a row  Peak beyond imports  × float32 data")
     for rows in SIZES:
         with tempfile.TemporaryDirectory() as folder:
@@ -89,7 +92,7 @@ def main():
                 plan = make_plan(read_origin(place / "big.toml"))
                 (place / "plan.json").write_text(plan.model_dump_json())
             command = [sys.executable, "-m", "tests.speed.table_scale", folder]
-            seconds, peak = json.loads(subprocess.check_output(command))
+            seconds, peak = json.loads(subprocess.check_output(command, env=os.environ | variables))
         print(
             f"{rows:<9,}  {seconds:11.1f}  {1e6 * seconds / rows:8.1f}  {peak / 1e6:16,.0f} MB  "
             f"{peak / (4 * rows * COLUMNS):14.2f}"

@@ -34,20 +34,20 @@ WORKLOADS = {
     "bmnistr": """
         datasets = ["BMNISTR-1"]
         candidates = 1
-        steps = 1300
+        steps = 900
     """,
     "rotated": """
         datasets = ["RotatedMNIST"]
         targets = ["0", "75"]
         candidates = 1
-        steps = 36
+        steps = 20
     """,
     "pacs": """
         datasets = ["PACS"]
         targets = ["art_painting", "cartoon"]
         backbone = "timm/resnet18.a1_in1k"
         candidates = 1
-        steps = 24
+        steps = 18
         hparams.batch_size = 8
     """,
     "tiny": """
@@ -55,7 +55,7 @@ WORKLOADS = {
         backbone = "mlp"
         backbone_options = { width = 32, hidden_layers = 1 }
         optimizer = "adam"
-        candidates = 80
+        candidates = 50
         steps = 1000
         eval_every = 250
     """,

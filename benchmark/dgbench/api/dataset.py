@@ -83,6 +83,8 @@ class Dataset(ABC):
     subgroups: Sequence[str] = ()
     #: Whether x may hold NaN, which its preprocessing then has to replace.
     has_missing_values: bool = False
+    #: Whether planning should look for identical inputs in several domains, and tables note them.
+    may_hold_copies: bool = False
 
     # Defaults, which a sweep file may replace.
     backbone: str
@@ -178,7 +180,7 @@ class Dataset(ABC):
             examples = checked_examples(self, domain, trial)
             content.update(repr(examples.x.shape).encode())
             if isinstance(x := examples.x, Images):
-                content.update(repr([x.augment, x.as_domainbed] + [x.crop] * (not x.crop)).encode())
+                content.update(repr([x.augment, x.as_domainbed, *x.unusual]).encode())
                 x = x.digests
             for array in (
                 *(x, examples.y, examples.out, examples.item),

@@ -47,6 +47,8 @@ class Images:
     as_domainbed: bool = False
     #: Whether augmentation includes its random crop.
     crop: bool = True
+    #: How many bits of a 16-bit image are used. Without it, one that could have 12 is refused.
+    bits: int | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -59,6 +61,11 @@ class Images:
     def shape(self) -> tuple[int, int, int, int]:
         return len(self), 3, self.size, self.size
 
+    @property
+    def unusual(self) -> list[object]:
+        """The settings of few datasets, for fingerprints and cache keys."""
+        return [*([False] if not self.crop else []), *([self.bits] if self.bits else [])]
+
     def decoded(self) -> Iterator["Image"]:
         """Each in RGB, at its own size."""
         from PIL import ImageFile
@@ -66,7 +73,7 @@ class Images:
         # Left on, since other threads may be decoding. `digests` is what refuses such files.
         ImageFile.LOAD_TRUNCATED_IMAGES |= self.as_domainbed
         for path in self.paths:
-            yield _decode(path, self.as_domainbed)
+            yield _decode(path, self.as_domainbed, self.bits)
 
     @cached_property
     def digests(self) -> NDArray[np.uint8]:
@@ -86,13 +93,14 @@ class Images:
                 stamp = found.st_size, found.st_mtime_ns, found.st_ctime_ns
                 listing.update(repr((path, stamp)).encode(errors="backslashreplace"))
         _refuse(missing)
-        return cache.array("images", [listing.hexdigest(), self.as_domainbed], self._check_all)
+        key = [listing.hexdigest(), self.as_domainbed, *self.unusual]
+        return cache.array("images", key, self._check_all)
 
     def _check_all(self) -> NDArray[np.uint8]:
         def check(path: str) -> bytes | str:
             try:
                 content = Path(path).read_bytes()
-                _decode(io.BytesIO(content), self.as_domainbed)
+                _decode(io.BytesIO(content), self.as_domainbed, self.bits)
             except Exception as error:  # Pillow's decoders raise all kinds
                 is_unknown = "cannot identify" in str(error)
                 return f"{path} ({'it is not an image' if is_unknown else error})"
@@ -154,7 +162,7 @@ def _taking_truncated(takes: bool) -> Iterator[None]:
         ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
-def _decode(file: str | IO[bytes], as_domainbed: bool) -> "Image":
+def _decode(file: str | IO[bytes], as_domainbed: bool, bits: int | None) -> "Image":
     from PIL import Image, ImageOps
 
     Image.init()
@@ -169,7 +177,9 @@ def _decode(file: str | IO[bytes], as_domainbed: bool) -> "Image":
         except (SyntaxError, struct.error):
             image = opened.copy()
     if image.mode.startswith(("I", "F")):  # `convert` would clip these at 255
-        pixels, white = np.asarray(image), 1 if image.mode == "F" else 65535
+        pixels, white = np.asarray(image), 1 if image.mode == "F" else 2 ** (bits or 16) - 1
+        if image.mode != "F" and not bits and 0 < pixels.max() < 2**12:
+            raise ValueError(f"it has 16 bits, but no pixel above {pixels.max()}; set `bits`")
         if not 0 <= pixels.min() <= pixels.max() <= white:
             raise ValueError(f"its pixels are not between 0 and {white:,}")
         image = Image.fromarray((pixels * (255 / white)).round().astype(np.uint8))

@@ -27,7 +27,7 @@ CONFIDENCE_SUMS = ("confidence_examples", "confidence_correct", "confidence_tota
 SUBGROUP_SUMS = ("subgroup_examples", "subgroup_correct")
 HISTOGRAM_SUMS = (*SCORE_SUMS, *CONFIDENCE_SUMS)
 ALL_SUMS = (*SUMS, *GROUP_SUMS, *HISTOGRAM_SUMS, *SUBGROUP_SUMS)
-SCORE_BINS, CONFIDENCE_BINS = 1024, 15
+SCORE_BINS, CONFIDENCE_BINS = 2048, 15
 
 
 class Metric(ABC):

@@ -73,7 +73,11 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
                     runs[key] = dataset.run(row.algorithm, trial, setting, everything)
     means = {key: mean for key, each in scores.items() if not math.isnan(mean := fmean(each))}
     if not means:
-        raise InputError(f"no setting has a {criteria.metric_name} on every held-out domain")
+        barren = names.listing(dict.fromkeys(label for row in rows for label in row.barren))
+        raise InputError(
+            f"no setting has a score on every held-out domain: {criteria.metric_name} is undefined "
+            f"on {barren}, or its runs diverged. Name the others with --target"
+        )
     best = (max if criteria.metric.higher_is_better else min)(means, key=means.__getitem__)
     targets = [target.label for target in dataset.targets[0]]
     reason = (

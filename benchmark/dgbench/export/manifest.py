@@ -45,6 +45,7 @@ class Manifest(Record):
     input_shape: tuple[int, ...]
     #: For image files: whether they are decoded as DomainBed does. Otherwise None.
     as_domainbed: bool | None
+    bits: int | None = None
     #: The dataset that reads and preprocesses new inputs, if it does so in a way of its own.
     reader: str | None
     recipe: dict[str, Any]

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,7 +16,7 @@ from dgbench import names
 from dgbench.api.algorithm import Setup
 from dgbench.api.backbone import Backbone
 from dgbench.api.dataset import Dataset
-from dgbench.api.images import SUFFIXES, Images, image_files
+from dgbench.api.images import SUFFIXES, Images, image_files, is_visible
 from dgbench.api.inputs import Inputs, NewInputs, Scaling
 from dgbench.api.task import Task
 from dgbench.errors import InputError, blaming
@@ -76,11 +77,12 @@ class Model:
         source = Path(source) if isinstance(source, str | os.PathLike) else source
         if manifest.as_domainbed is not None and (paths := _image_paths(source)) is not None:
             images = Images(paths, manifest.input_shape[-1], False, manifest.as_domainbed)
-            inputs = NewInputs(images, {"file": paths})
+            inputs = NewInputs(images, {"file": paths}, _passed_over(source, paths))
         else:
             inputs = self._reader.read_inputs(source, manifest.recipe, settings)
         if isinstance(inputs.x, Images):
-            _ = inputs.x.digests  # names every unreadable file, before any work is done
+            inputs = replace(inputs, x=(images := replace(inputs.x, bits=manifest.bits)))
+            _ = images.digests  # names every unreadable file, before any work is done
         elif manifest.as_domainbed is not None:
             raise InputError("this model takes an image file, or a folder of them")
         elif inputs.x.dtype.kind not in "biuf" or inputs.x.shape[1:] != manifest.input_shape:
@@ -189,6 +191,17 @@ def load_model(
     registry.require_files()
     with blaming(str(path)):
         return Model(manifest, weights, registry, torch.device(device))
+
+
+def _passed_over(source: object, paths: Iterable[str]) -> list[str]:
+    if not (isinstance(source, Path) and source.is_dir()):
+        return []
+    others = sorted(
+        str(file)
+        for file in {*source.rglob("*")} - {*map(Path, paths)}
+        if file.is_file() and all(map(is_visible, file.relative_to(source).parts))
+    )
+    return [f"passing over files of other formats: {names.listing(others, 3)}"] if others else []
 
 
 def _image_paths(source: object) -> list[str] | None:

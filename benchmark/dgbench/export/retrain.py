@@ -117,6 +117,7 @@ class Exporter:
             classes=data.task.classes,
             input_shape=tuple(dataset.input_shape),
             as_domainbed=x.as_domainbed if isinstance(x, Images) else None,
+            bits=x.bits if isinstance(x, Images) else None,
             reader=spec.dataset.name if _reads_its_own_way(type(dataset)) else None,
             recipe=dataset.recipe(fitted),
             frozen=frozen,

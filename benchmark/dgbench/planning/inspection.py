@@ -21,7 +21,7 @@ def findings(
     dataset: Dataset, trial: int, counts: Mapping[str, Mapping[str, int]]
 ) -> list[Finding]:
     """`counts` are by exactly labelled domain, and class."""
-    return [*_of_counts(counts), *_duplicates(dataset, trial), *dataset.findings()]
+    return [*_of_counts(counts), *duplicates(dataset, trial), *dataset.findings()]
 
 
 def _of_counts(counts: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
@@ -41,9 +41,12 @@ def _of_counts(counts: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
         yield Finding("absent-classes", f"Domains that lack classes: {names.listing(lacking, 12)}.")
 
 
-def _duplicates(dataset: Dataset, trial: int) -> Iterator[Finding]:
-    hashes = [np.unique(_hashes(checked_examples(dataset, d, trial).x)) for d in dataset.domains]
+def duplicates(dataset: Dataset, trial: int) -> Iterator[Finding]:
+    by_row = [_hashes(checked_examples(dataset, domain, trial).x) for domain in dataset.domains]
+    hashes = [np.unique(each) for each in by_row]
     every = np.concatenate(hashes)
+    # A few discrete columns repeat by chance, within a domain as across them.
+    are_rare = len(every) > 0.95 * sum(map(len, by_row))
     homes = np.repeat(np.arange(len(hashes)), [len(each) for each in hashes])
     order = np.argsort(every, kind="stable")
     is_repeat = np.diff(every[order]) == 0
@@ -55,7 +58,7 @@ def _duplicates(dataset: Dataset, trial: int) -> Iterator[Finding]:
             f"Identical inputs in several domains: {total:,}, as in {names.listing(between, 5)}. "
             "If they are copies, targets are not unseen."
         )
-        yield Finding("duplicates", text, serious=True)
+        yield Finding("duplicates", text, serious=are_rare)
 
 
 def _hashes(x: Inputs) -> NDArray[np.uint64]:

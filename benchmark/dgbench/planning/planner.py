@@ -16,6 +16,7 @@ from dgbench.errors import InputError, blaming, dotted, under_key
 from dgbench.planning import sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
+from dgbench.planning.inspection import duplicates
 from dgbench.planning.labelling import Labelling, labelling_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
@@ -28,7 +29,7 @@ from dgbench.registry import Registry
 MAX_RUNS = 1_000_000
 MAX_EVALUATIONS = 100_000
 #: In one run's score histograms, which take 16 bytes a bin while a table reads them.
-MAX_BINS = 10**8
+MAX_BINS = 2 * 10**8
 
 
 def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
@@ -138,8 +139,11 @@ class _Planner:
         for label, entry in entries.items():
             with under_key("datasets"), blaming(label):
                 options = entry.told_of(hierarchies.get(label))
-                datasets[label] = open_dataset(entry.cls, options, self.origin.data_dir)
-                serious = [each.text for each in datasets[label].findings() if each.serious]
+                datasets[label] = dataset = open_dataset(entry.cls, options, self.origin.data_dir)
+                serious = [each.text for each in dataset.findings() if each.serious]
+                if dataset.may_hold_copies:
+                    copies = [each.text for each in duplicates(dataset, 0) if each.serious]
+                    dataset.table_notes = [*dataset.table_notes, *copies]
             for note in dict.fromkeys([*datasets[label].table_notes, *serious]):
                 self.warn(f"{label}: {note}")
         with under_key("targets"):

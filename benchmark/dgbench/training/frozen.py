@@ -51,6 +51,7 @@ class FrozenFeatures(FrozenView):
     def _chunks(self, x: Inputs) -> Iterator[tuple[object, Callable[[], NDArray[Any]]]]:
         content = x.digests if isinstance(x, Images) else x
         settings = [self._component.model_dump(), x.shape[1:], getattr(x, "as_domainbed", None)]
+        settings += x.unusual if isinstance(x, Images) else []
         for start in range(0, len(x), _CHUNK):
             rows = slice(start, start + _CHUNK)
             key = [*settings, hashlib.sha256(content[rows].data).hexdigest()]

@@ -102,7 +102,7 @@ def _chunks(images: Images, is_threaded: bool) -> Iterator[tuple[object, Callabl
     for start in range(0, len(images), length):
         rows = slice(start, start + length)
         content = hashlib.sha256(images.digests[rows].data).hexdigest()
-        key = [content, images.size, images.as_domainbed]
+        key = [content, images.size, images.as_domainbed, images.bits]
         yield key, partial(_decoded, images[rows], None, is_threaded)
 
 

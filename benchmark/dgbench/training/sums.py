@@ -12,8 +12,8 @@ from dgbench.api.metric import CONFIDENCE_BINS, GROUP_SUMS, SCORE_BINS, SUMS
 from dgbench.training.splits import Rows
 
 # Score bins are even in asinh(log-odds / _FINEST): narrow near 0, and 1.1% wide far from it.
-# Stored histograms depend on both numbers. Beyond the second, a float64 probability is 1.
-_FINEST, _LARGEST_LOG_ODDS = 0.25, 40.0
+# Stored histograms depend on both numbers. A shifted target can have log-odds in the hundreds.
+_FINEST, _LARGEST_LOG_ODDS = 0.25, 10_000.0
 
 
 def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
@@ -52,7 +52,11 @@ def group_sums(
 def histogram_sums(logits: torch.Tensor, labels: Rows) -> dict[str, NDArray[Any]]:
     log_p = logits.double().log_softmax(dim=1)
     against_chance = np.log(max(1, logits.shape[1] - 1))  # so an undecided model has fine bins
-    log_odds = (log_p - (-log_p.expm1()).log() + against_chance).nan_to_num(0.0).numpy()
+    # log(1 − p), which for the top class has to come from the others: its p may round to 1.
+    top = log_p.argmax(dim=1, keepdim=True)
+    others = log_p.scatter(1, top, -torch.inf).logsumexp(dim=1, keepdim=True)
+    log_rest = (-log_p.exp()).log1p().scatter(1, top, others)
+    log_odds = (log_p - log_rest + against_chance).nan_to_num(0.0).numpy()
     position = np.arcsinh(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) / _FINEST)
     position = (position / np.arcsinh(_LARGEST_LOG_ODDS / _FINEST) + 1) / 2
     bins, n_classes = _bins(position, SCORE_BINS), logits.shape[1]

@@ -63,13 +63,14 @@ class Workbench:
 
     def trainer(self, run: Run) -> Trainer:
         spec = run.spec
-        devices.configure(self.device, self.plan.threads, spec.precision)
+        devices.configure(self.device, self.plan.threads)  # cached features are always in float32
         entry = self._entry(spec.algorithm, spec.average)
         _require_unchanged(spec.algorithm.name, entry.cls.version == spec.algorithm.version)
         if spec.average:
             _require_unchanged(spec.average.name, entry.average == spec.average)
         backbone = self._backbone(spec.backbone, run.dataset.backbone_options)
         data = self.trial_data(run)
+        devices.configure(self.device, self.plan.threads, spec.precision)
         make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
         return Trainer(spec, entry.cls, make_backbone, data, entry.averaging)
 

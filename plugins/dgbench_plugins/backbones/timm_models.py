@@ -2,7 +2,9 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import safetensors
 import timm
+import torch
 
 import dgbench as dg
 from dgbench_plugins.backbones import weight_files
@@ -21,6 +23,25 @@ class Timm(Pretrained):
     Options = TimmOptions
 
     def trunk(self) -> Trunk:
+        trunk = self._create()
+        if file := self.options.weights:
+            # timm loads what fits, and leaves the rest random: that differs in a second copy.
+            with torch.random.fork_rng(devices=[]):
+                state, again = trunk.network.state_dict(), self._create().network.state_dict()
+            unfit = [name for name, value in state.items() if not value.equal(again[name])]
+            with safetensors.safe_open(file, "pt") as opened:
+                given = set(opened.keys())
+            if given >= {name for name, _ in trunk.network.named_parameters()}:  # none was renamed
+                head = _config(self.options.model).classifier or ()
+                unfit += sorted(name for name in given - {*state} if not name.startswith(head))
+            if unfit:
+                raise dg.InputError(
+                    f"{file} does not fit {self.options.model}: only one of them has "
+                    f"{dg.listing(unfit, 3)}"
+                )
+        return trunk
+
+    def _create(self) -> Trunk:
         options, config = self.options, _config(self.options.model)
         settings: dict[str, Any] = {"num_classes": 0}
         if config.fixed_input_size and tuple(config.input_size[1:]) != self.input_shape[1:]:

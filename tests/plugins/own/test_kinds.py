@@ -85,9 +85,16 @@ def test_describe_finds_what_would_mislead(dgbench):
     frame = visits().query("site != 'Oslo' or diagnosis == 'healthy'")
     pd.concat([frame, frame.query("site == 'NA'")[:3].assign(site="Zürich")]).to_csv("visits.csv")
     found = dgbench.json("data", "describe", "mine", "--sweep", "toy.toml")["findings"]
-    assert found.keys() == {"absent-classes", "duplicates", "missing-values", "categories"}
+    assert found.keys() == {
+        "absent-classes",
+        "single-class-domains",
+        "duplicates",
+        "missing-values",
+        "categories",
+    }
     assert "Oslo (ill)" in found["absent-classes"]
     assert "NA and Zürich (3)" in found["duplicates"]
+    assert "NA and Zürich (3)" in plan_of(**sweep_keys()).datasets[0].table_notes[0]
     assert "! Identical inputs" in dgbench("data", "describe", "toy.toml").stdout
 
 
@@ -112,7 +119,7 @@ def test_an_image_folder_has_one_class_map_and_passes_over_clutter():
     assert (dataset.domains, dataset.classes) == (("day", "dusk", "night"), ("blue", "red"))
     assert dataset.examples("day", 0).y.tolist() == [1] * 5
     assert dataset.examples("dusk", 0).y.tolist() == [0] * 5 + [1] * 5
-    assert [each.text[-8:] for each in dataset.findings()] == ["1 .heic."]
+    assert dataset.findings()[0].text.endswith("1 .heic.")
 
 
 def test_every_kind_of_image_becomes_the_picture_that_one_sees():
@@ -130,6 +137,21 @@ def test_every_kind_of_image_becomes_the_picture_that_one_sees():
     assert len(files) == 5
     for decoded in dg.Images(files).decoded():
         np.testing.assert_allclose(np.asarray(decoded), np.dstack([grey] * 3), atol=3)
+
+
+def test_twelve_bits_in_a_sixteen_bit_file_have_to_be_declared():
+    Image.fromarray(np.array([[0, 2048, 4095]], np.uint16)).save("scan.png")
+    with pytest.raises(dg.InputError, match="no pixel above 4095; set `bits`"):
+        _ = dg.Images(["scan.png"]).digests
+    [image] = dg.Images(["scan.png"], bits=12).decoded()
+    assert np.asarray(image)[0, :, 0].tolist() == [0, 128, 255]
+
+
+def test_folders_of_splits_are_no_classes():
+    for folder in list(image_tree().glob("*/*")):
+        folder.rename(folder.with_name({"red": "train", "blue": "Test"}[folder.name]))
+    with pytest.raises(dg.InputError, match="class folders are called Test, train"):
+        opened("image-folder", path="photos")
 
 
 def test_images_are_checked_and_fingerprinted_at_planning():

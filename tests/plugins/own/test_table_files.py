@@ -124,7 +124,7 @@ def test_grouped_numbers_read_back(cents, marks):
 
 
 def test_signs_and_marks():
-    values = column_of("−1.5", "(2)", "12%", "1e3", "-999", "n.d.", missing=[-999, "n.d."])
+    values = column_of("−1.5", "(2)", "0.12", "1e3", "-999", "n.d.", missing=[-999, "n.d."])
     np.testing.assert_allclose(values, [-1.5, -2, 0.12, 1000, np.nan, np.nan])
 
 
@@ -200,3 +200,26 @@ def test_limits(clean, monkeypatch):
     monkeypatch.setattr(table_files, "MAX_ROWS", 100)
     with pytest.raises(dg.InputError, match="at most 100 rows"):
         opened()
+
+
+def test_a_percent_sign_on_only_some_numbers_is_refused():
+    np.testing.assert_allclose(column_of("91%", "0", "", "2.5 %"), [0.91, 0, np.nan, 0.025])
+    with pytest.raises(dg.InputError, match="only some numbers of v have a percent sign"):
+        column_of("91%", "91", "80%", "70%")
+
+
+def test_every_spelling_of_a_gap_is_one_category_and_no_group():
+    cells = ["NA", "a", "", "?", "None", "n.d."]
+    assert column_of(*cells, missing=["n.d."]).tolist() == [0, 1, 0, 0, 2, 0]
+    with pytest.raises(dg.InputError, match="the group is lacking on line 2"):
+        column_of(*cells, group="v", columns=["d"])
+
+
+def test_a_workbooks_numbers_do_not_depend_on_the_decimal_mark():
+    frame = pd.DataFrame({"site": list("aabb"), "diagnosis": [True, False] * 2})
+    frame = frame.assign(real=[7.811, 2, -1.125, 3.001], typed=["2,5", "1", "0,25", "3"])
+    frame.to_excel("v.xlsx")
+    frame.to_parquet("v.parquet")
+    book = opened(path="v.xlsx")
+    np.testing.assert_allclose(book.x.T, [[7.811, 2, -1.125, 3.001], [2.5, 1, 0.25, 3]])
+    assert opened(path="v.parquet").fingerprint(0) == book.fingerprint(0)

@@ -47,6 +47,11 @@ class Arrays(OwnData):
             for name, values in arrays.items()
         }
         self._channels = options.channels or _obvious_channels(x.shape[1:])
+        if "nan" in named["label"].levels:
+            raise dg.InputError("some labels are 'nan'; leave those examples out")
+        if not options.channels and x.ndim > 2:
+            text = f"Of {x.shape[1:]}, the {self._channels} axis is taken for the `channels`."
+            self._found.append(dg.Finding("channels", text, serious=x.ndim == 3))
         rows = self.arrange(**named)
         self.x = np.ascontiguousarray(_channels_first(x[rows], self._channels), np.float32)
         self.has_missing_values = options.scale

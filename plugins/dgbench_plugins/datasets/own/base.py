@@ -37,11 +37,12 @@ class OwnOptions(dg.Options):
 class ImageOptions(dg.Options):
     size: int = Field(default=224, ge=8, le=4096)
     augment: bool = True
+    bits: int | None = Field(default=None, ge=8, le=16)
 
 
 class OwnData(dg.Dataset):
     options: OwnOptions
-    stratify = True
+    may_hold_copies = stratify = True
     score_histograms = True
     steps = 2000
     backbone = "mlp"
@@ -79,6 +80,10 @@ class OwnData(dg.Dataset):
                 "list the others in `domains`"
             )
         self._set_labels(label)
+        exact = [name for name in self.domains if name not in self.coarse_domains]
+        if uniform := [name for name in exact if np.ptp(self._y[self._spans[name]]) == 0]:
+            text = f"Domains with a single class, and so no AUROC: {dg.listing(uniform, 8)}."
+            self._found.append(dg.Finding("single-class-domains", text, serious=True))
         self._unit = group.take(rows).codes if group else None
         self._subgroup = subgroup.take(rows).sorted() if subgroup else None
         self.subgroups = self._subgroup.levels if self._subgroup else ()

@@ -2,12 +2,14 @@
 
 import re
 from array import array
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 import dgbench as dg
@@ -36,6 +38,7 @@ class Columns:
     words: dict[int, Words]
     lines: NDArray[Any]
     format: NumberFormat
+    in_percent: Collection[int]
     rows: NDArray[Any] | slice = field(default_factory=lambda: slice(None))
 
     def take_numbers(self, position: int, cells: Cells) -> NDArray[np.float32]:
@@ -69,6 +72,7 @@ def read_columns(
     text: dict[int, list[pa.Array]] = {position: [] for position in words}
     # One buffer, which grows in place and goes back to the system whole.
     positions, late, lines, buffer = [*numeric, *text], [], array("i"), bytearray()
+    percents: Counter[int] = Counter()
     for chunk in cells.chunks(positions):
         block = np.zeros((len(chunk.lines), len(undecided)), np.float32)
         for position, column in zip(positions, chunk.columns, strict=True):
@@ -76,6 +80,8 @@ def read_columns(
                 if (values := number_format.read(column)) is not None:
                     with np.errstate(over="ignore"):
                         block[:, numeric[position]] = values
+                    if pa.types.is_string(column.type):
+                        percents[position] += pc.match_substring(column, "%").true_count
                     continue
                 del numeric[position]
                 if lines:
@@ -92,11 +98,19 @@ def read_columns(
         for position, column in zip(late, chunk.columns, strict=True):
             text.setdefault(position, []).append(_encoded(column))
     numbers = np.frombuffer(buffer, np.float32).reshape(len(lines), len(undecided))
+    in_percent = [position for position in numeric if percents[position]]
+    for position in in_percent:
+        if percents[position] < np.count_nonzero(np.nan_to_num(numbers[:, numeric[position]])):
+            raise dg.InputError(
+                f"only some numbers of {cells.header[position]} have a percent sign, so the others "
+                "could be percents or fractions; write them all alike"
+            )
     return Columns(
         {position: numbers[:, place] for position, place in numeric.items()},
         {position: _joined(text.pop(position)) for position in list(text)},
         np.array(lines),
         number_format,
+        in_percent,
     )
 
 

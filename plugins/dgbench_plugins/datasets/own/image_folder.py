@@ -9,6 +9,7 @@ from dgbench_plugins.datasets.own.words import Words, match, tidy
 
 # What often lies beside images, and is plainly none.
 _COMPANIONS = {".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini", ".xmp", ""}
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
 class ImageFolderOptions(OwnOptions, ImageOptions):
@@ -46,9 +47,14 @@ class ImageFolder(OwnData):
         if skipped:
             text = f"Files that are passed over, since their format cannot be read: {others}."
             self._found.append(dg.Finding("other-files", text, serious=True))
+        if {name.casefold() for name in labels} <= _SPLITS:
+            raise dg.InputError(
+                f"its class folders are called {dg.listing(dict.fromkeys(labels))}. The layout is "
+                "DOMAIN/CLASS/FILE, and dgbench makes its own splits"
+            )
         label = Words.of(labels).tidied("the class folders' list", options.letter_case)
         rows = self.arrange(label, Words.of(domains).tidied("it", options.letter_case))
-        self.x = dg.Images(paths, options.size, options.augment)[rows]
+        self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)[rows]
 
 
 def _subfolders(folder: Path) -> list[Path]:

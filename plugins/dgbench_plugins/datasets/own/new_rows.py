@@ -9,13 +9,14 @@ import numpy as np
 import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
 from dgbench_plugins.datasets.own.table_files import FileOptions, open_cells
-from dgbench_plugins.datasets.own.words import Words, key, tidy
+from dgbench_plugins.datasets.own.words import Words, folded, key, tidy
 
 
 def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) -> dg.NewInputs:
     """The columns that the model does not use come along, to say which row is which."""
     known = recipe.get("columns") or {recipe["image"]: []}
     cells = open_cells(source, options, list(known))
+    cells.has_decimal_point &= recipe.get("decimal") != ","
     keys = [key(name) for name in cells.header]
     position = {each: i for i, each in enumerate(keys)}
     if len(position) < len(keys):
@@ -23,9 +24,10 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
             raise dg.InputError(f"several columns are called {name!r}")
     inputs = [position[key(name)] for name in known]
     numeric = {position[key(name)] for name, levels in known.items() if levels is None}
-    others = sorted({i for i, name in enumerate(keys) if name} - set(inputs))
+    others = sorted({i for i, name in enumerate(keys) if name} - {*inputs, *cells.nested})
     columns = reading.read_columns(cells, options, inputs, {*inputs, *others} - numeric)
     names = {cells.header[i]: columns.words[i].spelt_out() for i in others}
+    names = names or {cells.line: list(map(str, columns.lines))}
     warnings = [f"{cells.line} {line} ends early" for line in cells.short_lines[:5]]
     if "image" in recipe:
         files = columns.words[inputs[0]]
@@ -35,12 +37,16 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
     with_gaps = set(recipe["encoder"]["with_gaps"])
     for place, ((name, levels), i) in enumerate(zip(known.items(), inputs, strict=True)):
         if levels is not None:
-            words = _as_known(columns.words[i], levels, recipe["keeps_case"])
+            words = _as_known(
+                columns.words[i].with_gaps_empty(options.missing), levels, recipe["keeps_case"]
+            )
             x[:, place] = words.positions_in(levels)
             if levels and (new := [repr(each) for each in words.levels if each not in levels]):
                 warnings.append(f"{name} has values that the model ignores: {dg.listing(new, 5)}")
         elif i in columns.numbers:
             x[:, place] = columns.take_numbers(i, cells)
+            if (i in columns.in_percent) != (name in recipe["in_percent"]):
+                warnings.append(f"{name} has a percent sign here or in training; 1 counts as 100%")
             if place not in with_gaps and np.isnan(x[:, place]).any():
                 warnings.append(f"{name} was never missing in training; its mean stands in")
         else:
@@ -59,5 +65,5 @@ def image_paths(files: Words, table: object) -> list[str]:
 
 
 def _as_known(words: Words, levels: Sequence[str], keeps_case: bool) -> Words:
-    spelt = {} if keeps_case else {level.casefold(): level for level in levels}
-    return words.renamed([spelt.get(name.casefold(), name) for name in map(tidy, words.levels)])
+    spelt = {} if keeps_case else {folded(level): level for level in levels}
+    return words.renamed([spelt.get(folded(name), name) for name in map(tidy, words.levels)])

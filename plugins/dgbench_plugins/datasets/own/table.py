@@ -17,13 +17,11 @@ from dgbench_plugins.datasets.own.encoder import Encoder
 from dgbench_plugins.datasets.own.new_rows import image_paths, read_new_rows
 from dgbench_plugins.datasets.own.suspects import suspects
 from dgbench_plugins.datasets.own.table_files import Cells, FileOptions, open_cells
-from dgbench_plugins.datasets.own.words import MISSING, Words, key, match
+from dgbench_plugins.datasets.own.words import Words, gaps, key, match
 
 _ROLES = ("label", "domain", "group", "subgroup", "image")
 # What pandas calls an index that it saved.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-# Where a label is one of these, it is more likely a class than a gap.
-_PLAUSIBLE_LABELS = {"none", "nil", "-", "--", "missing"}
 
 
 class TableOptions(OwnOptions, FileOptions, ImageOptions):
@@ -80,7 +78,7 @@ class Table(OwnData):
             self._found.append(dg.Finding("short-rows", text, serious=True))
         if options.image:
             paths = image_paths(columns.words[roles["image"]], options.path)
-            self.x = dg.Images(paths, options.size, options.augment)
+            self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)
         else:
             self._set_inputs(cells, columns, inputs, declared)
 
@@ -104,14 +102,16 @@ class Table(OwnData):
     def _labelled_rows(
         self, named: Mapping[str, Words], cells: Cells, lines: NDArray[Any]
     ) -> NDArray[Any]:
-        policy, marks = self.options.unlabelled, {str(m).lower() for m in self.options.missing}
-        gaps = marks | (set() if policy == "keep" else MISSING - _PLAUSIBLE_LABELS) | {""}
+        policy = self.options.unlabelled
+        marks = {""} if policy == "keep" else gaps(self.options.missing)
         # A row with neither is a footnote, a total or a row of units.
         is_kept = ~(named["label"].is_among([""]) & named["domain"].is_among([""]))
         for role in ("label", "domain"):
             words = named[role]
             lacking = is_kept & words.is_among(
-                name for name in words.levels if name.lower() in (gaps if role == "label" else {""})
+                name
+                for name in words.levels
+                if name.lower() in (marks if role == "label" else {""})
             )
             if lacking.any() and policy != "drop":
                 value = words.levels[words.codes[lacking.argmax()]]
@@ -123,8 +123,10 @@ class Table(OwnData):
                 )
             is_kept &= ~lacking
         if group := named.get("group"):
-            for row in np.flatnonzero(group.is_among([""]) & is_kept)[:1]:
-                raise dg.InputError(f"the group is empty on {cells.line} {lines[row]}")
+            for row in np.flatnonzero(
+                group.with_gaps_empty(self.options.missing).is_among([""]) & is_kept
+            )[:1]:
+                raise dg.InputError(f"the group is lacking on {cells.line} {lines[row]}")
         if left_out := int((~is_kept).sum()):
             self.table_notes = [
                 f"Left out, for lack of a label or domain: {dg.count(left_out, 'row')}."
@@ -139,6 +141,8 @@ class Table(OwnData):
         declared: set[int],
     ) -> None:
         options, header = self.options, cells.header
+        self._decimal = columns.format.decimal
+        self._in_percent = sorted(header[i] for i in columns.in_percent)
         undeclared = [i for i in inputs if i in columns.words and i not in declared]
         dates = [i for i in undeclared if reading.is_dates(columns.words[i])]
         if dates:
@@ -153,19 +157,22 @@ class Table(OwnData):
                 )
         if not (inputs := [i for i in inputs if i not in dates]):
             raise dg.InputError("no column is left to be an input")
-        self.x, gaps = np.empty((len(columns.lines), len(inputs)), np.float32), {}
+        self.x, absent = np.empty((len(columns.lines), len(inputs)), np.float32), {}
         for place, i in enumerate(inputs):
             if i in columns.numbers:
                 values, self._levels[header[i]] = columns.take_numbers(i, cells), None
-                gaps[header[i]] = np.isnan(values).mean()
+                absent[header[i]] = np.isnan(values).mean()
             else:
-                words = columns.words[i].tidied(header[i], options.letter_case)
+                words = columns.words[i].with_gaps_empty(options.missing)
+                words = words.tidied(header[i], options.letter_case)
                 values, self._levels[header[i]] = words.codes, words.levels
-                gaps[header[i]] = words.is_among([""]).mean()
+                absent[header[i]] = words.is_among([""]).mean()
             self.x[:, place] = values
-        if worst := sorted(filter(gaps.get, gaps), key=lambda name: -gaps[name]):
-            shares = dg.listing(f"{name} {100 * gaps[name]:.3g}%" for name in worst)
-            self._found.append(dg.Finding("missing-values", f"Missing values: {shares}."))
+        if worst := sorted(filter(absent.get, absent), key=lambda name: -absent[name]):
+            shares = dg.listing(f"{name} {100 * absent[name]:.3g}%" for name in worst)
+            self._found.append(
+                dg.Finding("missing-values", f"Missing values: {shares}.", absent[worst[0]] == 1)
+            )
         if words_in := [name for name, levels in self._levels.items() if levels is not None]:
             counts = dg.listing(f"{name} ({len(self._levels[name] or ()):,})" for name in words_in)
             self._found.append(dg.Finding("categories", f"Read as categories: {counts}."))
@@ -198,6 +205,8 @@ class Table(OwnData):
             "columns": dict(zip(self._levels, kept, strict=True)),
             "encoder": fitted.to_json(),
             "missing": options.missing,
+            "decimal": self._decimal,
+            "in_percent": self._in_percent,
             "keeps_case": options.letter_case == "keep",
         }
 

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -52,6 +53,8 @@ class Cells(ABC):
     has_decimal_point = True
     #: Rows that end early, from the latest reading.
     short_lines: Sequence[int] = ()
+    #: Columns of lists and the like.
+    nested: Sequence[int] = ()
 
     @abstractmethod
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]: ...
@@ -82,7 +85,7 @@ def open_cells(source: Any, options: FileOptions, required: Sequence[str]) -> Ce
         with _explaining():
             file = pa.parquet.ParquetFile(source)
         batches = partial(file.iter_batches, use_threads=False)
-        return _Typed(file.schema_arrow.names, file.metadata.num_rows, batches, required)
+        return _Typed(file.schema_arrow, file.metadata.num_rows, batches, required)
     if suffix in _WORKBOOKS:
         return _from_workbook(source, options.sheet, required)
     delimiters = options.delimiter or ",;\t|"
@@ -101,7 +104,7 @@ class _Untyped(Cells):
         self.check_size(0)
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
-        body, total, width = self._body(), 0, len(self.header)
+        body, total = self._body(), 0
         while True:
             # One flat list: thousands of small ones would keep the garbage collector busy.
             lines, flat = [], []
@@ -111,8 +114,11 @@ class _Untyped(Cells):
             if not lines:
                 return
             self.check_size(total := total + len(lines))
-            cells = pa.array(flat, pa.string())
-            yield Chunk(lines, [cells.take(np.arange(i, len(flat), width)) for i in positions])
+            yield Chunk(lines, self._columns(flat, positions))
+
+    def _columns(self, flat: list[str], positions: Sequence[int]) -> list[pa.Array]:
+        cells = pa.array(flat, pa.string())
+        return [cells.take(np.arange(i, len(flat), len(self.header))) for i in positions]
 
     def _body(self) -> Iterator[tuple[int, list[str]]]:
         width, short = len(self.header), list[int]()
@@ -133,15 +139,31 @@ class _Untyped(Cells):
             yield line, row
 
 
+class _Fraction(str):
+    """A workbook's cell that holds a number, whose point is no matter of spelling."""
+
+
+class _Sheet(_Untyped):
+    def _columns(self, flat: list[str], positions: Sequence[int]) -> list[pa.Array]:
+        def typed(cells: list[str]) -> pa.Array:
+            others = [cell for cell in cells if not isinstance(cell, _Fraction)]
+            if len(others) < len(cells) and all(re.fullmatch(r"(-?[0-9]+)?", c) for c in others):
+                return pa.array([float(cell) if cell else None for cell in cells])
+            return pa.array(cells, pa.string())
+
+        return [typed(flat[i :: len(self.header)]) for i in positions]
+
+
 class _Typed(Cells):
     def __init__(
         self,
-        header: Sequence[str],
+        schema: pa.Schema,
         rows: int,
         batches: Callable[[int], Iterator[pa.RecordBatch]],
         required: Sequence[str],
     ) -> None:
-        self.header, self._batches = [tidy(name) for name in header], batches
+        self.header, self._batches = [tidy(name) for name in schema.names], batches
+        self.nested = [i for i, kind in enumerate(schema.types) if pa.types.is_nested(kind)]
         _require(required, self.header)
         self.check_size(rows)
 
@@ -165,17 +187,24 @@ class _Typed(Cells):
 def _from_frame(source: Any, required: Sequence[str]) -> Cells:
     import pandas as pd
 
-    frame = pd.DataFrame(source).rename(columns=str)
-    frame = frame.astype({name: "string" for name, kind in frame.dtypes.items() if kind == "O"})
-    table = pa.Table.from_pandas(frame, preserve_index=False)
-    return _Typed(table.column_names, len(table), table.to_batches, required)
+    try:
+        frame = pd.DataFrame(source).rename(columns=str)
+        frame = frame.astype({name: "string" for name, kind in frame.dtypes.items() if kind == "O"})
+        table = pa.Table.from_pandas(frame, preserve_index=False)
+    except ValueError as error:
+        raise dg.InputError(
+            f"give a path, or a DataFrame with a row an example ({error})"
+        ) from error
+    return _Typed(table.schema, len(table), table.to_batches, required)
 
 
 def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Cells:
     with _explaining():
         book = python_calamine.CalamineWorkbook.from_path(path)
         sheets = [match(sheet, book.sheet_names, "sheet")] if sheet else book.sheet_names
-        found = _with_header({name: partial(_sheet_rows, book, name) for name in sheets}, required)
+        found = _with_header(
+            {name: partial(_sheet_rows, book, name) for name in sheets}, required, _Sheet
+        )
     if len(found) > 1:
         raise dg.InputError(f"the sheets {dg.listing(found)} all hold data; name one as `sheet`")
     return next(iter(found.values()))
@@ -184,11 +213,13 @@ def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Ce
 def _sheet_rows(book: Any, name: str) -> Iterator[tuple[int, list[str]]]:
     sheet = book.get_sheet_by_name(name)
     for line, row in enumerate(sheet.iter_rows() if sheet.height else (), 1):
-        yield line, [f"{cell:.17g}" if _is_whole(cell) else str(cell) for cell in row]
+        yield line, list(map(_spelt, row))
 
 
-def _is_whole(cell: object) -> bool:
-    return isinstance(cell, float) and cell.is_integer()
+def _spelt(cell: object) -> str:
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else _Fraction(cell)
+    return str(cell)
 
 
 def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -212,14 +243,16 @@ def _holds_rows(row: Sequence[str], delimiter: str) -> bool:
     return any(line.count(delimiter) >= max(2, len(row) - 1) for line in inner)
 
 
-def _with_header(readings: Mapping[str, Rows], required: Sequence[str]) -> dict[str, Cells]:
+def _with_header(
+    readings: Mapping[str, Rows], required: Sequence[str], kind: type[_Untyped] = _Untyped
+) -> dict[str, Cells]:
     found: dict[str, Cells] = {}
     wanted, nearest, best = set(map(key, required)), list[str](), (0, 0)
     for name, rows in readings.items():
         try:
             for line, row in itertools.islice(rows(), HEADER_ROWS):
                 if wanted <= (keys := set(map(key, row))):
-                    found[name] = _Untyped(rows, line, row)
+                    found[name] = kind(rows, line, row)
                     break
                 if (likeness := (len(wanted & keys), len(keys - {""}))) > best:
                     nearest, best = row, likeness

@@ -44,9 +44,7 @@ class Words:
         if letter_case == "keep":
             return words
         first: dict[str, str] = {}
-        spellings = [
-            first.setdefault(level.casefold().removesuffix("."), level) for level in words.levels
-        ]
+        spellings = [first.setdefault(folded(level), level) for level in words.levels]
         if len(first) < len(spellings) and letter_case is None:
             one, other = next(p for p in zip(spellings, words.levels, strict=True) if p[0] != p[1])
             raise dg.InputError(
@@ -54,6 +52,10 @@ class Words:
                 'the same, or "keep" if not'
             )
         return words.renamed(spellings)
+
+    def with_gaps_empty(self, marks: Iterable[object]) -> "Words":
+        spellings = gaps(marks)
+        return self.renamed(["" if tidy(w).lower() in spellings else w for w in self.levels])
 
     def take(self, rows: NDArray[Any]) -> "Words":
         """Without the levels that these rows lack."""
@@ -80,7 +82,18 @@ class Words:
 def tidy(text: str) -> str:
     """Without what saving a file adds: spaces, another form of accents, or the ".0" of 1.0."""
     text = " ".join(unicodedata.normalize("NFKC", text).split())
+    if text.lower() in ("true", "false"):
+        return text.title()
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def folded(level: str) -> str:
+    return level.casefold().removesuffix(".")
+
+
+def gaps(marks: Iterable[object]) -> set[str]:
+    """The spellings of "no value" among words, in lower case. "None" may well be a category."""
+    return {*(MISSING - {"none", "nil", "-", "--", "missing"}), *(str(m).lower() for m in marks)}
 
 
 def key(name: str) -> str:
