@@ -154,19 +154,26 @@ def _now(device: torch.device) -> float:
 
 def _cost(workbench: Workbench, runs: Sequence[Run]) -> _Cost:
     device, steps = workbench.device, []
+    workbench.trainer(runs[0])  # the first time that anything is done, it also imports and warms
     for run in runs:
         started = _now(device)
         trainer = workbench.trainer(_past_warmup(workbench, run))
         setup = _now(device) - started
         steps.append(_step_seconds(trainer, device))
-    data, rows, spent = trainer.run_data, 1, 0.0
+    data, rows = trainer.run_data, 1
     whole = dict(data.evaluated)
-    while spent < _SECONDS_TIMED / 4 and rows < 4 * max(map(len, whole.values())):
-        rows *= 4
+
+    def evaluation_seconds() -> float:
         data.evaluated = {split: each[:rows] for split, each in whole.items()}
         started = _now(device)
         evaluate(trainer.algorithm, data, dict.fromkeys(whole, 0))
-        spent = _now(device) - started
+        return _now(device) - started
+
+    # Each size twice, since a new shape of input makes torch prepare new kernels.
+    while (spent := min(evaluation_seconds(), evaluation_seconds())) < _SECONDS_TIMED / 3:
+        if rows >= max(map(len, whole.values())):
+            break
+        rows *= 4
     empty, checkpoint = len(trainer.result({}).encode()), io.BytesIO()
     trainer.evaluate()
     trainer.save(checkpoint, "")
