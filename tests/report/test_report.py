@@ -128,3 +128,27 @@ def test_it_loads_neither_torch_nor_scipy_stats(store):
         "assert not {'torch', 'scipy.stats'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["index.html", "report.md", "tables.tex", "scores.csv"])
+def test_a_file_of_the_user_is_not_replaced(store, dgbench, name):
+    fill_scores(store, SCORES, trials=1)
+    Path("out").mkdir()
+    Path("out", name).write_text("mine")
+    assert name in dgbench("report", "toy", "--out", "out", exits=2).stderr
+    assert contents("out") == {name: b"mine"}
+    forced = report(dgbench, "--plot", "none", "--force")
+    assert report(dgbench, "--plot", "none") == forced
+
+
+def test_a_plot_left_from_an_earlier_report_is_named(store, dgbench):
+    fill_scores(store, SCORES, trials=1)
+    report(dgbench, "--plot", "heatmap")
+    [plot] = Path("out/plots").iterdir()
+    assert plot.name in dgbench("report", "toy", "--out", "out", "--plot", "none").stderr
+    assert plot.exists()
+
+
+def test_the_best_is_not_said_to_beat_a_row_that_was_not_compared(store, dgbench):
+    fill_scores(store, {"ERM": SCORES["ERM"], "Good": SCORES["Good"], "Lost": [99, 99, None]})
+    assert "each of the others that were compared is" in report(dgbench, "--plot", "none")

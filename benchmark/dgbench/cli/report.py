@@ -1,12 +1,14 @@
 """`dgbench report`."""
 
 import shlex
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from dgbench import names
 from dgbench.cli import options, reading
 from dgbench.cli.reading import PLOT_KINDS, Query, read_sheets
 from dgbench.errors import InputError
@@ -15,6 +17,8 @@ from dgbench.files import write_atomically
 if TYPE_CHECKING:
     from dgbench.report.layout import Order
     from dgbench.store import Store
+
+_NOT_REPEATED = ("store", "data_dir", "force")
 
 
 @click.command()
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder to write to. Files of other names in it are left alone.",
 )
+@click.option("--force", is_flag=True, help="Replace files that no earlier report wrote.")
 @click.option(
     "--plot",
     "kinds",
@@ -42,6 +47,7 @@ if TYPE_CHECKING:
 def report(
     name: str,
     out: Path,
+    force: bool,
     kinds: tuple[str, ...],
     baseline: str | None,
     detect: float | None,
@@ -72,14 +78,29 @@ def report(
     read = selection.reader(store, sheets[0].measure.criteria)
     try:
         out.mkdir(parents=True, exist_ok=True)  # before the slow part
+        _spare_others(out, folder.TEXTS, force)
         made = folder.files(sheets, layout, read, kinds, _command(plan.origin.name))
+        _spare_others(out, made, force)
+        stale = [path for path in folder.pictures_in(out) if path not in made]
         for path, content in made.items():
             write_atomically(out / path, content)
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from error
+    if stale:
+        options.warn(f"left from an earlier report, and not in this one: {names.listing(stale, 3)}")
     if any(row.gaps for sheet in sheets for row in sheet.rows):
         options.warn("some runs are lacking, so the report has holes; its Coverage counts them")
     click.echo(out / folder.PAGE)
+
+
+def _spare_others(out: Path, paths: Collection[str], force: bool) -> None:
+    from dgbench.report.folder import not_ours
+
+    if not force and (others := not_ours(out, paths)):
+        raise InputError(
+            f"{out} already has {names.listing(others)}, from no earlier report. Choose another "
+            "folder, or add --force to overwrite"
+        )
 
 
 def _command(sweep: str) -> str:
@@ -88,7 +109,7 @@ def _command(sweep: str) -> str:
 
     context, words = click.get_current_context(), ["dgbench", "report", sweep]
     for option in context.command.params:
-        if isinstance(option, click.Option) and option.name not in (None, "store", "data_dir"):
+        if isinstance(option, click.Option) and option.name not in (None, *_NOT_REPEATED):
             given = context.params[option.name]
             for value in given if option.multiple else [given] * (given is not None):
                 words += [

@@ -1,11 +1,12 @@
 """The statistics in words: the notes under a table, and the verdict of a report."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
 from dgbench import names
 from dgbench.report import paired
-from dgbench.report.notes import TRANSDUCTIVE_MARK, Note, unequal_budgets
+from dgbench.report.notes import TRANSDUCTIVE_MARK, Note
 from dgbench.report.paired import Difference
 from dgbench.report.standings import DEFAULT_BASELINE, HIGHER, LOWER, Standings
 
@@ -44,17 +45,47 @@ def verdict(standings: Standings) -> list[str]:
             for label in comparison.means
             if comparison.size == 1
         ]
-        return [*found, *alone, untested, *filter(None, [_incomplete(standings)])]
+        found += [*alone, untested, *filter(None, [_incomplete(standings)])]
+        return [*found, *never_held_out(standings), *counted_twice(standings)]
     found += _against_baseline(standings)
     best, *others = (label for label in comparison.means if label in comparison.unbeaten)
     mean = _score(standings, best)
     lead = f"{standings.marked(best)} has the best mean {standings.measure.name}, {mean}"
     if not others:
-        found.append(f"{lead}, and each of the others is shown to fall short of the best.")
+        rest = "the others that were compared" if comparison.incomplete else "the others"
+        found.append(f"{lead}, and each of {rest} is shown to fall short of the best.")
     else:
         found.append(f"{lead}, but {_listed(standings, others)} could also be the best.")
     found += filter(None, [_power(standings), _hidden(standings), _incomplete(standings)])
-    return [*found, *_narrowed(standings), *_caveats(standings)]
+    found += [*_narrowed(standings), *never_held_out(standings), *counted_twice(standings)]
+    return [*found, *_caveats(standings)]
+
+
+def never_held_out(standings: Standings) -> list[str]:
+    """An import's targets are those that it found runs for, and some may have been lost."""
+    if not standings.measure.plan.imported_from:
+        return []
+    never = [
+        f"{domain} ({sheet.dataset})"
+        for sheet in standings.sheets
+        for domain in sheet.rows[0].dataset.domains
+        if domain not in [*sheet.targets, *sheet.omitted.targets.get(sheet.dataset, ())]
+    ]
+    text = f"Never held out, and so not in the average: {names.listing(never, _MOST_NAMED)}."
+    return [text] if never else []
+
+
+def counted_twice(standings: Standings) -> list[str]:
+    """An import makes a table for each of a dataset's settings, and a summary has them all."""
+    if not standings.measure.plan.imported_from:
+        return []
+    tables = Counter(sheet.rows[0].dataset.components[0].name for sheet in standings.sheets)
+    return [
+        f"{name} counts {count} times in the average, once for each of its settings; "
+        "--dataset chooses among them."
+        for name, count in tables.items()
+        if count > 1
+    ]
 
 
 def why_untested(standings: Standings) -> str | None:
@@ -217,7 +248,7 @@ def _caveats(standings: Standings) -> list[str]:
     sheets, plan, found = standings.sheets, standings.measure.plan, []
     if any(sheet.transductive for sheet in sheets):
         found.append(f"{TRANSDUCTIVE_MARK} draws on unlabelled target data as it predicts.")
-    if any(unequal_budgets(sheet.algorithms) for sheet in sheets):
+    if any(sheet.has_unequal_budgets for sheet in sheets):
         found.append("Some algorithms tried more settings than others: see the table's notes.")
     elif all(len(a.settings[0]) == 1 for sheet in sheets for a in sheet.algorithms):
         found.append("Nothing was tuned, so this holds for one setting of each algorithm.")

@@ -40,17 +40,19 @@ def choices_table(standings: Standings) -> Table:
 def cost_table(standings: Standings) -> Table:
     [sheet], rows = standings.sheets, standings.rows
     devices = sorted({each.device for row in rows.values() for each in row.finished.values()})
-    baseline = standings.comparison.baseline
+    baseline, plan = standings.comparison.baseline, standings.measure.plan
     # A ratio of times on different machines would say nothing about the algorithms.
-    unit = _typical(rows[baseline]) if baseline in rows and len(devices) == 1 else math.nan
+    is_one_device = len(devices) == 1 and not plan.imported_from
+    unit = _typical(rows[baseline]) if baseline in rows and is_one_device else math.nan
     body = []
     for label, row in rows.items():
-        total = math.nan if row.gaps else sum(each.seconds for each in row.finished.values())
+        lacking = len(row.gaps) + len(row.excused)
+        total = math.nan if lacking else sum(each.seconds for each in row.finished.values())
         ratio = _typical(row) / unit if unit else math.nan
         body.append(
             [
                 standings.marked(label),
-                f"{len(row.finished) + len(row.gaps):,}",
+                f"{len(row.finished) + lacking:,}",
                 _duration(_typical(row)),
                 *([HOLE if math.isnan(ratio) else f"{ratio:.2f}"] if baseline in rows else []),
                 _duration(total),
@@ -61,15 +63,19 @@ def cost_table(standings: Standings) -> Table:
         "Runs: all that this rule needs. Per run: the median wall-clock time of those that did not "
         "diverge. It depends on the drawn batch size, and on what else the machine was doing."
     ]
-    if len(devices) > 1:
+    if plan.imported_from:
+        found = [
+            "Runs: all that this rule needs. Per run: the median time of the updates, without "
+            f"evaluation. {plan.imported_from} records no device, so the times get no ratio."
+        ]
+    elif len(devices) > 1:
         found.append(f"These times cannot be compared, as they come from: {'; '.join(devices)}.")
     elif devices:
         found.append(f"Device: {devices[0]}.")
     if any(math.isnan(each.seconds) for row in rows.values() for each in row.finished.values()):
         found.append("Some runs did not record their time.")
-    if any(row.gaps for row in rows.values()):
+    if any(row.gaps or row.excused for row in rows.values()):
         found.append("A row that lacks a run has no total.")
-    plan = standings.measure.plan
     caption = (
         f"{sheet.dataset}: the cost of training. Rule: {sheet.rule}. "
         f"{budget_sentence(plan, sheet.rows[0].dataset)}"

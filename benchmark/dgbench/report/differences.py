@@ -65,6 +65,7 @@ def difference_table(standings: Standings) -> Table:
     notes = [
         *([] if claims.why_untested(standings) else [legend]),
         *claims.notes(standings, with_legend=False),
+        *map(Note, claims.counted_twice(standings)),
         *merged_notes(standings.sheets),
     ]
     return Table(caption, [*header, f"Trials for {units.amount(wanted)}"], body, notes)

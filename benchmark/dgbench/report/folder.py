@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import get_args
 
 from dgbench import names
@@ -21,7 +22,9 @@ from dgbench.report.statistics import long_form
 from dgbench.report.summary import summary_table
 from dgbench.report.tables import leaderboard
 
-PAGE = "index.html"
+PAGE, _MARKDOWN = "index.html", "report.md"
+TEXTS = (PAGE, _MARKDOWN, "tables.md", "tables.tex", "scores.csv", "differences.csv")
+_SIGNATURE = "This report was made by dgbench"
 _DPI, _CSS_DPI = 130, 100
 
 
@@ -43,13 +46,30 @@ def files(
     ]
     texts = {
         PAGE: document.html(plan.origin.name, parts),
-        "report.md": document.markdown(plan.origin.name, parts),
+        _MARKDOWN: document.markdown(plan.origin.name, parts),
         "tables.md": formats.markdown(contents.tables(sheets, layout)),
         "tables.tex": formats.latex(sections.tables, standalone=True),
         "scores.csv": formats.csv(long_form(sheets)),
         "differences.csv": formats.csv(difference_frame(every)),
     }
     return {path: text.encode() for path, text in texts.items()} | sections.pictures
+
+
+def not_ours(out: Path, paths: Collection[str]) -> list[str]:
+    """Those that are in the folder already, and that no earlier report put there."""
+    signed = [name for name in (PAGE, _MARKDOWN) if _SIGNATURE in _text(out / name)]
+    present = [path for path in paths if (out / path).exists() and path not in signed]
+    return [path for path in present if not signed or path in (PAGE, _MARKDOWN)]
+
+
+def pictures_in(out: Path) -> list[str]:
+    """Those of the report that is in the folder."""
+    linked = re.findall(r"\]\((plots/[a-z0-9-]+\.png)\)$", _text(out / _MARKDOWN), re.MULTILINE)
+    return [path for path in linked if (out / path).is_file()]
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
 
 
 def _verdict(every: Sequence[Standings]) -> Iterator[Part]:
@@ -125,6 +145,7 @@ def _coverage(sheets: Sequence[Sheet]) -> Table:
     body = []
     for sheet in sheets:
         gaps = Counter(gap for row in sheet.rows for _, gap in row.gaps.values())
+        gaps["missing"] += sum(len(row.excused) for row in sheet.rows)
         finished = sum(len(row.finished) for row in sheet.rows)
         diverged = sum(len(row.diverged) for row in sheet.rows)
         counts = [finished + gaps.total(), finished, diverged, *(gaps[k] for k in get_args(Gap))]
@@ -145,7 +166,7 @@ def _provenance(sheets: Sequence[Sheet], command: str) -> Iterator[Part]:
     ]
     if plan.imported_from:
         facts.insert(0, f"Imported from {plan.imported_from}, which trained the runs.")
-    yield Bullets([*facts, f"This report was made by dgbench {version('dgbench')}."])
+    yield Bullets([*facts, f"{_SIGNATURE} {version('dgbench')}."])
     if not plan.imported_from:
         yield Folded("The versions of the algorithms and the data", _versions(sheets))
         yield Folded(

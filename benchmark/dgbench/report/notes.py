@@ -58,10 +58,19 @@ def budget_sentence(plan: Plan, dataset: DatasetPlan) -> str:
     backbone = dataset.backbone.title
     if dataset.frozen:
         backbone = f"{dataset.frozen.title}, FROZEN, with {backbone} trained on its features"
+    most, bound = _candidates(plan, dataset)
     return (
         f"Backbone: {backbone}; {names.count(dataset.steps, 'step')}; "
-        f"{names.count(plan.candidates, 'candidate')} per trial."
+        f"{bound}{names.count(most, 'candidate')} per trial."
     )
+
+
+def _candidates(plan: Plan, dataset: DatasetPlan) -> tuple[int, str]:
+    """With "up to " if some search had fewer. An import's datasets need not have the plan's."""
+    if not plan.imported_from:
+        return plan.candidates, ""
+    counts = {len(trial) for algorithm in dataset.algorithms for trial in algorithm.settings}
+    return max(counts), "up to " * (len(counts) > 1)
 
 
 def sensitivity_notes(axis: Axis, rows: Sequence[Row]) -> list[Note]:
@@ -105,7 +114,7 @@ def notes(
         *_labels(rows),
         *_methods(rows),
         coverage(rows),
-        *_size(plan),
+        *_size(plan, rows[0].dataset),
         *_budgets(plan, [*rows, *hidden]),
         *_mishaps(rows),
         *([] if plan.imported_from else _sources(rows, relaunch)),
@@ -202,21 +211,22 @@ def unequal_budgets(algorithms: Sequence[AlgorithmPlan]) -> bool:
 
 def coverage(rows: Sequence[Row]) -> Note:
     finished = len({run for row in rows for run in row.finished})
-    lacking = len({run for row in rows for run in row.gaps})
+    lacking = len({run for row in rows for run in [*row.gaps, *row.excused]})
     return Note(f"Runs finished: {finished:,} of {finished + lacking:,}.")
 
 
-def _size(plan: Plan) -> list[Note]:
-    if (plan.candidates, plan.trials) == (_USUAL_CANDIDATES, _USUAL_TRIALS):
+def _size(plan: Plan, dataset: DatasetPlan) -> list[Note]:
+    most, bound = _candidates(plan, dataset)
+    if (most, plan.trials) == (_USUAL_CANDIDATES, _USUAL_TRIALS):
         return []
     usual = f"{_USUAL_CANDIDATES} candidates by {_USUAL_TRIALS} trials"
-    return [Note(f"The usual protocol is {usual}; this is {plan.candidates:,} by {plan.trials:,}.")]
+    return [Note(f"The usual protocol is {usual}; this is {bound}{most:,} by {plan.trials:,}.")]
 
 
 def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
     tried = {row.algorithm.label: _distinct_settings(row.algorithm) for row in rows}
     amounts = set(tried.values())
-    if amounts == {f"{plan.candidates:,}"}:
+    if amounts == {f"{_candidates(plan, rows[0].dataset)[0]:,}"}:
         return []
     if len(amounts) == 1:
         return [Note(f"Distinct settings per trial, in every row: {amounts.pop()}.")]

@@ -19,9 +19,10 @@ def launch_command(plan: Plan, arguments: Sequence[str] = ()) -> str:
     """From the sweep file's folder, with the default store and data."""
     origin = plan.origin
     if plan.imported_from:
-        return shlex.join(
-            ["dgbench", "import", plan.imported_from.casefold(), "DIR", "--name", origin.name]
-        )
+        # Its folders are absolute, so only a flag starts with a dash.
+        given = [w for w in shlex.split(origin.text) if re.match("--(?!name=)", w)]
+        tool = plan.imported_from.casefold()
+        return shlex.join(["dgbench", "import", tool, "DIR", "--name", origin.name, *given])
     flags = [word for override in origin.overrides for word in ("--set", without_folders(override))]
     sweep = Path(origin.file).name if origin.file else origin.name
     return shlex.join(["dgbench", "sweep", "launch", sweep, *flags, *arguments])

@@ -14,7 +14,7 @@ from dgbench.report.differences import rivals
 from dgbench.report.figures import BLUE, GREY, RED, Block, short
 from dgbench.report.layout import HOLE
 from dgbench.report.measures import WHOLE
-from dgbench.report.notes import TRANSDUCTIVE_MARK, unequal_budgets
+from dgbench.report.notes import TRANSDUCTIVE_MARK
 from dgbench.report.paired import Floats
 from dgbench.report.sheets import Scores
 from dgbench.report.standings import Standings
@@ -39,7 +39,8 @@ def footer(standings: Standings, *sentences: str) -> str:
         found.append(f"It leaves out {left_out} of the sweep's targets.")
     if len(sheets) > 1 and (left_out := len(sheets[0].omitted.datasets)):
         found.append(f"It leaves out {left_out} of the sweep's datasets.")
-    if any(unequal_budgets(sheet.algorithms) for sheet in sheets):
+    found += claims.never_held_out(standings)
+    if any(sheet.has_unequal_budgets for sheet in sheets):
         found.append("Budgets are unequal.")
     if any(standings.marked(label) != label for label in standings.shown):
         found.append(f"{TRANSDUCTIVE_MARK} Transductive.")

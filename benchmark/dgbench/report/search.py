@@ -89,18 +89,24 @@ def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
     """The expected target score of a search of each size, as candidates × trials.
 
     It is the mean, over every subset of that many candidates, of what the rule would report. So
-    the last line is the table's. A row with a hole gives NaN.
+    the last line is the table's. A row with a hole gives NaN. An imported search may have had fewer
+    candidates than others: it is drawn from its own, and the lines end with the row's largest.
     """
-    plan, cells = measure.plan, {}
+    plan = measure.plan
+    cells: dict[tuple[int, str], dict[int, float]] = {}
     trials = range(plan.trials)
     searches = [list(trials)] if plan.select == "across-trials" else [[trial] for trial in trials]
     for label, by_trial in row.entrants.items():
         for search in searches:
             ranked = _ranked(row, measure, [by_trial[trial] for trial in search])
+            tried = filter(None, by_trial[search[0]])
+            size = len({each.run.candidate for each in tried if each.run.id not in row.excused})
             for i, trial in enumerate(search):
-                scores = [each[i] for each in ranked]
-                cells[trial, label] = pd.Series(best_of(scores, plan.candidates))
-    return _over_targets(cells)
+                cells[trial, label] = best_of([each[i] for each in ranked], max(size, 1))
+    sizes = range(1, 1 + max(map(len, cells.values()), default=0))
+    return _over_targets(
+        {key: pd.Series({k: own[min(k, len(own))] for k in sizes}) for key, own in cells.items()}
+    )
 
 
 def best_of(ranked: Sequence[float], candidates: int) -> dict[int, float]:

@@ -93,6 +93,8 @@ class Row:
     each_setting: dict[str, list[list[Selection | None]]] = field(default_factory=dict)
     #: The runs that it needs and lacks, by id.
     gaps: dict[str, tuple[Run, Gap]] = field(default_factory=dict)
+    #: The ids of those that an import lacks, and that the rules were allowed to choose without.
+    excused: set[str] = field(default_factory=set)
     #: Cells that have all their runs and still nothing to report.
     barren: list[str] = field(default_factory=list)
     #: The invariance probe's floor, by target label and trial.
@@ -232,7 +234,9 @@ class _Contest:
                 row.gaps[run.id] = run, result
                 continue
             results.append(result)
-            if not result.provenance.get("excused"):  # an import's stand-in for a run never made
+            if result.provenance.get("excused"):  # an import's stand-in for a run never made
+                row.excused.add(run.id)
+            else:
                 row.finished[run.id] = Finished.of(result.provenance)
             row.source_hashes.add(str(result.provenance.get("source_hash")))
             if result.state == "diverged":

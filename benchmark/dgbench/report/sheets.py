@@ -20,6 +20,7 @@ from dgbench.report.notes import (
     caption,
     notes,
     sensitivity_notes,
+    unequal_budgets,
 )
 from dgbench.report.scope import Omitted
 from dgbench.report.selection import Reader, Row, Selection, select
@@ -60,6 +61,10 @@ class Sheet:
             *(row.algorithm for row in self.rows),
             *self.omitted.algorithms.get(self.dataset, ()),
         ]
+
+    @property
+    def has_unequal_budgets(self) -> bool:
+        return unequal_budgets(self.algorithms) or any(row.excused for row in self.rows)
 
     @property
     def panels(self) -> list[str]:

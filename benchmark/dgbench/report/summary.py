@@ -40,7 +40,12 @@ def summary_table(standings: Standings) -> Table:
         f"Summary: {measure.subject(measure.plan.datasets[0])}, {over_trials(measure.plan)}. "
         f"Rule: {rule_phrase(measure.plan, measure.criteria, standings.rule)}."
     )
-    notes = [*claims.notes(standings), Note(f"{legend} Only Avg is tested."), *merged_notes(sheets)]
+    notes = [
+        *claims.notes(standings),
+        Note(f"{legend} Only Avg is tested."),
+        *map(Note, claims.counted_twice(standings)),
+        *merged_notes(sheets),
+    ]
     return Table(caption, header, body, notes, standings.bold(1 + len(sheets)))
 
 
