@@ -83,7 +83,7 @@ def test_the_slurm_pages_files_make_a_request_and_it_names_every_key():
 
 
 def test_the_readme_repeats_the_published_table():
-    assert text_of("results/quickstart.md") in text_of("README.md")
+    assert text_of("results/quickstart/tables.md") in text_of("README.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,3 +1,4 @@
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,14 @@ import dgbench as dg
 from dgbench.planning.backbones import choose_backbone
 from dgbench.registry import Registry
 from dgbench.training import frozen, images
-from tests.helpers import assert_same_evaluations, finish, interrupted_at, plan_of, trainer_of
+from tests.helpers import (
+    assert_same_evaluations,
+    finish,
+    interrupted_at,
+    plan_of,
+    train_into,
+    trainer_of,
+)
 from tests.own_files import image_tree, sweep_keys
 
 CPU = torch.device("cpu")
@@ -116,6 +124,14 @@ def test_features_are_computed_once_and_follow_the_content(photos, monkeypatch):
     safetensors.torch.save_model(timm.create_model("test_resnet"), "w.safetensors")
     trainer_of(**photos(frozen=True))
     assert len(computed) == 7
+
+
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_table_says_whose_weights_were_used(photos, is_frozen, dgbench, store):
+    train_into(store, plan_of(**photos(frozen=is_frozen, trials=1, targets=["day"])))
+    table = dgbench("table", "toy").stdout
+    checksum = hashlib.sha256(Path("w.safetensors").read_bytes()).hexdigest()
+    assert f"weights from a local file with checksum {checksum[:12]}" in table
 
 
 def test_random_features_are_refused(photos):

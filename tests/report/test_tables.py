@@ -74,8 +74,8 @@ def test_markdown_has_means_and_standard_errors_worked_out_by_hand(store, dgbenc
         "| CORAL       | 50.0 ± 0.0 | 30.0 ± 15.3 |   ↓ 40.0 ± 7.6 |\n"
         "\n"
         "- Bold: the best Avg, and any that no other algorithm is shown to beat. ↑ better, ↓ worse "
-        "than ERM. Paired t-tests on the averages of 3 trials: the chance of any false claim here "
-        "is at most 5%.\n"
+        "than ERM. Paired t-tests on the averages of 3 trials: if trials differ by roughly normal "
+        "noise, the chance of any false claim here is at most 5%.\n"
         "- The smallest difference from ERM that this sweep would detect, 80% of the time, is "
         "about 45.2 points. Detecting 1.0 points takes about 1,508 trials.\n"
         '- Data: sizes = [60, 45, 50, 80], scramble = "". '

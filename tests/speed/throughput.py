@@ -40,14 +40,14 @@ WORKLOADS = {
         datasets = ["RotatedMNIST"]
         targets = ["0", "75"]
         candidates = 1
-        steps = 20
+        steps = 24
     """,
     "pacs": """
         datasets = ["PACS"]
         targets = ["art_painting", "cartoon"]
         backbone = "timm/resnet18.a1_in1k"
         candidates = 1
-        steps = 18
+        steps = 16
         hparams.batch_size = 8
     """,
     "tiny": """

@@ -132,7 +132,8 @@ def _method(standings: Standings) -> str:
         weighted = "weighted " * (comparison.baseline is not None)
         text += f", with a {weighted}Bonferroni correction for all pairs of {comparison.size}"
         text += " algorithms"
-    text += f": the chance of any false claim here is at most {paired.ALPHA:.0%}."
+    text += ": if trials differ by roughly normal noise, the chance of any false claim here is "
+    text += f"at most {paired.ALPHA:.0%}."
     if plan.imported_from:
         text += " These runs were not seeded in pairs, and are paired by each trial's split alone."
     if plan.select == "across-trials":

@@ -125,9 +125,14 @@ def notes(
 def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]:
     dataset, rule = rows[0].dataset, criteria.rules[rows[0].rule]
     data = dataset.components[0]
+    in_effect = {k: v for k, v in data.options.items() if not (dataset.frozen and k == "augment")}
     parts = {
-        "Data": [*([data.name] if data.name != dataset.label else []), *_spelt(data.options)],
-        "Backbone": _spelt(_besides_model(dataset.backbone)),
+        "Data": [*([data.name] if data.name != dataset.label else []), *_spelt(in_effect)],
+        "Frozen": _own_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
+        "Backbone": [
+            *_spelt(_besides_model(dataset.backbone)),
+            *_own_weights(dataset.backbone, dataset.backbone_options),
+        ],
         "Training": [
             f"{dataset.sampler} batches",
             dataset.optimizer,
@@ -199,6 +204,13 @@ def _methods(rows: Sequence[Row]) -> list[Note]:
 
 def _besides_model(backbone: Component) -> dict[str, object]:
     return {key: value for key, value in backbone.options.items() if key != "model"}
+
+
+def _own_weights(backbone: Component, options: Mapping[str, object]) -> list[str]:
+    """The model's name alone would pass for its published weights."""
+    if not options.get("weights") or "weights" in backbone.options:
+        return []
+    return [f"weights from a local file with checksum {backbone.fingerprint[:12]}"]
 
 
 def _spelt(options: Mapping[str, object]) -> list[str]:
