@@ -39,10 +39,10 @@ def test_an_id_is_the_hash_that_the_store_format_documents():
     assert spec.id == hashlib.sha256(canonical.encode()).hexdigest()[:20]
 
     class Later(RunSpec):
-        precision: str = "fp32"
+        curriculum: str = "none"
 
     assert Later(**dict(spec.model_dump())).id == spec.id
-    assert Later(**dict(spec.model_dump()), precision="bf16").id != spec.id
+    assert Later(**dict(spec.model_dump()), curriculum="easy-first").id != spec.id
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import dgbench as dg
 from dgbench.checks import checks_for
-from tests.helpers import TOYS, assert_same_evaluations, finish, plan_of, train_into, trainer_of
+from tests.helpers import TOYS, finish, plan_of, train_into, trainer_of
 
 # In DomainBed's style, with the networks imported in one of three ways.
 OLD = """
@@ -102,10 +102,12 @@ def keys(name, style=STAND_IN):
         *((name, STAND_IN) for name in ("Subclassed", "Rebuilt")),
     ],
 )
-def test_an_old_erm_is_exactly_erm(name, style, installed):
+def test_an_old_erm_is_erm_up_to_rounding(name, style, installed):
     result = finish(trainer_of(**keys(name, style)))
     erm = finish(trainer_of())
-    assert_same_evaluations(result, erm)
+    assert (list(result.steps), result.sums.keys()) == (list(erm.steps), erm.sums.keys())
+    for key, sums in erm.sums.items():  # its Adam is not the fused one
+        np.testing.assert_allclose(result.sums[key], sums, rtol=1e-5, err_msg=key)
     np.testing.assert_allclose(result.log[0]["loss"], erm.log[0]["loss"], rtol=1e-6)
     assert installed.Featurizer.__module__ == "domainbed.networks"
 
