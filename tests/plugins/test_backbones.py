@@ -76,6 +76,16 @@ def test_another_networks_weights_are_refused(saved, asked):
             built(f"{library}/{asked}", weights="w.safetensors")
 
 
+@pytest.mark.parametrize("adapts", [False, True])
+def test_many_large_images_give_the_features_of_one_batch(adapts):
+    backbone = built("timm/test_resnet", (3, 224, 224), pretrained=False).eval()
+    for layer in backbone.modules():
+        layer.training = adapts and isinstance(layer, torch.nn.BatchNorm2d)
+    x = torch.randn(11, 3, 224, 224) * torch.arange(1, 12).view(-1, 1, 1, 1)
+    with torch.inference_mode():
+        torch.testing.assert_close(backbone.features(x), backbone.stages(x), atol=1e-4, rtol=1e-4)
+
+
 def test_a_pickle_and_a_wrong_name_are_refused():
     torch.save({}, "w.pth")
     for library in ("timm", "torchvision"):

@@ -13,8 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-EVALUATION_BATCH = 256
-
 
 def network(name, classes):
     if name == "mlp":
@@ -88,7 +86,7 @@ def train(run, read, y, domain):
         optimizer = torch.optim.Adam(model.parameters(), run["lr"], fused=True)
     else:
         optimizer = torch.optim.RMSprop(model.parameters(), run["lr"])
-    scores = []
+    scores, at_once = [], 8 if run["backbone"].startswith("timm") else 256
     for step, rows in enumerate(batches, 1):
         optimizer.zero_grad()
         F.cross_entropy(model(read(rows, True)), y[rows]).backward()
@@ -96,9 +94,7 @@ def train(run, read, y, domain):
         if step % run["eval_every"] == 0 or step == run["steps"]:
             with torch.inference_mode():
                 for split in evaluated:
-                    logits = torch.cat(
-                        [model(read(b, False)) for b in split.split(EVALUATION_BATCH)]
-                    )
+                    logits = torch.cat([model(read(b, False)) for b in split.split(at_once)])
                     loss, right = F.cross_entropy(logits, y[split]), logits.argmax(1) == y[split]
                     scores.append([float(loss), float(right.float().mean())])
     return scores

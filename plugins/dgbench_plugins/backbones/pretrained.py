@@ -17,6 +17,8 @@ from dgbench_plugins.toolkit.networks import layers_of
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Modules of these names only hold others, which are the network's real stages.
 _CONTAINERS = ("stages", "blocks", "features", "trunk_output")
+# On a CPU, more images at once outgrow its cache, and take longer each.
+_VALUES_AT_ONCE = 8 * 3 * 224 * 224
 
 
 class PretrainedOptions(dg.Options):
@@ -90,7 +92,11 @@ class Pretrained(dg.Backbone):
         return self
 
     def features(self, x: torch.Tensor) -> torch.Tensor:
-        return super().features(x.contiguous(memory_format=torch.channels_last))
+        x, whole = x.contiguous(memory_format=torch.channels_last), super().features
+        may_split = x.is_cpu and torch.is_inference_mode_enabled() and x.numel() > _VALUES_AT_ONCE
+        if not may_split or any(map(_uses_its_batch, self.modules())):
+            return whole(x)
+        return torch.cat([whole(few) for few in x.split(max(1, _VALUES_AT_ONCE // x[0].numel()))])
 
     @classmethod
     def check(cls, input_shape: tuple[int, ...], options: PretrainedOptions) -> None:
@@ -107,6 +113,12 @@ class Pretrained(dg.Backbone):
     @classmethod
     def untrained(cls, options: PretrainedOptions) -> PretrainedOptions:
         return options.model_copy(update={"pretrained": False, "weights": None})
+
+
+def _uses_its_batch(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_mean is None:
+        return True
+    return layer.training or bool(layer._forward_hooks or layer._forward_pre_hooks)
 
 
 @cache  # a sweep's datasets mostly share one
