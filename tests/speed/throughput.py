@@ -91,8 +91,8 @@ def prepare(name, folder, data_dir):
 
 
 def timed(commands, folder, variables):
-    """Seconds, the peak memory of all its processes, and the largest one's over time."""
-    started, peak, largest = time.perf_counter(), 0, []
+    """Seconds, and the peak memory of all its processes."""
+    started, peak = time.perf_counter(), 0
     with (folder / "log").open("w") as log:
         how = {"cwd": folder, "env": os.environ | variables, "stdout": log, "stderr": log}
         processes = [psutil.Popen(command, **how) for command in commands]
@@ -101,10 +101,9 @@ def timed(commands, folder, variables):
             family = [each for p in running for each in (p, *p.children(recursive=True))]
             memory = [each.memory_info() for each in family]
             peak = max(peak, sum(each.rss - each.shared for each in memory))
-            largest.append(max(each.rss for each in memory))
     seconds = time.perf_counter() - started
     assert not any(p.returncode for p in processes), (folder / "log").read_text()
-    return seconds, peak, largest
+    return seconds, peak
 
 
 def measure(name, data_dir, pairs):
@@ -137,11 +136,8 @@ def measure(name, data_dir, pairs):
         f"{name}, {runs} runs: median ratio {median(ratios):.3f} of", *(f"{r:.3f}" for r in ratios)
     )
     for side, each in found.items():
-        seconds, peaks, largest = zip(*each, strict=True)
+        seconds, peaks = zip(*each, strict=True)
         print(f"  {side}: {median(seconds):.1f} s, peak {max(peaks) / 1e6:,.0f} MB of its own")
-        if name == "tiny" and side == "dgbench":
-            early, late = largest[0][len(largest[0]) // 6], max(largest[0])
-            print(f"  a worker: {early / 1e6:.0f} MB early on, at most {late / 1e6:.0f} MB later")
     print(" ", re.search(r"Estimate: [^,]*? (?=on)", said.stdout)[0], flush=True)
 
 
