@@ -1,6 +1,7 @@
 """A worker: one process that trains many runs in turn, paying for its imports once."""
 
 import faulthandler
+import gc
 import json
 import os
 import signal
@@ -84,6 +85,7 @@ class Worker:
         for label in workbench.edited_algorithms():
             text = f"the source of {label} has changed since the launch, and runs as it is now"
             launch.emit(self.name, Event("notice", text=text))
+        _exempt_imports_from_collection()
         for run in _unfinished(plan, store):
 
             def emit(event: Event, subject: str = str(run)) -> None:
@@ -113,6 +115,8 @@ class Worker:
                 return
             if ending.kind == "failed" and workbench.device.type == "cuda":
                 return  # a CUDA error spoils the process for good; another takes its place
+            del attempt
+            gc.collect()  # or cycles would keep finished runs' tensors for hundreds of runs more
 
     def _working_device(self, launch: Launch) -> "torch.device":
         from dgbench.training import devices
@@ -162,6 +166,14 @@ def worker_variables(threads: int) -> dict[str, str]:
         # So that iterating over a set of strings cannot make two attempts at a run differ.
         "PYTHONHASHSEED": "0",
     }
+
+
+def _exempt_imports_from_collection() -> None:
+    """Looking through torch's objects would take a tenth of a small run's time."""
+    import torch
+
+    torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
+    gc.freeze()
 
 
 def last_lines(log: Path, count: int = 60) -> str:
