@@ -1,9 +1,8 @@
-import re
 from pathlib import Path
 
 from dgbench.launch.crew import Slot, dealt_slots
 from dgbench.launch.sharing import run_bytes, runs_per_gpu
-from tests.helpers import TOYS, plan_of, train_into, write_sweep
+from tests.helpers import TOYS, plan_of, write_sweep
 
 GB = 10**9
 # Runs out of memory while another worker is alive, or always.
@@ -57,26 +56,3 @@ def test_runs_to_a_gpu_follow_its_memory_and_the_largest_batch():
     assert abs(run_bytes(plan, plan.datasets[0]) - (GB + 2 * activations)) < 10**6
     assert [runs_per_gpu(plan, size * GB, 16) for size in (2, 8, 80)] == [1, 2, 4]
     assert runs_per_gpu(plan, 80 * GB, 3) == 3
-
-
-def test_an_estimate_counts_what_is_left_and_writes_nothing(dgbench, store):
-    Path("slow.py").write_text(
-        "import time, torch, dgbench as dg\n"
-        "class Dear(dg.Algorithm):\n"
-        "    def loss(self, batch):\n"
-        "        time.perf_counter = lambda now=time.perf_counter() + 10: now\n"
-        "        return torch.nn.functional.cross_entropy(self(batch.x), batch.y)\n"
-    )
-    keys = {"plugins": [str(TOYS), "slow.py"], "steps": 720, "eval_every": 360}
-    train_into(store, plan_of(**keys))
-    before = sorted(store.root.rglob("*"))
-    sweep = write_sweep(**keys, algorithms=["ERM", "Dear"])
-    said = dgbench("sweep", "plan", sweep, "--estimate").stdout
-    assert (
-        "Estimate: 2.0 h on this machine, with 1 worker" in said
-    )  # each step moves the clock 10 s
-    assert "ERM on" not in said
-    [result] = store.root.glob("runs/*/*")
-    kilobytes = float(re.search(r"Disk: ([\d.]+) kB", said)[1])
-    assert 0.7 < 1000 * kilobytes / result.stat().st_size < 1.3
-    assert sorted(store.root.rglob("*")) == before

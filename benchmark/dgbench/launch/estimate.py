@@ -54,8 +54,9 @@ class _Cost:
     #: Seconds a step, at the smallest and the largest batch.
     batch_rows: list[int]
     steps: list[float]
-    #: Seconds for each evaluated example.
+    #: Seconds for an evaluation whatever its size, and for each example in it.
     evaluation: float
+    example: float
     result_bytes: tuple[int, int]
     checkpoint_bytes: int
 
@@ -125,7 +126,8 @@ def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
     step = float(np.interp(_batch_rows(run), cost.batch_rows, cost.steps))
     share = 0.2 + (0.8 / spec.fold[1] if spec.fold else 0)
     rows = sum(size * (1 if name in spec.held_out else share) for name, size in data.sizes.items())
-    return cost.setup + spec.steps * step + _evaluations(spec) * rows * cost.evaluation + data.probe
+    evaluation = cost.evaluation + rows * cost.example
+    return cost.setup + spec.steps * step + _evaluations(spec) * evaluation + data.probe
 
 
 def _measure(
@@ -160,20 +162,7 @@ def _cost(workbench: Workbench, runs: Sequence[Run]) -> _Cost:
         trainer = workbench.trainer(_past_warmup(workbench, run))
         setup = _now(device) - started
         steps.append(_step_seconds(trainer, device))
-    data, rows = trainer.run_data, 1
-    whole = dict(data.evaluated)
-
-    def evaluation_seconds() -> float:
-        data.evaluated = {split: each[:rows] for split, each in whole.items()}
-        started = _now(device)
-        evaluate(trainer.algorithm, data, dict.fromkeys(whole, 0))
-        return _now(device) - started
-
-    # Each size twice, since a new shape of input makes torch prepare new kernels.
-    while (spent := min(evaluation_seconds(), evaluation_seconds())) < _SECONDS_TIMED / 3:
-        if rows >= max(map(len, whole.values())):
-            break
-        rows *= 4
+    evaluation, example = _evaluation_seconds(trainer, device)
     empty, checkpoint = len(trainer.result({}).encode()), io.BytesIO()
     trainer.evaluate()
     trainer.save(checkpoint, "")
@@ -181,7 +170,8 @@ def _cost(workbench: Workbench, runs: Sequence[Run]) -> _Cost:
         setup=setup,
         batch_rows=list(map(_batch_rows, runs)),
         steps=steps,
-        evaluation=spent / sum(map(len, data.evaluated.values())),
+        evaluation=evaluation,
+        example=example,
         result_bytes=(empty, len(trainer.result({}).encode()) - empty),
         checkpoint_bytes=checkpoint.tell(),
     )
@@ -205,6 +195,28 @@ def _step_seconds(trainer: Trainer, device: torch.device) -> float:
             trainer.advance(evaluating=False)
         times.append(_now(device))
     return float(median(np.diff(times[1:]))) / 2
+
+
+def _evaluation_seconds(trainer: Trainer, device: torch.device) -> tuple[float, float]:
+    """A line through two sizes, since each split has a fixed cost. It leaves the splits cut."""
+    data = trainer.run_data
+    whole = dict(data.evaluated)
+
+    def timed(limit: int) -> tuple[int, float]:
+        data.evaluated = {split: each[:limit] for split, each in whole.items()}
+        times = [_now(device)]
+        for _ in range(2):  # a new shape of input makes torch prepare new kernels
+            evaluate(trainer.algorithm, data, dict.fromkeys(whole, 0))
+            times.append(_now(device))
+        return sum(map(len, data.evaluated.values())), float(np.diff(times).min())
+
+    limit, longest = 1, max(map(len, whole.values()))
+    few, least = many, spent = timed(limit)
+    while limit < longest and spent < least + max(least, _SECONDS_TIMED / 3):
+        limit *= 4
+        many, spent = timed(limit)
+    example = max(0, spent - least) / max(1, many - few)
+    return max(0, spent - many * example), example
 
 
 def _dataset_cost(workbench: Workbench, run: Run) -> _DatasetCost:
