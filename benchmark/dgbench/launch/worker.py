@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -74,18 +74,18 @@ class Worker:
                 lease.release()
 
     def _train(self, launch: Launch, stop: threading.Event) -> None:
-        # Imported here, after the GPU is chosen and the launcher can see that this worker lives.
-        from dgbench.training.attempt import REPORT_SECONDS, Attempt
-        from dgbench.training.workbench import Workbench
+        with _imports_exempt_from_collection():
+            # Imported here, after the GPU is chosen and the launcher sees that this worker lives.
+            from dgbench.training.attempt import REPORT_SECONDS, Attempt
+            from dgbench.training.workbench import Workbench
 
-        store, plan = Store(self.store_root), launch.plan()
-        workbench = Workbench(plan, self._working_device(launch))
+            store, plan = Store(self.store_root), launch.plan()
+            workbench = Workbench(plan, self._working_device(launch))
         holder = Holder.this_process(launch.key, self.name, self.job)
         report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
         for label in workbench.edited_algorithms():
             text = f"the source of {label} has changed since the launch, and runs as it is now"
             launch.emit(self.name, Event("notice", text=text))
-        _exempt_imports_from_collection()
         for run in _unfinished(plan, store):
 
             def emit(event: Event, subject: str = str(run)) -> None:
@@ -168,12 +168,18 @@ def worker_variables(threads: int) -> dict[str, str]:
     }
 
 
-def _exempt_imports_from_collection() -> None:
-    """Looking through torch's objects would take a tenth of a small run's time."""
-    import torch
+@contextmanager
+def _imports_exempt_from_collection() -> Iterator[None]:
+    """Looking through torch's objects would take a fifth of a start, and a tenth of a small run."""
+    gc.disable()
+    try:
+        yield
+        import torch
 
-    torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
-    gc.freeze()
+        torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def last_lines(log: Path, count: int = 60) -> str:
