@@ -17,7 +17,7 @@ from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
 from dgbench.store import Store
 from dgbench.store.results import Result
-from dgbench.training.workbench import Workbench
+from dgbench.training.run_builder import RunBuilder
 
 ROOT = Path(__file__).parents[1]
 TOYS = Path(__file__).with_name("toys.py")
@@ -55,7 +55,7 @@ def plan_of(tables="", *, overrides=(), warn=lambda _: None, data_dir=None, **ke
 def trainer_of(tables="", device="cpu", **keys):
     """A trainer for the sweep's first run."""
     plan = plan_of(tables, **keys)
-    return Workbench(plan, torch.device(device)).trainer(next(plan.runs()))
+    return RunBuilder(plan, torch.device(device)).trainer(next(plan.runs()))
 
 
 def finish(trainer):
@@ -78,14 +78,14 @@ def interrupted_at(step, **keys):
 
 def train_into(store, plan):
     """Fills a store in this process, for tests that are not about workers."""
-    workbench = Workbench(plan, torch.device("cpu"))
+    builder = RunBuilder(plan, torch.device("cpu"))
     store.create()
     store.sweeps.save(plan)
     for run in plan.runs():
-        trainer = workbench.trainer(run)
+        trainer = builder.trainer(run)
         finish(trainer)
         with store.claims.acquire(run.id) as claim:
-            claim.finish(trainer.result(workbench.provenance(run)))
+            claim.finish(trainer.result(builder.provenance(run)))
 
 
 def assert_same_evaluations(first, second):

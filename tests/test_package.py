@@ -1,6 +1,5 @@
-import ast
 import configparser
-from pathlib import Path
+import importlib.metadata
 
 import dgbench as dg
 from tests.helpers import ROOT
@@ -17,8 +16,7 @@ def test_setup_cfg_lists_every_package():
     assert set(config["options"]["packages"].split()) == found | {"dgbench.sweeps"}
 
 
-def test_the_names_that_type_checkers_see_are_those_that_load():
-    tree = ast.parse(Path(dg.__file__).read_text())
-    [typed] = [node.body for node in tree.body if isinstance(node, ast.If)]
-    assert sorted(statement.names[0].name for statement in typed) == dg.__all__
+def test_every_public_name_loads():
+    assert {"Algorithm", "read_sweep"} <= set(dg.__all__)
     assert all(getattr(dg, name) is not None for name in dg.__all__)
+    assert dg.__version__ == importlib.metadata.version("dgbench")

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dgbench.imports import is_library
+from dgbench.module_files import is_library
 
 
 class InputError(Exception):

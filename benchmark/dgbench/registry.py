@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import pluggy
 
-from dgbench import imports, names
+from dgbench import module_files, names
 from dgbench.api import hooks
 from dgbench.errors import InputError, one_line
 from dgbench.seeds import digest
@@ -183,7 +183,7 @@ def _import(file: Path) -> ModuleType:
         raise InputError("a plugin file should be a .py file")
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))  # so that it can import the files beside it
-    for meant, actual in imports.shadowed_neighbours(file):
+    for meant, actual in module_files.shadowed_neighbours(file):
         raise InputError(
             f"importing {meant} would give {actual}, which has the same name; rename it"
         )

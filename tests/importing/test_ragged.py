@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dgbench.cli.reading import Query, read_sheets
-from dgbench.report import search
+from dgbench.cli.reading import Query, read_score_sets
+from dgbench.report.statistics import search
 from tests.importing.sweeps import run
 
 
@@ -43,8 +43,10 @@ def test_a_smaller_search_is_drawn_from_its_own_candidates(bring_in, store):
     run(candidate=2, algorithm="Unfinished", done=False)
     bring_in("--allow-missing")
     query = Query(rules=["training-domain"])
-    [sheet] = read_sheets(store.sweeps.plan("old"), store, query, keep_entrants=True)
-    usual, *smaller = (list(search.expected_scores(row, sheet.measure)[0]) for row in sheet.rows)
+    [score_set] = read_score_sets(store.sweeps.plan("old"), store, query, keep_scored_runs=True)
+    usual, *smaller = (
+        list(search.expected_scores(row, score_set.measure)[0]) for row in score_set.rows
+    )
     assert usual == pytest.approx([0.25, 2 / 6, 0.375, 0.4])
     assert smaller == [pytest.approx([0.5, 0.8])] * 2
 

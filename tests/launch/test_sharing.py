@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from dgbench.launch.crew import Slot, dealt_slots
-from dgbench.launch.sharing import run_bytes, runs_per_gpu
+from dgbench.launch.local.gpu_sharing import run_bytes, runs_per_gpu
+from dgbench.launch.worker_pool import Slot, gpu_slots
 from tests.helpers import TOYS, plan_of, write_sweep
 
 GB = 10**9
@@ -24,8 +24,8 @@ class Hungry(dg.Algorithm):
 
 
 def launch_hungry(dgbench, monkeypatch, exits):
-    slots = dealt_slots("cpu", ["0"], 2)
-    monkeypatch.setattr("dgbench.launch.local.local_slots", lambda *_: slots)
+    slots = gpu_slots("cpu", ["0"], 2)
+    monkeypatch.setattr("dgbench.launch.local.executor.local_slots", lambda *_: slots)
     Path("hungry.py").write_text(HUNGRY)
     sweep = write_sweep(algorithms=["Hungry"], plugins=[str(TOYS), "hungry.py"], trials=2)
     return dgbench("sweep", "launch", sweep, exits=exits).stderr
@@ -46,7 +46,7 @@ def test_a_run_that_does_not_fit_alone_fails(dgbench, monkeypatch):
 
 def test_a_slot_knows_whether_it_shares_its_gpu():
     shared, alone = Slot("cuda", "0", True), Slot("cuda", "1", False)
-    assert dealt_slots("cuda", ["0", "1"], 3) == [shared, alone, shared]
+    assert gpu_slots("cuda", ["0", "1"], 3) == [shared, alone, shared]
 
 
 def test_runs_to_a_gpu_follow_its_memory_and_the_largest_batch():

@@ -81,7 +81,7 @@ def test_a_lost_mount_fails_no_run(store, monkeypatch):
         raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
 
     launch = launch_of(store, plan_of(trials=3))
-    monkeypatch.setattr("dgbench.training.workbench.open_dataset", stale)
+    monkeypatch.setattr("dgbench.training.run_builder.open_dataset", stale)
     assert [event.kind for event in work(store, launch)] == ["claimed", "gave-up"]
     assert store.runs.states() == {}
 

@@ -12,7 +12,7 @@ from PIL import Image
 import dgbench as dg
 from dgbench.planning.backbones import choose_backbone
 from dgbench.registry import Registry
-from dgbench.training import frozen, images
+from dgbench.training.data import frozen, images
 from tests.helpers import (
     assert_same_evaluations,
     finish,

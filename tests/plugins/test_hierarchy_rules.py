@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from dgbench.report.criteria import load_criteria
-from dgbench.report.selection import select
+from dgbench.selection.criteria import load_criteria
+from dgbench.selection.selector import select
 from dgbench.store.results import Result
 from tests.helpers import hierarchy_table, plan_of
 

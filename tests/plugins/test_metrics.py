@@ -8,7 +8,7 @@ from sklearn import metrics
 import dgbench as dg
 from dgbench.api.metric import SUMS
 from dgbench.registry import Registry
-from dgbench.training.sums import class_sums
+from dgbench.training.evaluation.sums import class_sums
 
 REFERENCES = {
     "accuracy": metrics.accuracy_score,

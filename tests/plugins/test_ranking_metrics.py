@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from dgbench.registry import Registry
-from dgbench.training.sums import histogram_sums, subgroup_sums
+from dgbench.training.evaluation.sums import histogram_sums, subgroup_sums
 from tests.helpers import plan_of, train_into
 
 

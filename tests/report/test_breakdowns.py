@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from dgbench.cli.reading import Query, read_sheets
-from dgbench.report import plots
-from dgbench.report.statistics import relative_gain
+from dgbench.cli.reading import Query, read_score_sets
+from dgbench.report.plots import sensitivity
+from dgbench.report.statistics.means import relative_gain
 from dgbench.store.results import Probe
-from dgbench.training.sums import class_sums
+from dgbench.training.evaluation.sums import class_sums
 from tests.helpers import made_up_result, plan_of
 from tests.report.test_tables import HOSTILE, KEYS, cells, fill
 
@@ -202,7 +202,7 @@ def test_by_never_averages_the_survivors(store, dgbench, diverged):
     table = dgbench("table", "toy", "--by", "gamma").stdout
     assert cells(table)[2] == ["AFLAC", "11.0 ± 1.0", "–"]
     assert ("No score for AFLAC" if diverged else "AFLAC has 1 missing run") in table
-    figure = plots.draw(read_sheets(plan, store, Query(by="gamma")))
+    figure = sensitivity.draw(read_score_sets(plan, store, Query(by="gamma")))
     assert "INCOMPLETE" in figure.get_supxlabel()
 
 
@@ -251,7 +251,7 @@ def test_the_probe_of_the_selected_run_stands_beside_its_floor(store, dgbench):
 
 def test_the_plot_draws_the_tables_figures_with_their_bands(store):
     plan = fill_with(store, gamma_plan(), by_gamma)
-    figure = plots.draw(read_sheets(plan, store, Query(by="gamma")))
+    figure = sensitivity.draw(read_score_sets(plan, store, Query(by="gamma")))
     [axes] = figure.axes
     erm, aflac = axes.lines
     np.testing.assert_allclose(erm.get_ydata(), 51)
@@ -265,7 +265,7 @@ def test_the_plot_draws_the_tables_figures_with_their_bands(store):
 
 def test_a_weight_of_0_stays_in_the_plot(store):
     plan = fill_with(store, gamma_plan("[hparams]\ngamma = [0, 0.01, 1]"), by_gamma)
-    [axes] = plots.draw(read_sheets(plan, store, Query(by="gamma"))).axes
+    [axes] = sensitivity.draw(read_score_sets(plan, store, Query(by="gamma"))).axes
     assert axes.get_xscale() == "linear"
     assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "0.01", "1"]
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgbench.report import formats
 from dgbench.report.layout import Table
-from dgbench.report.notes import Note
+from dgbench.report.scores.notes import Note
+from dgbench.report.tables import formats
 from tests.report.made_up import fill_lifelike, fill_scores
 from tests.report.test_claims import SCORES
 from tests.report.test_tables import HOSTILE, cells

@@ -10,9 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dgbench.cli.reading import PLOT_KINDS, Query, read_sheets
-from dgbench.report import charts, figures, search, selection
+from dgbench.cli.reading import PLOT_KINDS, Query, read_score_sets
 from dgbench.report.layout import Layout
+from dgbench.report.plots import charts, figures
+from dgbench.report.statistics import search
+from dgbench.selection import selector
 from tests.helpers import made_up_result, plan_of
 from tests.report.made_up import fill_lifelike, fill_scores
 from tests.report.test_breakdowns import fill_with
@@ -20,9 +22,11 @@ from tests.report.test_claims import SCORES
 
 
 def drawn(kind, plan, store, log=None, **query):
-    sheets = read_sheets(plan, store, Query(**query), to_compare=True, keep_entrants=True)
-    read = selection.reader(store, sheets[0].measure.criteria)
-    return figures.stack(charts.blocks(kind, sheets, Layout(), read, log))
+    score_sets = read_score_sets(
+        plan, store, Query(**query), to_compare=True, keep_scored_runs=True
+    )
+    read = selector.reader(store, score_sets[0].measure.criteria)
+    return figures.stack(charts.blocks(kind, score_sets, Layout(), read, log))
 
 
 def test_the_command_offers_every_kind():

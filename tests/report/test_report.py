@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dgbench.report.portable import without_folders
+from dgbench.report.document.portable import without_folders
 from tests.report.made_up import OTHER, fill_lifelike, fill_scores
 from tests.report.test_claims import SCORES
 from tests.report.test_papers import NAMES, Page, compile_latex

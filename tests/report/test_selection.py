@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import dgbench as dg
-from dgbench.report.criteria import load_criteria
-from dgbench.report.selection import reader, select
+from dgbench.selection.criteria import load_criteria
+from dgbench.selection.selector import reader, select
 from tests.helpers import made_up_result, plan_of, train_into
 
 SOURCES = ["east/out", "south/out", "west/out"]

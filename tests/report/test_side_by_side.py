@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from dgbench.cli.reading import Query, read_sheets
-from dgbench.report import plots
+from dgbench.cli.reading import Query, read_score_sets
+from dgbench.report.plots import sensitivity
 from tests.helpers import hierarchy_table, made_up_result, plan_of, write_sweep
 from tests.report.test_breakdowns import fill_with
 from tests.report.test_tables import cells
@@ -66,8 +66,8 @@ def test_a_rules_own_scores_against_a_hyperparameter(plan, store, dgbench):
         "0.100 ± 0.000",
     ]
     query = {"by": "gamma", "rules": ["training-domain"], "targets": ["north"]}
-    both = [read_sheets(plan, store, Query(**query, rule_score=each)) for each in (False, True)]
-    target, rule = plots.draw(*both).axes
+    both = [read_score_sets(plan, store, Query(**query, rule_score=each)) for each in (False, True)]
+    target, rule = sensitivity.draw(*both).axes
     assert list(target.lines[-1].get_ydata()) == pytest.approx([11, 31])
     [line] = rule.lines
     assert list(line.get_ydata()) == pytest.approx([0.3, 0.1])

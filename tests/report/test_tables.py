@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from dgbench.report import formats
-from dgbench.report.notes import Note
-from dgbench.report.tables import Table
+from dgbench.report.scores.notes import Note
+from dgbench.report.tables import formats
+from dgbench.report.tables.leaderboards import Table
 from dgbench.store.results import Failure
 from tests.helpers import made_up_result, plan_of
 

@@ -17,7 +17,7 @@ from torchvision.datasets import ImageFolder
 
 import dgbench as dg
 from dgbench.launch.worker import worker_variables
-from dgbench.training.images import Loader, PixelCache
+from dgbench.training.data.images import Loader, PixelCache
 from tests.speed.bare import image_pipelines
 
 BATCH_SIZE, BATCHES, PAIRS = 96, 6, 5

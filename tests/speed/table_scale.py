@@ -60,11 +60,11 @@ def work(folder):
     import torch
 
     from dgbench.planning.plan import Plan
-    from dgbench.training.workbench import Workbench
+    from dgbench.training.run_builder import RunBuilder
 
     def one_run(name):
         plan = Plan.model_validate_json(Path(folder, name, "plan.json").read_text())
-        trainer = Workbench(plan, torch.device("cpu")).trainer(next(plan.runs()))
+        trainer = RunBuilder(plan, torch.device("cpu")).trainer(next(plan.runs()))
         loaded = time.process_time()
         while not trainer.ended:
             trainer.advance()

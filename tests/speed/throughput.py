@@ -27,7 +27,7 @@ import dgbench as dg
 from dgbench.launch.worker import worker_variables
 from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
-from dgbench.training.workbench import Workbench
+from dgbench.training.run_builder import RunBuilder
 
 WORKERS = 2
 WORKLOADS = {
@@ -76,7 +76,7 @@ def prepare(name, folder, data_dir):
     origin = read_origin(folder / "bench.toml")
     plan = make_plan(origin.model_copy(update={"data_dir": str(folder / "data")}))
     runs = list(plan.runs())
-    data = Workbench(plan, torch.device("cpu"), rehearsal=True).trial_data(runs[0])
+    data = RunBuilder(plan, torch.device("cpu"), rehearsal=True).trial_data(runs[0])
     x = np.array(data.x.paths) if isinstance(data.x, dg.Images) else data.x.numpy()
     domain = np.repeat(range(len(data.spans)), [s.stop - s.start for s in data.spans.values()])
     np.savez(folder / "data.npz", x=x, y=data.labels, domain=domain)

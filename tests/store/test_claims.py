@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dgbench.store import Store, lease
-from dgbench.store.claims import ClaimLostError, StoreWriteError
 from dgbench.store.results import Failure
+from dgbench.store.run_claims import ClaimLostError, StoreWriteError
 from tests.helpers import made_up_result, plan_of, wait_for
 
 

@@ -7,19 +7,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from dgbench.store.claims import StoreWriteError
-from dgbench.training import snapshot
+from dgbench.store.run_claims import StoreWriteError
 from dgbench.training.attempt import Attempt
-from dgbench.training.workbench import Workbench
+from dgbench.training.run_builder import RunBuilder
+from dgbench.training.state import snapshot
 from tests.helpers import TOYS, plan_of
 
 
 def attempt(store, plan, stop=False):
     """The events of one attempt at the plan's first run; it stops after one step if asked."""
     run, events = next(plan.runs()), []
-    workbench = Workbench(plan, torch.device("cpu"))
+    builder = RunBuilder(plan, torch.device("cpu"))
     with store.claims.acquire(run.id) as claim:
-        events.append(Attempt(run, claim, workbench, events.append, lambda: stop).make())
+        events.append(Attempt(run, claim, builder, events.append, lambda: stop).make())
     return [(event.kind, event.step) for event in events]
 
 

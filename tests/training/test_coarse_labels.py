@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import dgbench as dg
 from dgbench.api.metric import GROUP_SUMS
-from dgbench.report.criteria import load_criteria
-from dgbench.report.selection import select
-from dgbench.training.evaluation import group_sums
-from dgbench.training.workbench import Workbench
+from dgbench.selection.criteria import load_criteria
+from dgbench.selection.selector import select
+from dgbench.training.evaluation.evaluate import group_sums
+from dgbench.training.run_builder import RunBuilder
 from tests.helpers import (
     TOYS,
     assert_same_evaluations,
@@ -106,8 +106,8 @@ def outcome(sampler, **options):
         steps=4,
         eval_every=2,
     )
-    workbench = Workbench(plan, torch.device("cpu"))
-    results = {run.id: finish(workbench.trainer(run)) for run in plan.runs()}
+    builder = RunBuilder(plan, torch.device("cpu"))
+    results = {run.id: finish(builder.trainer(run)) for run in plan.runs()}
     rows = select(plan, load_criteria(plan), lambda run: results[run.id])
     chosen = [row.selections["north"][0] for row in rows]
     return list(results.values()), [(s.run.spec.hparams, s.step, s.score, s.value) for s in chosen]

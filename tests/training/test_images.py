@@ -15,9 +15,9 @@ from torchvision.transforms import ColorJitter, RandomResizedCrop
 import dgbench as dg
 from dgbench.checks.devices import META, as_on_a_gpu
 from dgbench.errors import MachineError
-from dgbench.training import augmentation
-from dgbench.training.augmentation import Draws
-from dgbench.training.images import Loader, PixelCache
+from dgbench.training.data import augmentation
+from dgbench.training.data.augmentation import Draws
+from dgbench.training.data.images import Loader, PixelCache
 from tests.helpers import assert_same_evaluations, finish, interrupted_at, plan_of, trainer_of
 from tests.own_files import image_tree, sweep_keys
 
@@ -83,7 +83,7 @@ def test_augmenting_on_a_gpu_reads_nothing_back():
 
 
 def test_the_cache_changes_no_evaluation_and_crops_the_same_places(monkeypatch):
-    monkeypatch.setattr("dgbench.training.images._CHUNK_BYTES", 2 * 3 * 32**2)
+    monkeypatch.setattr("dgbench.training.data.images._CHUNK_BYTES", 2 * 3 * 32**2)
     for i, (height, width) in enumerate([(64, 64), (50, 90), (90, 50), (32, 32), (70, 64)]):
         ramps = np.meshgrid(np.linspace(0, 255, width), np.linspace(0, 255, height))
         Image.fromarray(np.dstack([*ramps, 0 * ramps[0] + 40 * i]).astype("u1")).save(f"{i}.png")
@@ -99,7 +99,7 @@ def test_the_cache_changes_no_evaluation_and_crops_the_same_places(monkeypatch):
 @pytest.mark.parametrize("image_cache", [True, False])
 def test_resuming_and_working_ahead_change_nothing(image_cache, monkeypatch):
     image_tree()
-    monkeypatch.setattr("dgbench.training.evaluation.BATCH_SIZE", 3)
+    monkeypatch.setattr("dgbench.training.evaluation.evaluate.BATCH_SIZE", 3)
     plain = finish(trainer_of(**photos(image_cache=image_cache)))
     assert_same_evaluations(finish(interrupted_at(3, **photos(image_cache=image_cache))), plain)
     ahead = trainer_of(**photos(image_cache=image_cache))
@@ -112,7 +112,9 @@ def test_the_cache_enters_the_id_and_is_off_for_large_data(monkeypatch):
     default, exact = (next(plan_of(**photos(image_cache=on)).runs()) for on in (None, False))
     assert default.spec.image_cache
     assert default.id != exact.id
-    monkeypatch.setattr("dgbench.planning.setting.MAX_DEFAULT_CACHE_BYTES", 30 * 3 * 16**2 - 1)
+    monkeypatch.setattr(
+        "dgbench.planning.training_config.MAX_DEFAULT_CACHE_BYTES", 30 * 3 * 16**2 - 1
+    )
     assert next(plan_of(**photos()).runs()).id == exact.id
     assert next(plan_of(image_cache=True).runs()).id == next(plan_of().runs()).id
 

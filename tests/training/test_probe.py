@@ -6,7 +6,7 @@ import torch
 
 from dgbench import InputError
 from dgbench.store.results import Result
-from dgbench.training.probe import Sample, held_out_accuracy
+from dgbench.training.evaluation.probe import Sample, held_out_accuracy
 from tests.helpers import assert_same_evaluations, finish, interrupted_at, plan_of, trainer_of
 
 PROBE = {"probe": True, "probe_steps": 200}

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dgbench.training.samplers import SAMPLERS
+from dgbench.training.data.samplers import SAMPLERS
 
 # Six examples in one domain, and two, of one class, in the other.
 LABELS = [np.array([0, 1, 0, 0, 1, 0]), np.array([2, 2])]

@@ -27,7 +27,7 @@ def test_fused_adam_takes_a_gradient_in_any_memory_order(name, plain):
 @pytest.mark.parametrize("sampler", ["per-domain", "pooled", "class-balanced", "full"])
 def test_drawing_many_batches_at_once_gives_the_same_ones(sampler, monkeypatch):
     at_once = finish(trainer_of(sampler=sampler, algorithms=["CORAL"], steps=70, eval_every=70))
-    monkeypatch.setattr("dgbench.training.data._MOST_AT_ONCE", 1)
+    monkeypatch.setattr("dgbench.training.data.run_data._MOST_AT_ONCE", 1)
     singly = finish(trainer_of(sampler=sampler, algorithms=["CORAL"], steps=70, eval_every=70))
     assert_same_evaluations(at_once, singly)
 

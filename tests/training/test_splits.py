@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dgbench import InputError
-from dgbench.training.splits import split_domain, split_fold
+from dgbench.training.data.splits import split_domain, split_fold
 
 labels = st.lists(st.integers(0, 4), min_size=2, max_size=120).map(np.array)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from dgbench.training.snapshot import NotResumableError
+from dgbench.training.state.snapshot import NotResumableError
 from tests.helpers import TOYS, assert_same_evaluations, finish, interrupted_at, trainer_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.registry import Registry
-from dgbench.training.sums import class_sums
+from dgbench.training.evaluation.sums import class_sums
 from tests.helpers import (
     TOYS,
     assert_same_evaluations,

@@ -16,14 +16,14 @@ from dgbench.api.options import Options
 from dgbench.api.space import Choice, Value
 from dgbench.checks import devices, state
 from dgbench.checks.check import Suite, case, require
-from dgbench.checks.easy import INPUT_SHAPES, TARGET, SmallNetwork
-from dgbench.checks.rig import SOURCE_SIZE, Rig, advance_to, first_rig
+from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, SmallNetwork
+from dgbench.checks.harness import SOURCE_SIZE, Harness, advance_to, first_rig
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.search import Search
 from dgbench.training import randomness
-from dgbench.training.data import RunData
+from dgbench.training.data.run_data import RunData
+from dgbench.training.state.undo import Undo
 from dgbench.training.trainer import Trainer, backbone_maker
-from dgbench.training.undo import Undo
 
 GOOD_ENOUGH = 0.9
 #: Long enough to learn the task in, since some methods go on at a rate of 1e-6.
@@ -35,9 +35,9 @@ suite = Suite(lambda registry, name, _: first_rig(algorithm_entry(registry, name
 
 
 @suite.check
-def learns(rig: Rig) -> str:
-    trainer = replace(rig, steps=_MOST_STEPS, eval_every=25, warmup=_WARMUP).trainer()
-    step = _PAST_WARMUP + (_WARMUP if rig.entry.warmup else 0)
+def learns(harness: Harness) -> str:
+    trainer = replace(harness, steps=_MOST_STEPS, eval_every=25, warmup=_WARMUP).trainer()
+    step = _PAST_WARMUP + (_WARMUP if harness.entry.warmup else 0)
     while True:
         advance_to(trainer, step)
         result = trainer.result({})
@@ -52,14 +52,16 @@ def learns(rig: Rig) -> str:
 
 
 @suite.check
-def parameters_move(rig: Rig) -> None:
-    rig = replace(rig, steps=16, hparams={"weight_decay": 0.0})  # decay would move any of them
-    trainer = rig.trainer()
+def parameters_move(harness: Harness) -> None:
+    harness = replace(
+        harness, steps=16, hparams={"weight_decay": 0.0}
+    )  # decay would move any of them
+    trainer = harness.trainer()
     start = _trainable(trainer)
-    advance_to(trainer, rig.steps // 2)
+    advance_to(trainer, harness.steps // 2)
     halfway, every = _trainable(trainer), trainer.algorithm.named_parameters()
     earlier = {name: p.detach().clone() for name, p in every if not is_lazy(p)}
-    advance_to(trainer, rig.steps)
+    advance_to(trainer, harness.steps)
     end = dict(trainer.algorithm.named_parameters())
     still = [name for name, value in start.items() if name in end and value.equal(end[name])]
     require(
@@ -69,7 +71,7 @@ def parameters_move(rig: Rig) -> None:
     )
     moving = [name for name, value in halfway.items() if not value.equal(end[name])]
     require(moving, "no parameter changes once its warm-up is over")
-    x = rig.data.take(torch.arange(32))
+    x = harness.data.take(torch.arange(32))
     now = _predictions(trainer, x, averaged=False)
     for name, value in earlier.items():
         end[name].detach().copy_(value)
@@ -78,89 +80,91 @@ def parameters_move(rig: Rig) -> None:
 
 
 @suite.check
-def repeats(rig: Rig) -> None:
+def repeats(harness: Harness) -> None:
     _require_same(
-        rig.finished,
-        rig.trained(),
+        harness.finished,
+        harness.trained(),
         "a second run with the same seed",
         "Draw from the global generators of torch, NumPy or Python, and keep state on `self`",
     )
 
 
 @suite.check
-def resumes(rig: Rig) -> None:
-    whole = rig.finished
+def resumes(harness: Harness) -> None:
+    whole = harness.finished
     for step in (2, 5):  # inside the warm-up, and past it
         file = io.BytesIO()
-        rig.trained(step).save(file, "")
+        harness.trained(step).save(file, "")
         file.seek(0)
-        resumed = rig.trainer()
+        resumed = harness.trainer()
         resumed.restore(file, "")
-        advance_to(resumed, rig.steps)
+        advance_to(resumed, harness.steps)
         advice = "Keep all state in attributes of `self`, and none in closures or globals"
         _require_same(whole, resumed, f"a run that is resumed at step {step}", advice)
 
 
 @suite.check
-def candidates(rig: Rig) -> None:
-    settings = Search(rig.space).settings(0, _CANDIDATES_STORED)
+def candidates(harness: Harness) -> None:
+    settings = Search(harness.space).settings(0, _CANDIDATES_STORED)
     for setting in settings:
         for name, value in setting.items():
             with case(f"{name} is drawn as {value!r}"):
                 plain = type(value) in (bool, int, float, str)
                 require(plain, f"a {type(value).__name__} cannot be stored; use Python's own types")
-                rig.space[name].accept(json.loads(json.dumps(value, allow_nan=False)))
-    for setting in [*settings[1 : 1 + _CANDIDATES_RUN], *_each_option(rig)]:
-        changed = {k: v for k, v in setting.items() if v != rig.space[k].default}
+                harness.space[name].accept(json.loads(json.dumps(value, allow_nan=False)))
+    for setting in [*settings[1 : 1 + _CANDIDATES_RUN], *_each_option(harness)]:
+        changed = {k: v for k, v in setting.items() if v != harness.space[k].default}
         with case(f"with {', '.join(f'{name} = {value!r}' for name, value in changed.items())}"):
-            trainer = replace(rig, steps=_FEW_STEPS, hparams=setting).trainer()
+            trainer = replace(harness, steps=_FEW_STEPS, hparams=setting).trainer()
             while not trainer.ended:  # a drawn candidate is free to diverge
                 trainer.advance()
             trainer.result({}).encode()
 
 
 @suite.check
-def domains(rig: Rig) -> str | None:
+def domains(harness: Harness) -> str | None:
     return _run_or_refuse(
-        {names.count(n, "source"): replace(rig, sizes=[SOURCE_SIZE] * n) for n in (1, 2, 5)},
+        {names.count(n, "source"): replace(harness, sizes=[SOURCE_SIZE] * n) for n in (1, 2, 5)},
         "set `min_domains`",
     )
 
 
 @suite.check
-def uneven_batches(rig: Rig) -> str | None:
+def uneven_batches(harness: Harness) -> str | None:
     """Small pooled batches, in which domains have many rows, one or none."""
-    sizes = [100, 25, 10, *[5] * max(2, rig.entry.cls.min_domains - 3)]
-    uneven = replace(rig, sizes=sizes, sampler="pooled", hparams={"batch_size": 6})
+    sizes = [100, 25, 10, *[5] * max(2, harness.entry.cls.min_domains - 3)]
+    uneven = replace(harness, sizes=sizes, sampler="pooled", hparams={"batch_size": 6})
     cases = {"uneven batches": uneven}
     return _run_or_refuse(cases, "set `needs_even_batches = True`", steps=16)
 
 
 @suite.check
-def inputs(rig: Rig) -> str | None:
-    cases = {kind: replace(rig, shape=shape) for kind, shape in INPUT_SHAPES.items()}
+def inputs(harness: Harness) -> str | None:
+    cases = {kind: replace(harness, shape=shape) for kind, shape in INPUT_SHAPES.items()}
     return _run_or_refuse(cases, "raise InputError in `check` or `check_backbone`")
 
 
 @suite.check
-def evaluation_changes_nothing(rig: Rig) -> None:
-    algorithm = rig.trained(_FEW_STEPS).algorithm.eval()
+def evaluation_changes_nothing(harness: Harness) -> None:
+    algorithm = harness.trained(_FEW_STEPS).algorithm.eval()
     before = state.fingerprints(algorithm)
     with torch.no_grad():
-        algorithm(rig.data.take(torch.arange(32)))
+        algorithm(harness.data.take(torch.arange(32)))
     changed = state.differences(before, state.fingerprints(algorithm))
     require(not changed, f"`forward` changes {names.listing(changed, 4)} in evaluation mode")
-    often = replace(rig, eval_every=3).trained()
-    _require_same(rig.finished, often, "a run that is evaluated more often", "Keep state on `self`")
+    often = replace(harness, eval_every=3).trained()
+    _require_same(
+        harness.finished, often, "a run that is evaluated more often", "Keep state on `self`"
+    )
 
 
 @suite.check
-def predicts_rows_alone(rig: Rig) -> str | None:
-    if rig.entry.cls.transductive:
+def predicts_rows_alone(harness: Harness) -> str | None:
+    if harness.entry.cls.transductive:
         return "declared transductive"
-    trainer, x = rig.finished, rig.data.take(torch.arange(32))
+    trainer, x = harness.finished, harness.data.take(torch.arange(32))
     among_others = x.clone()
-    among_others[1::2] = 3 * rig.data.take(torch.tensor([len(rig.data.x) - 1]))
+    among_others[1::2] = 3 * harness.data.take(torch.tensor([len(harness.data.x) - 1]))
     first, second = (_predictions(trainer, each)[::2] for each in (x, among_others))
     require(
         torch.allclose(first, second, rtol=1e-4, atol=1e-5),
@@ -171,19 +175,19 @@ def predicts_rows_alone(rig: Rig) -> str | None:
 
 
 @suite.check
-def names_no_device(rig: Rig) -> None:
-    rig = replace(rig, steps=3, warmup=1)
-    rig.trained()  # so that an error on the meta device is of that device's making
-    data = RunData(rig.spec, rig.data, rig.entry.cls.uses_hierarchy)
+def names_no_device(harness: Harness) -> None:
+    harness = replace(harness, steps=3, warmup=1)
+    harness.trained()  # so that an error on the meta device is of that device's making
+    data = RunData(harness.spec, harness.data, harness.entry.cls.uses_hierarchy)
     setup = Setup(
         task=data.task,
-        hparams=rig.spec.hparams,
-        make_backbone=backbone_maker(SmallNetwork, Options(), rig.spec, rig.data),
+        hparams=harness.spec.hparams,
+        make_backbone=backbone_maker(SmallNetwork, Options(), harness.spec, harness.data),
         draw=lambda stream: _on_meta(data.draw(stream)),
     )
     with devices.as_on_a_gpu():
-        algorithm = rig.entry.cls.create(setup, devices.META)
-        for algorithm.step in range(rig.steps):
+        algorithm = harness.entry.cls.create(setup, devices.META)
+        for algorithm.step in range(harness.steps):
             algorithm.update(setup.draw("main"))
         with torch.no_grad():
             algorithm.eval()(setup.draw("main").x)
@@ -204,10 +208,10 @@ def _on_meta(batch: Any) -> Any:
     return replace(batch, **moved)
 
 
-def _each_option(rig: Rig) -> list[dict[str, Value]]:
+def _each_option(harness: Harness) -> list[dict[str, Value]]:
     """Every switch and every word that is not the default."""
     settings: list[dict[str, Value]] = []
-    for name, declared in rig.space.items():
+    for name, declared in harness.space.items():
         if isinstance(declared.default, bool):
             settings.append({name: not declared.default})
         elif isinstance(declared, Choice) and isinstance(declared.default, str):
@@ -215,12 +219,12 @@ def _each_option(rig: Rig) -> list[dict[str, Value]]:
     return settings
 
 
-def _run_or_refuse(cases: dict[str, Rig], remedy: str, steps: int = _FEW_STEPS) -> str | None:
-    refused = [name for name, rig in cases.items() if rig.refusal()]
-    for name, rig in cases.items():
+def _run_or_refuse(cases: dict[str, Harness], remedy: str, steps: int = _FEW_STEPS) -> str | None:
+    refused = [name for name, harness in cases.items() if harness.refusal()]
+    for name, harness in cases.items():
         if name not in refused:
             with case(f"with {name} (if it cannot run so, {remedy})"):
-                replace(rig, steps=steps).trained()
+                replace(harness, steps=steps).trained()
     return f"declares that it cannot run with {', '.join(refused)}" if refused else None
 
 

@@ -17,7 +17,8 @@ from dgbench.planning.datasets import card, open_dataset, plan_target
 from dgbench.planning.search import Search, merge_spaces
 from dgbench.planning.sweep_file import Training
 from dgbench.registry import Registry
-from dgbench.training import images, randomness
+from dgbench.training import randomness
+from dgbench.training.data import images
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 
 from dgbench.api.metric import ALL_SUMS, Metric, require_sums
 from dgbench.checks.check import Suite, require
-from dgbench.checks.made_up import made_up_sums
+from dgbench.checks.made_up_sums import made_up_sums
 from dgbench.registry import Registry
 
 _ACCURACIES = (0.2, 0.6, 1.0)

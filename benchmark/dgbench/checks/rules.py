@@ -9,12 +9,12 @@ from dgbench.api.metric import ALL_SUMS, GROUP_SUMS, Metric, Scores, Sums, requi
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.api.space import SHARED_SPACE
 from dgbench.checks.check import CheckSkipped, Suite, case, require
-from dgbench.checks.made_up import made_up_sums
+from dgbench.checks.made_up_sums import made_up_sums
 from dgbench.errors import InputError
 from dgbench.planning.datasets import extra_runs
 from dgbench.registry import Registry
-from dgbench.report import views
-from dgbench.report.criteria import Criteria
+from dgbench.selection import views
+from dgbench.selection.criteria import Criteria
 from dgbench.store.results import Result
 from dgbench.training import randomness
 

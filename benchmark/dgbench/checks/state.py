@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from dgbench.training import state_graph
+from dgbench.training.state import state_graph
 
 _TABLES = ("_modules", "_parameters", "_buffers")
 

@@ -64,8 +64,8 @@ def export(
     from dgbench.cli import lookup
     from dgbench.export import choice, manifest
     from dgbench.export.retrain import Exporter
-    from dgbench.report import scope, selection
-    from dgbench.report.criteria import load_criteria
+    from dgbench.selection import scope, selector
+    from dgbench.selection.criteria import load_criteria
     from dgbench.training.devices import choose_device
 
     if final and trial is not None:
@@ -83,7 +83,7 @@ def export(
         its_rules = load_criteria(plan).rules
         rule = min(its_rules, key=lambda each: its_rules[each].oracle)
     criteria = load_criteria(plan, [rule], plan.select_metric)
-    read = selection.reader(store, criteria)
+    read = selector.reader(store, criteria)
 
     def relaunch() -> str:
         return lookup.relaunch_command(whole, store)
@@ -146,7 +146,7 @@ def predict(
     """Print an exported model's predictions for a table, an .npz file, an image or a folder."""
     from dgbench.export.model import load_model
     from dgbench.planning.sweep_file import with_overrides
-    from dgbench.report.formats import spreadsheet_text
+    from dgbench.report.tables.formats import spreadsheet_text
     from dgbench.training.devices import choose_device
 
     if out:

@@ -88,11 +88,11 @@ def _train(
     plan: "Plan", store: "Store", device: str, workers: int | None, rerun: set[str]
 ) -> "Outcome":
     from dgbench.cli.progress import ProgressDisplay
-    from dgbench.launch.local import check_store_path, local_slots
+    from dgbench.launch.local.executor import check_store_path, local_slots
+    from dgbench.launch.local.supervisor import Supervisor
     from dgbench.launch.outcome import Outcome, store_fault
     from dgbench.launch.prepare import prepare
-    from dgbench.launch.supervisor import Supervisor
-    from dgbench.store.claims import StoreWriteError
+    from dgbench.store.run_claims import StoreWriteError
 
     check_store_path(store)
     slots = local_slots(device, workers, plan.threads, plan)

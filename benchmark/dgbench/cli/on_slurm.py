@@ -17,7 +17,7 @@ from dgbench.launch.slurm.submit import Submitter
 from dgbench.launch.slurm.wait import Waiter
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
-from dgbench.store.claims import StoreWriteError
+from dgbench.store.run_claims import StoreWriteError
 
 
 def flags_for(device: str, workers: int | None) -> list[str]:
@@ -103,11 +103,11 @@ def _check_request(request: Request) -> None:
 
 def _submit_lacking(submitter: Submitter, runs: int) -> str | None:
     """Returns why some were refused. Raises SlurmError if that leaves none."""
-    if submitter.strangers:
+    if submitter.other_jobs:
         cancel = lookup.command("sweep cancel", submitter.plan.origin.name, submitter.store)
         options.warn(
             f"an earlier launch with other [slurm] settings has "
-            f"{names.count(len(submitter.strangers), 'job')}, beyond max_jobs. To replace them, "
+            f"{names.count(len(submitter.other_jobs), 'job')}, beyond max_jobs. To replace them, "
             f"run `{cancel}` and launch again"
         )
     lacking, refusal = submitter.request.jobs_for(runs) - len(submitter.joined), None

@@ -67,7 +67,7 @@ def _estimate(
     from rich.filesize import decimal
 
     from dgbench.launch.estimate import estimate
-    from dgbench.launch.local import local_slots
+    from dgbench.launch.local.executor import local_slots
     from dgbench.launch.preflight import fetch_weights
     from dgbench.launch.prepare import runs_to_train
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dgbench.cli import options, reading
-from dgbench.cli.reading import Query, query_options, read_sheets, tell_notes
+from dgbench.cli.reading import Query, query_options, read_score_sets, tell_notes
 from dgbench.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,7 +59,8 @@ def plot(
     With --by and --rule-score, each rule's own score is drawn too.
     """
     from dgbench.cli import lookup
-    from dgbench.report import charts, figures, selection
+    from dgbench.report.plots import charts, figures
+    from dgbench.selection import selector
 
     asked = Query(**query)
     if out and out.suffix[1:].casefold() not in figures.FORMATS:
@@ -76,21 +77,23 @@ def plot(
     if asked.by:
         _sensitivity(plan, store, asked, out)
     else:
-        keep = kind in charts.NEEDING_ENTRANTS
-        sheets = read_sheets(plan, store, asked, to_compare=True, keep_entrants=keep)
+        keep = kind in charts.NEEDING_SCORED_RUNS
+        score_sets = read_score_sets(plan, store, asked, to_compare=True, keep_scored_runs=keep)
         layout = reading.make_layout(asked, baseline, order)
-        read = selection.reader(store, sheets[0].measure.criteria)
-        blocks = charts.blocks(kind, sheets, layout, read, log)
+        read = selector.reader(store, score_sets[0].measure.criteria)
+        blocks = charts.blocks(kind, score_sets, layout, read, log)
         figures.save(lambda: figures.stack(blocks), out)
-        tell_notes(sheets)
+        tell_notes(score_sets)
     click.echo(out)
 
 
 def _sensitivity(plan: "Plan", store: "Store", asked: Query, out: Path) -> None:
-    from dgbench.report import plots
+    from dgbench.report.plots import sensitivity
 
-    sheets, rule_scores = read_sheets(plan, store, replace(asked, rule_score=False)), []
+    score_sets, rule_scores = read_score_sets(plan, store, replace(asked, rule_score=False)), []
     if asked.rule_score:
-        rule_scores = read_sheets(plan, store, replace(asked, metric=None, classes=(), probe=False))
-    plots.save(sheets, out, rule_scores)
-    tell_notes(sheets)
+        rule_scores = read_score_sets(
+            plan, store, replace(asked, metric=None, classes=(), probe=False)
+        )
+    sensitivity.save(score_sets, out, rule_scores)
+    tell_notes(score_sets)

@@ -15,8 +15,8 @@ from dgbench.errors import InputError
 if TYPE_CHECKING:
     from dgbench.planning.plan import Plan
     from dgbench.report.layout import Layout, Order, Table
-    from dgbench.report.notes import Note, Relaunch
-    from dgbench.report.sheets import Sheet
+    from dgbench.report.scores.notes import Note, Relaunch
+    from dgbench.report.scores.score_sets import ScoreSet
     from dgbench.store import Store
 
 PLOT_KINDS = ("differences", "heatmap", "curves", "validation", "candidates")
@@ -131,20 +131,21 @@ def make_layout(
     )
 
 
-def read_sheets(
+def read_score_sets(
     plan: "Plan",
     store: "Store",
     query: Query,
     *,
     to_compare: bool = False,
-    keep_entrants: bool = False,
+    keep_scored_runs: bool = False,
     launch_command: "Relaunch | None" = None,
-) -> list["Sheet"]:
+) -> list["ScoreSet"]:
     """`to_compare` reads the algorithms that the query leaves out too: the tests cover them."""
     from dgbench.api.metric import HISTOGRAM_SUMS
     from dgbench.cli import lookup
-    from dgbench.report import axis, measures, scope, selection, sheets
-    from dgbench.report.criteria import load_criteria, refuse_without_counts
+    from dgbench.report.scores import axis, measures, score_sets
+    from dgbench.selection import scope, selector
+    from dgbench.selection.criteria import load_criteria, refuse_without_counts
 
     def relaunch(arguments: Sequence[str]) -> str:
         if launch_command:
@@ -182,7 +183,7 @@ def read_sheets(
             + relaunch(["--set", "score_histograms=true"])
         )
     by = None if query.by is None else axis.find_hparam(query.by, plan)
-    read = selection.reader(store, criteria)
+    read = selector.reader(store, criteria)
     measure = measures.Measure(plan, criteria)
     if query.probe:
         measure = measures.ProbeMeasure(plan, criteria)
@@ -191,13 +192,13 @@ def read_sheets(
     elif query.classes or query.per_class:
         measure = measures.ClassMeasure(plan, criteria, read, query.classes)
     omitted = scope.omitted(whole, plan) if to_compare else None
-    return sheets.make_sheets(measure, read, relaunch, by, omitted, keep_entrants)
+    return score_sets.make_score_sets(measure, read, relaunch, by, omitted, keep_scored_runs)
 
 
-def tell_notes(sheets: Sequence["Sheet"]) -> None:
+def tell_notes(score_sets: Sequence["ScoreSet"]) -> None:
     """For output that has no room for them."""
-    for sheet in sheets:
-        _tell(sheet.caption(), sheet.notes)
+    for score_set in score_sets:
+        _tell(score_set.caption(), score_set.notes)
 
 
 def tell_tables(tables: Sequence["Table"]) -> None:

@@ -10,7 +10,7 @@ import click
 
 from dgbench import names
 from dgbench.cli import options, reading
-from dgbench.cli.reading import PLOT_KINDS, Query, read_sheets
+from dgbench.cli.reading import PLOT_KINDS, Query, read_score_sets
 from dgbench.errors import InputError
 from dgbench.files import write_atomically
 
@@ -62,24 +62,26 @@ def report(
     The same goes beside it as markdown, LaTeX, CSV and PNG files.
     """
     from dgbench.cli import lookup
-    from dgbench.report import charts, folder, portable, selection
+    from dgbench.report.document import folder, portable
+    from dgbench.report.plots import charts
+    from dgbench.selection import selector
 
     asked, kinds = Query(**query), kinds or PLOT_KINDS
     layout = reading.make_layout(asked, baseline, order, digits, detect)
     plan = lookup.launched_plan(name, store)
-    sheets = read_sheets(
+    score_sets = read_score_sets(
         plan,
         store,
         asked,
         to_compare=True,
-        keep_entrants=any(kind in charts.NEEDING_ENTRANTS for kind in kinds),
+        keep_scored_runs=any(kind in charts.NEEDING_SCORED_RUNS for kind in kinds),
         launch_command=partial(portable.launch_command, plan),
     )
-    read = selection.reader(store, sheets[0].measure.criteria)
+    read = selector.reader(store, score_sets[0].measure.criteria)
     try:
         out.mkdir(parents=True, exist_ok=True)  # before the slow part
         _spare_others(out, folder.TEXTS, force)
-        made = folder.files(sheets, layout, read, kinds, _command(plan.origin.name))
+        made = folder.files(score_sets, layout, read, kinds, _command(plan.origin.name))
         _spare_others(out, made, force)
         stale = [path for path in folder.pictures_in(out) if path not in made]
         for path, content in made.items():
@@ -88,13 +90,13 @@ def report(
         raise InputError(f"cannot write to {out}: {error.strerror}") from error
     if stale:
         options.warn(f"left from an earlier report, and not in this one: {names.listing(stale, 3)}")
-    if any(row.gaps for sheet in sheets for row in sheet.rows):
+    if any(row.gaps for score_set in score_sets for row in score_set.rows):
         options.warn("some runs are lacking, so the report has holes; its Coverage counts them")
     click.echo(out / folder.PAGE)
 
 
 def _spare_others(out: Path, paths: Collection[str], force: bool) -> None:
-    from dgbench.report.folder import not_ours
+    from dgbench.report.document.folder import not_ours
 
     if not force and (others := not_ours(out, paths)):
         raise InputError(
@@ -105,7 +107,7 @@ def _spare_others(out: Path, paths: Collection[str], force: bool) -> None:
 
 def _command(sweep: str) -> str:
     """This command as it was given, without the folders of this machine."""
-    from dgbench.report.portable import short_path
+    from dgbench.report.document.portable import short_path
 
     context, words = click.get_current_context(), ["dgbench", "report", sweep]
     for option in context.command.params:

@@ -14,7 +14,7 @@ from dgbench.errors import InputError
 
 if TYPE_CHECKING:
     from dgbench.planning.plan import Plan, Run
-    from dgbench.report.criteria import Criteria
+    from dgbench.selection.criteria import Criteria
     from dgbench.store import Store
     from dgbench.store.results import Result
 
@@ -65,7 +65,7 @@ def run(
     """
     from dgbench.api.metric import HISTOGRAM_SUMS
     from dgbench.cli import lookup
-    from dgbench.report.criteria import load_criteria
+    from dgbench.selection.criteria import load_criteria
 
     described = algorithm or dataset or targets or trial or candidate or steps or overrides
     try:
@@ -134,11 +134,11 @@ def _refuse_extra_runs(criteria: "Criteria", chosen: "Run") -> None:
 def _train(plan: "Plan", chosen: "Run", device: str) -> "Result":
     from dgbench.store.results import UNTRAINED
     from dgbench.training.devices import choose_device
-    from dgbench.training.workbench import Workbench
+    from dgbench.training.run_builder import RunBuilder
 
-    workbench = Workbench(plan, choose_device(device))
+    builder = RunBuilder(plan, choose_device(device))
     options.tell(f"{chosen}\n{options.settings_line(chosen.spec.hparams)}")
-    trainer = workbench.trainer(chosen)
+    trainer = builder.trainer(chosen)
     while not trainer.ended:
         trainer.advance()
         if trainer.evaluated_steps[-1:] == [trainer.step] and not trainer.diverged:
@@ -148,11 +148,11 @@ def _train(plan: "Plan", chosen: "Run", device: str) -> "Result":
         options.warn(f"the run diverged at step {trainer.step}")
     elif trainer.untrained:
         options.warn(f"the run {UNTRAINED}")
-    return trainer.result(workbench.provenance(chosen))
+    return trainer.result(builder.provenance(chosen))
 
 
 def _echo_selection(plan: "Plan", criteria: "Criteria", chosen: "Run", result: "Result") -> None:
-    from dgbench.report import views
+    from dgbench.selection import views
 
     result = views.completed(result, criteria.needs)
     [(name, rule)] = criteria.rules.items()

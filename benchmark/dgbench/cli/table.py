@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dgbench.cli import options, reading
-from dgbench.cli.reading import Query, query_options, read_sheets, tell_notes
+from dgbench.cli.reading import Query, query_options, read_score_sets, tell_notes
 
 if TYPE_CHECKING:
     from dgbench.planning.plan import Plan
@@ -128,27 +128,28 @@ def echo_tables(
     caption: str | None = None,
     label: str | None = None,
 ) -> None:
-    from dgbench.report import contents, differences, formats, side_by_side, statistics
     from dgbench.report.layout import Layout
+    from dgbench.report.statistics import means
+    from dgbench.report.tables import contents, differences, formats, side_by_side
 
     query, layout = query or Query(), layout or Layout()
     if output_format == "csv" and "differences" not in show:
-        sheets = read_sheets(plan, store, query)
-        click.echo(formats.csv(statistics.long_form(sheets)), nl=False)
-        tell_notes(sheets)
+        score_sets = read_score_sets(plan, store, query)
+        click.echo(formats.csv(means.long_form(score_sets)), nl=False)
+        tell_notes(score_sets)
         return
-    sheets = read_sheets(plan, store, query, to_compare=not across)
+    score_sets = read_score_sets(plan, store, query, to_compare=not across)
     if output_format == "csv":
-        every = differences.having_baseline(contents.all_standings(sheets, layout))
+        every = differences.having_baseline(contents.all_standings(score_sets, layout))
         click.echo(formats.csv(differences.difference_frame(every)), nl=False)
         reading.tell_tables(list(map(differences.difference_table, every)))
         return
     if across == "algorithms":
-        laid_out = side_by_side.across_algorithms(sheets, layout)
+        laid_out = side_by_side.across_algorithms(score_sets, layout)
     elif across == "rules":
-        laid_out = side_by_side.across_rules(sheets, layout)
+        laid_out = side_by_side.across_rules(score_sets, layout)
     else:
-        laid_out = contents.tables(sheets, layout, show, gains)
+        laid_out = contents.tables(score_sets, layout, show, gains)
     laid_out = [each.captioned(caption) for each in laid_out]
     if output_format == "latex":
         text = formats.latex(laid_out, standalone, label)

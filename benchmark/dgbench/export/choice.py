@@ -11,8 +11,8 @@ from typing import Any
 from dgbench import names
 from dgbench.errors import InputError
 from dgbench.planning.plan import Holdout, Plan, Run
-from dgbench.report.criteria import Criteria
-from dgbench.report.selection import Reader, Row, Selection, select
+from dgbench.selection.criteria import Criteria
+from dgbench.selection.selector import Reader, Row, Selection, select
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
                     runs[key] = dataset.run(row.algorithm, trial, setting, everything)
     means = {key: mean for key, each in scores.items() if not math.isnan(mean := fmean(each))}
     if not means:
-        barren = names.listing(dict.fromkeys(label for row in rows for label in row.barren))
+        unscored = names.listing(dict.fromkeys(label for row in rows for label in row.unscored))
         raise InputError(
             f"no setting has a score on every held-out domain: {criteria.metric_name} is undefined "
-            f"on {barren}, or its runs diverged. Name the others with --target"
+            f"on {unscored}, or its runs diverged. Name the others with --target"
         )
     best = (max if criteria.metric.higher_is_better else min)(means, key=means.__getitem__)
     targets = [target.label for target in dataset.targets[0]]

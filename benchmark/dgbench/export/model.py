@@ -25,9 +25,9 @@ from dgbench.export.manifest import Manifest, Network
 from dgbench.planning.backbones import stored_backbone
 from dgbench.registry import Kind, Registry
 from dgbench.training import randomness
-from dgbench.training.evaluation import BATCH_SIZE
-from dgbench.training.frozen import as_tensor, extract
-from dgbench.training.undo import Undo
+from dgbench.training.data.frozen import as_tensor, extract
+from dgbench.training.evaluation.evaluate import BATCH_SIZE
+from dgbench.training.state.undo import Undo
 
 
 class Model:

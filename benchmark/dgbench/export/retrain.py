@@ -20,13 +20,13 @@ from dgbench.export.model import Model
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
 from dgbench.planning.plan import Plan
 from dgbench.planning.spec import Component
-from dgbench.report import views
-from dgbench.report.criteria import Criteria
+from dgbench.selection import views
+from dgbench.selection.criteria import Criteria
 from dgbench.training import randomness
-from dgbench.training.frozen import FrozenFeatures
+from dgbench.training.data.frozen import FrozenFeatures
+from dgbench.training.run_builder import RunBuilder
+from dgbench.training.state.undo import Undo
 from dgbench.training.trainer import Trainer
-from dgbench.training.undo import Undo
-from dgbench.training.workbench import Workbench
 
 _ROWS_COMPARED = 64
 
@@ -51,15 +51,15 @@ class Exporter:
         """For a run that the sweep did not have, the rule of `criteria` chooses the step."""
         self._plan, self._choice, self._criteria = plan, choice, criteria
         self._run, self._progress = choice.run, progress
-        self._workbench = Workbench(plan, device)
+        self._builder = RunBuilder(plan, device)
 
     @property
     def source_has_changed(self) -> bool:
-        return self._workbench.source_hash(self._run) != self._run.algorithm.source_hash
+        return self._builder.source_hash(self._run) != self._run.algorithm.source_hash
 
     def export(self) -> tuple[Manifest, dict[str, torch.Tensor]]:
         with redirect_stdout(sys.stderr), blaming(self._run.algorithm.label):
-            trainer = self._workbench.trainer(self._run)
+            trainer = self._builder.trainer(self._run)
             described = self._describe(trainer)  # first, as it may refuse
             if selection := self._choice.selection:
                 checkpoint = self._train_to(trainer, selection.step)
@@ -100,12 +100,12 @@ class Exporter:
         if winner is None:
             raise InputError("on all domains, it diverged before its first evaluation")
         if kept is None or kept.step != winner[1]:  # a rule may change its mind about the past
-            kept = self._train_to(self._workbench.trainer(self._run), winner[1])
+            kept = self._train_to(self._builder.trainer(self._run), winner[1])
         return kept, {"step_rule": name, "validation_score": scores[winner[1]]}
 
     def _describe(self, trainer: Trainer) -> Manifest:
-        run, registry, data = self._run, self._workbench.registry, trainer.run_data
-        trial_data, spec = self._workbench.trial_data(run), run.spec
+        run, registry, data = self._run, self._builder.registry, trainer.run_data
+        trial_data, spec = self._builder.trial_data(run), run.spec
         dataset, fitted, frozen, scaling = trial_data.dataset, data.preprocess, None, None
         if isinstance(dataset, FrozenFeatures) and isinstance(fitted, Scaling):
             frozen = _network(dataset.extractor, dataset.inner.input_shape)
@@ -140,7 +140,7 @@ class Exporter:
         )
 
     def _frozen_weights(self) -> dict[str, torch.Tensor]:
-        dataset = self._workbench.trial_data(self._run).dataset
+        dataset = self._builder.trial_data(self._run).dataset
         return _copied(dataset.network, "frozen") if isinstance(dataset, FrozenFeatures) else {}
 
     def _simplest(
@@ -168,7 +168,7 @@ class Exporter:
 
     @property
     def _has_plain_forward(self) -> bool:
-        cls = self._workbench.registry.load("algorithm", self._run.spec.algorithm.name)
+        cls = self._builder.registry.load("algorithm", self._run.spec.algorithm.name)
         return cls.forward is Algorithm.forward
 
     def _reloads(
@@ -179,7 +179,7 @@ class Exporter:
         logits: torch.Tensor,
     ) -> bool:
         stored = Manifest.model_validate_json(manifest.model_dump_json())
-        model = Model(stored, weights, self._workbench.registry, self._workbench.device)
+        model = Model(stored, weights, self._builder.registry, self._builder.device)
         return torch.allclose(model.logits(x.clone()), logits, 1e-4, 1e-4, equal_nan=True)
 
 

@@ -18,17 +18,17 @@ import torch
 
 from dgbench.api.images import Images
 from dgbench.errors import blaming
-from dgbench.launch.crew import Slot
 from dgbench.launch.environment import environment
 from dgbench.launch.worker import worker_variables
+from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
 from dgbench.planning.spec import RunSpec
-from dgbench.training import frozen
-from dgbench.training.evaluation import evaluate
-from dgbench.training.probe import probe
+from dgbench.training.data import frozen
+from dgbench.training.evaluation.evaluate import evaluate
+from dgbench.training.evaluation.probe import probe
+from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
-from dgbench.training.workbench import Workbench
 
 #: For each algorithm's steps, and again for its evaluation.
 _SECONDS_TIMED = 0.3
@@ -137,14 +137,14 @@ def _measure(
         os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
     costs, data = [], dict[str, _DatasetCost]()
     with redirect_stdout(sys.stderr):
-        workbench = Workbench(plan, torch.device(slot.device), rehearsal=True)
+        builder = RunBuilder(plan, torch.device(slot.device), rehearsal=True)
         torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
         startup = time.time() - submitted
         for small, large in ends:
             with blaming(f"{small.algorithm.label} on {small.dataset.label}"):
                 if small.dataset.label not in data:
-                    data[small.dataset.label] = _dataset_cost(workbench, small)
-                costs.append(_cost(workbench, [small, large][: 1 + (small is not large)]))
+                    data[small.dataset.label] = _dataset_cost(builder, small)
+                costs.append(_cost(builder, [small, large][: 1 + (small is not large)]))
     return startup, costs, data
 
 
@@ -154,12 +154,12 @@ def _now(device: torch.device) -> float:
     return time.perf_counter()
 
 
-def _cost(workbench: Workbench, runs: Sequence[Run]) -> _Cost:
-    device, steps = workbench.device, []
-    workbench.trainer(runs[0])  # the first time that anything is done, it also imports and warms
+def _cost(builder: RunBuilder, runs: Sequence[Run]) -> _Cost:
+    device, steps = builder.device, []
+    builder.trainer(runs[0])  # the first time that anything is done, it also imports and warms
     for run in runs:
         started = _now(device)
-        trainer = workbench.trainer(_past_warmup(workbench, run))
+        trainer = builder.trainer(_past_warmup(builder, run))
         setup = _now(device) - started
         steps.append(_step_seconds(trainer, device))
     evaluation, example = _evaluation_seconds(trainer, device)
@@ -177,10 +177,10 @@ def _cost(workbench: Workbench, runs: Sequence[Run]) -> _Cost:
     )
 
 
-def _past_warmup(workbench: Workbench, run: Run) -> Run:
+def _past_warmup(builder: RunBuilder, run: Run) -> Run:
     """Most of a run's steps are like those after its warm-up, unless that is most of the run."""
     hparams = dict(run.spec.hparams)
-    for name in workbench.registry.load("algorithm", run.spec.algorithm.name).warmup:
+    for name in builder.registry.load("algorithm", run.spec.algorithm.name).warmup:
         if int(hparams[name]) <= run.spec.steps / 2:
             hparams[name] = min(int(hparams[name]), 1)
     changes = {"hparams": hparams, "probe_steps": 0}
@@ -219,13 +219,13 @@ def _evaluation_seconds(trainer: Trainer, device: torch.device) -> tuple[float, 
     return max(0, spent - many * example), example
 
 
-def _dataset_cost(workbench: Workbench, run: Run) -> _DatasetCost:
-    device, started = workbench.device, _now(workbench.device)
-    data = workbench.trial_data(run)
+def _dataset_cost(builder: RunBuilder, run: Run) -> _DatasetCost:
+    device, started = builder.device, _now(builder.device)
+    data = builder.trial_data(run)
     loading, rows = _now(device) - started, len(data.labels)
     probing = features = cache_bytes = 0.0
     if run.spec.probe_steps:
-        trainer = workbench.trainer(run)
+        trainer = builder.trainer(run)
         started = _now(device)
         probe(trainer.algorithm, trainer.run_data, run.spec.probe_steps, 0)
         probing = _now(device) - started

@@ -11,7 +11,7 @@ from dgbench.errors import blaming
 from dgbench.planning.backbones import stored_backbone
 from dgbench.planning.plan import Plan, Run
 from dgbench.registry import Registry
-from dgbench.training.workbench import Workbench
+from dgbench.training.run_builder import RunBuilder
 
 
 def fetch_weights(plan: Plan) -> None:
@@ -34,10 +34,10 @@ def build_each_algorithm(plan: Plan, runs: Collection[Run]) -> None:
     for dataset, by_algorithm in firsts.items():
         with redirect_stdout(sys.stderr):
             # Anew, to hold one dataset at a time.
-            workbench = Workbench(plan, torch.device("cpu"), rehearsal=True)
+            builder = RunBuilder(plan, torch.device("cpu"), rehearsal=True)
             for algorithm, run in by_algorithm.items():
                 with blaming(f"{algorithm} cannot be built on {dataset}"):
-                    workbench.trainer(run)
+                    builder.trainer(run)
 
 
 def torch_is_built_for_gpus() -> bool:

@@ -14,9 +14,9 @@ from dgbench.launch.slurm.queue import Queue, own_submission, read_queue, survey
 from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
-from dgbench.store.claims import Activity
 from dgbench.store.launches import Launch
 from dgbench.store.results import Failure
+from dgbench.store.run_claims import Activity
 from dgbench.store.runs import DamagedFileError, State, UnreadableFileError
 
 #: How many finished runs of each algorithm and dataset are read for their speed.

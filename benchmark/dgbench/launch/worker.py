@@ -18,10 +18,10 @@ from typing import IO, TYPE_CHECKING
 from dgbench.errors import InputError, MachineError
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
-from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError
 from dgbench.store.launches import Event, Launch, taken_over
 from dgbench.store.lease import Holder
 from dgbench.store.results import Failure
+from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError
 
 if TYPE_CHECKING:
     import torch
@@ -77,13 +77,13 @@ class Worker:
         with _imports_exempt_from_collection():
             # Imported here, after the GPU is chosen and the launcher sees that this worker lives.
             from dgbench.training.attempt import REPORT_SECONDS, Attempt
-            from dgbench.training.workbench import Workbench
+            from dgbench.training.run_builder import RunBuilder
 
             store, plan = Store(self.store_root), launch.plan()
-            workbench = Workbench(plan, self._working_device(launch))
+            builder = RunBuilder(plan, self._working_device(launch))
         holder = Holder.this_process(launch.key, self.name, self.job)
         report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
-        for label in workbench.edited_algorithms():
+        for label in builder.edited_algorithms():
             text = f"the source of {label} has changed since the launch, and runs as it is now"
             launch.emit(self.name, Event("notice", text=text))
         for run in _unfinished(plan, store):
@@ -107,13 +107,13 @@ class Worker:
                     continue
                 emit(Event("claimed", run.id))
                 attempt = Attempt(
-                    run, claim, workbench, emit, stop.is_set, report_seconds, self.shares_gpu
+                    run, claim, builder, emit, stop.is_set, report_seconds, self.shares_gpu
                 )
                 ending = _set_aside_if_hopeless(claim, launch) or attempt.make()
                 emit(ending)
             if ending.kind == "crowded":
                 return
-            if ending.kind == "failed" and workbench.device.type == "cuda":
+            if ending.kind == "failed" and builder.device.type == "cuda":
                 return  # a CUDA error spoils the process for good; another takes its place
             del attempt
             gc.collect()  # or cycles would keep finished runs' tensors for hundreds of runs more

@@ -12,7 +12,7 @@ from dgbench.api.dataset import Dataset, checked_examples, out_size
 from dgbench.api.options import Options
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import InputError, blaming, under_key
-from dgbench.planning.labelling import labelling_of
+from dgbench.hierarchy.labelling import labelling_of
 from dgbench.planning.plan import Target, roles
 
 

@@ -13,17 +13,17 @@ from dgbench.api.metric import ALL_SUMS, GROUP_SUMS, HISTOGRAM_SUMS, SCORE_BINS,
 from dgbench.api.selection import Domains, refuse_oracle_on_whole_target
 from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming, dotted, under_key
+from dgbench.hierarchy.labelling import Labelling, labelling_of
 from dgbench.planning import sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
 from dgbench.planning.inspection import duplicates
-from dgbench.planning.labelling import Labelling, labelling_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
-from dgbench.planning.setting import Setting, caches_images, settle
 from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
+from dgbench.planning.training_config import TrainingConfig, caches_images, resolve_training
 from dgbench.registry import Registry
 
 MAX_RUNS = 1_000_000
@@ -51,7 +51,7 @@ class _Draft:
     label: str
     entry: DatasetEntry
     dataset: Dataset
-    setting: Setting
+    config: TrainingConfig
     chosen_targets: Mapping[str, Sequence[str]] | None
     labelling: Labelling
 
@@ -154,11 +154,11 @@ class _Planner:
                 labelling = labelling_of(dataset, hierarchies.get(label))
             if not labelling.groups:
                 self._check_no_need_of_groups(label)
-            setting = settle(label, dataset, self.sweep, self.registry, self.folder)
+            config = resolve_training(label, dataset, self.sweep, self.registry, self.folder)
             drafts.append(
-                _Draft(label, entries[label], dataset, setting, chosen.get(label), labelling)
+                _Draft(label, entries[label], dataset, config, chosen.get(label), labelling)
             )
-        networks = [each for d in drafts for each in (d.setting.backbone, d.setting.frozen) if each]
+        networks = [each for d in drafts for each in (d.config.backbone, d.config.frozen) if each]
         known = dict.fromkeys(key for each in networks for key in each.cls.Options.model_fields)
         with under_key("backbone_options"):
             for key in self.sweep.backbone_options:
@@ -178,8 +178,8 @@ class _Planner:
 
     def _search(self, label: str, entry: AlgorithmEntry, draft: _Draft) -> Search:
         with under_key("algorithms"), blaming(f"{label} cannot run on {draft.label}"):
-            seen, backbone = draft.setting.seen, draft.setting.backbone
-            entry.check_suits(seen, backbone.cls, backbone.options, draft.setting.training.sampler)
+            seen, backbone = draft.config.seen, draft.config.backbone
+            entry.check_suits(seen, backbone.cls, backbone.options, draft.config.training.sampler)
             return Search(entry.space(seen, backbone.cls))
 
     def _hparams_of_dropped_algorithms(self, drafts: Sequence[_Draft]) -> list[str]:
@@ -223,8 +223,8 @@ class _Planner:
         algorithms: Mapping[str, AlgorithmEntry],
         searches: Mapping[str, Search],
     ) -> DatasetPlan:
-        dataset, settings, trials = draft.dataset, draft.setting.training, range(self.sweep.trials)
-        backbone, frozen = draft.setting.backbone, draft.setting.frozen
+        dataset, settings, trials = draft.dataset, draft.config.training, range(self.sweep.trials)
+        backbone, frozen = draft.config.backbone, draft.config.frozen
         with under_key("backbone_options"):
             networks = backbone.component(), frozen.component() if frozen else None
         if math.ceil(settings.steps / settings.eval_every) > MAX_EVALUATIONS:
@@ -267,7 +267,7 @@ class _Planner:
             eval_every=min(settings.eval_every, settings.steps),
             algorithms=tuple(rows),
             probe_steps=self.sweep.probe_steps if self.sweep.probe else 0,
-            table_notes=(*draft.setting.notes, *dataset.table_notes),
+            table_notes=(*draft.config.notes, *dataset.table_notes),
             class_groups=dict(draft.labelling.groups),
             coarse_domains=draft.labelling.coarse,
             frozen=networks[1],
@@ -275,7 +275,7 @@ class _Planner:
             score_histograms=self._stores_histograms(draft),
             precision=self.sweep.precision,
             compile=self.sweep.compile,
-            image_cache=caches_images(draft.setting.seen, self.sweep),
+            image_cache=caches_images(draft.config.seen, self.sweep),
         )
         if planned.coarse_domains:
             self._check_exact_sources(planned)
@@ -284,7 +284,7 @@ class _Planner:
     def _stores_histograms(self, draft: _Draft) -> bool:
         asked, training, dataset = (
             self.sweep.score_histograms,
-            draft.setting.training,
+            draft.config.training,
             draft.dataset,
         )
         readers = [key for key, _, needs in self._readers() if set(needs) & set(HISTOGRAM_SUMS)]
@@ -334,11 +334,11 @@ class _Planner:
             search.settings(0 if shared_draws else trial, self.sweep.candidates)
             for trial in range(self.sweep.trials)
         )
-        notes, backbone = entry.notes(draft.setting.training.optimizer), draft.setting.backbone
+        notes, backbone = entry.notes(draft.config.training.optimizer), draft.config.backbone
         if entry.cls.needs_pretrained and not backbone.cls.is_pretrained(backbone.options):
             notes.append(f"meant for a pretrained backbone, which {backbone.name} is not")
             self.warn(f"{label} on {draft.label}: it is {notes[-1]}")
-        if draft.setting.training.sampler != "full":
+        if draft.config.training.sampler != "full":
             fewest = entry.cls.min_batch_size
             if small := sum(int(s["batch_size"]) < fewest for s in itertools.chain(*settings)):
                 raise InputError(
@@ -368,7 +368,7 @@ class _Planner:
         settings: Sequence[Mapping[str, Value]],
     ) -> int:
         """Returns how many of the settings end inside some warm-up."""
-        steps, flagged = draft.setting.training.steps, set()
+        steps, flagged = draft.config.training.steps, set()
         for name in entry.warmup:
             ends = (entry.warmup_end(name, each) for each in settings)
             if inside := [i for i, end in enumerate(ends) if end >= steps]:

@@ -10,8 +10,8 @@ from dgbench.api.dataset import Dataset
 from dgbench.api.options import Options
 from dgbench.api.selection import SelectionRule
 from dgbench.errors import InputError, blaming, dotted, under_key
+from dgbench.hierarchy.labelling import HierarchyTable
 from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
-from dgbench.planning.labelling import HierarchyTable
 from dgbench.planning.search import Search, is_distribution
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry

@@ -4,7 +4,7 @@ import ast
 import sys
 from pathlib import Path
 
-from dgbench import imports
+from dgbench import module_files
 from dgbench.seeds import digest
 
 _Definition = ast.FunctionDef | ast.ClassDef
@@ -34,14 +34,16 @@ def source_hash(*classes: type) -> str:
         name, file, wanted = queue.pop()
         if file.suffix != ".py" or not file.is_file():
             continue
-        if imports.is_library(name, file) and _package(name) not in packages:
+        if module_files.is_library(name, file) and _package(name) not in packages:
             continue
         statements = _without_docstrings(ast.parse(file.read_bytes())).body
         if wanted is not None:
             statements = _reachable(statements, wanted)
         code.append("\n".join(map(ast.unparse, statements)))
         package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-        for other, other_file in map(imports.locate, imports.imported_names(statements, package)):
+        for other, other_file in map(
+            module_files.locate, module_files.imported_names(statements, package)
+        ):
             if other_file and other not in imported and _package(other) not in _SKIPPED:
                 imported.add(other)
                 queue.append((other, other_file, None))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from dgbench import names
-from dgbench.report.measures import Measure
-from dgbench.report.notes import Note
+from dgbench.report.scores.measures import Measure
+from dgbench.report.scores.notes import Note
 
 HOLE = "–"
 

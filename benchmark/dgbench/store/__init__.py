@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dgbench.errors import InputError
 from dgbench.files import write_atomically
-from dgbench.store.claims import Claims, StoreWriteError, is_out_of_room
+from dgbench.store.run_claims import Claims, StoreWriteError, is_out_of_room
 from dgbench.store.runs import Runs
 from dgbench.store.sweeps import Sweeps
 

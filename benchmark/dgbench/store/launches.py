@@ -14,8 +14,8 @@ from dgbench.errors import InputError
 from dgbench.files import names_in, write_atomically
 from dgbench.planning.plan import Plan
 from dgbench.seeds import digest
-from dgbench.store.claims import StoreWriteError
 from dgbench.store.lease import Holder, Lease, live_holder
+from dgbench.store.run_claims import StoreWriteError
 
 
 @dataclass(frozen=True)

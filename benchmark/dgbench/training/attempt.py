@@ -11,11 +11,11 @@ import torch
 
 from dgbench.errors import MachineError
 from dgbench.planning.plan import Run
-from dgbench.store.claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
 from dgbench.store.launches import Event, taken_over
 from dgbench.store.results import Failure
+from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
+from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
-from dgbench.training.workbench import Workbench
 
 REPORT_SECONDS = 1.0
 _LOST_MOUNT = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ESHUTDOWN)
@@ -26,13 +26,13 @@ class Attempt:
         self,
         run: Run,
         claim: Claim,
-        workbench: Workbench,
+        builder: RunBuilder,
         emit: Callable[[Event], None],
         should_stop: Callable[[], bool],
         report_seconds: float = REPORT_SECONDS,
         shares_gpu: bool = False,
     ) -> None:
-        self._run, self._claim, self._workbench = run, claim, workbench
+        self._run, self._claim, self._builder = run, claim, builder
         self._emit, self._should_stop = emit, should_stop
         self._report_seconds, self._shares_gpu = report_seconds, shares_gpu
         self._checkpoint_is_suspect = self._started_over = False
@@ -58,7 +58,7 @@ class Attempt:
 
     def _train(self) -> Event:
         run, claim = self._run, self._claim
-        trainer = self._resume() or self._workbench.trainer(run)
+        trainer = self._resume() or self._builder.trainer(run)
         claim.report_step(trainer.step, trainer.seconds)
         self._emit(Event("training", run.id, trainer.step))
         saved = reported = time.monotonic()
@@ -68,7 +68,7 @@ class Attempt:
             if trainer.ended:
                 break
             now, stop = time.monotonic(), self._should_stop()
-            if stop or now - saved >= self._workbench.plan.checkpoint_seconds:
+            if stop or now - saved >= self._builder.plan.checkpoint_seconds:
                 self._save(trainer)
                 saved = time.monotonic()
             if stop:
@@ -76,13 +76,13 @@ class Attempt:
             if now - reported >= self._report_seconds:
                 claim.report_step(trainer.step, trainer.seconds)
                 reported = now
-        result = trainer.result(self._workbench.provenance(run))
+        result = trainer.result(self._builder.provenance(run))
         claim.finish(result)
         return Event(result.state, run.id, trainer.step)
 
     def _save(self, trainer: Trainer) -> None:
         with self._claim.writing_checkpoint() as file:
-            trainer.save(file, self._workbench.source_hash(self._run))
+            trainer.save(file, self._builder.source_hash(self._run))
         self._checkpoint_is_suspect = False
         if not self._started_over:  # else this checkpoint may be of no more use than the last
             self._claim.clear_setbacks()
@@ -90,10 +90,10 @@ class Attempt:
     def _resume(self) -> Trainer | None:
         if not self._claim.checkpoint.exists():
             return None
-        trainer = self._workbench.trainer(self._run)
+        trainer = self._builder.trainer(self._run)
         saved = io.BytesIO(self._claim.checkpoint.read_bytes())  # failing to read it is no damage
         try:
-            trainer.restore(saved, self._workbench.source_hash(self._run))
+            trainer.restore(saved, self._builder.source_hash(self._run))
         except Exception as error:
             if _may_pass(error):
                 raise
@@ -116,7 +116,7 @@ class Attempt:
         failure = Failure(
             error=_summary(error),
             traceback="".join(traceback.format_exception(error)),
-            provenance=self._workbench.provenance(self._run),
+            provenance=self._builder.provenance(self._run),
         )
         self._claim.fail(failure)
         return Event("failed", self._run.id, self._step, failure.error)

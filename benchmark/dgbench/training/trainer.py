@@ -20,12 +20,14 @@ from dgbench.api.selection import Split
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
 from dgbench.store.results import Probe, Result
-from dgbench.training import randomness, snapshot
+from dgbench.training import randomness
 from dgbench.training.acceleration import accelerated
-from dgbench.training.data import RunData, TrialData
-from dgbench.training.evaluation import empty_sums, evaluate
-from dgbench.training.probe import probe
-from dgbench.training.undo import Undo
+from dgbench.training.data.run_data import RunData
+from dgbench.training.data.trial_data import TrialData
+from dgbench.training.evaluation.evaluate import empty_sums, evaluate
+from dgbench.training.evaluation.probe import probe
+from dgbench.training.state import snapshot
+from dgbench.training.state.undo import Undo
 
 
 class Trainer:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dgbench.launch.slurm import allocation
-from dgbench.launch.slurm.allocation import Allocation, _Keeper
+from dgbench.launch.slurm.allocation import Allocation, _JobSupervisor
 from dgbench.store.launches import Event
 from tests.helpers import plan_of, wait_for
 
@@ -34,7 +34,7 @@ def keeper_of(store):
         job = Allocation(
             **folders, job_name="name", device="cpu", gpus=0, workers=1, warning_seconds=0
         )
-        keeper = _Keeper(job, "7_1", "")
+        keeper = _JobSupervisor(job, "7_1", "")
         keeper._signals.update(signals)
         return keeper
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import dgbench as dg
-from dgbench.training.units import UnitSplit
+from dgbench.training.data.units import UnitSplit
 from dgbench_plugins.datasets.own.encoder import Encoder
 from tests.helpers import finish, plan_of, trainer_of, write_sweep
 from tests.own_files import VISITS, image_tree, opened, sweep_keys, visits

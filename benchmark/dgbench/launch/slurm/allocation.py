@@ -19,10 +19,10 @@ import submitit
 
 from dgbench import names
 from dgbench.errors import InputError
-from dgbench.launch.crew import Crew, Slot, dealt_slots
 from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import SlurmError
 from dgbench.launch.worker import CLUSTER_POLL_SECONDS, STOP_GRACE_SECONDS, Worker, worker_variables
+from dgbench.launch.worker_pool import Slot, WorkerPool, gpu_slots
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch
 
@@ -48,10 +48,10 @@ class Allocation:
 
     def __call__(self) -> None:
         with tempfile.NamedTemporaryFile(prefix="dgbench-turn-") as turn:
-            _Keeper(self, submitit.JobEnvironment().job_id, turn.name).run()
+            _JobSupervisor(self, submitit.JobEnvironment().job_id, turn.name).run()
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
-        """For a warning that comes in the moment before `_Keeper` takes the signals over."""
+        """For a warning that comes in the moment before `_JobSupervisor` takes the signals over."""
         return submitit.helpers.DelayedSubmission(self)
 
     def slots(self) -> list[Slot]:
@@ -59,7 +59,7 @@ class Allocation:
             return [Slot(self.device)] * self.workers
         given = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = given.split(",") if given else [str(number) for number in range(self.gpus)]
-        return dealt_slots(self.device, gpus, self.workers)
+        return gpu_slots(self.device, gpus, self.workers)
 
 
 class _Child:
@@ -88,12 +88,12 @@ class _Child:
         self._process.send_signal(number)
 
 
-class _Keeper:
+class _JobSupervisor:
     def __init__(self, allocation: Allocation, job_id: str, turn_file: str) -> None:
         self._allocation, self._job_id, self._turn_file = allocation, job_id, turn_file
         self._store = Store(allocation.store_root)
         self._launch = Launch(Path(allocation.launch_folder))
-        self._crew = Crew(self._store, self._launch, allocation.slots(), self._start)
+        self._pool = WorkerPool(self._store, self._launch, allocation.slots(), self._start)
         self._grace_seconds = max(STOP_GRACE_SECONDS, allocation.warning_seconds - 45)
         self._signals: set[int] = set()
         #: Each run's dataset and algorithm, by id.
@@ -108,17 +108,17 @@ class _Keeper:
             signal.signal(number, lambda received, _: self._signals.add(received))
         try:
             self._free_own_claims()
-            self._keep_crew()
+            self._keep_workers_going()
         except (InputError, OSError) as error:
             self._give_up(str(error))
             if self._store.is_full(error):
                 self._launch.request_stop(out_of_room=True)
-        self._crew.dismiss(self._grace_seconds)
+        self._pool.stop_workers(self._grace_seconds)
         deadline = time.monotonic() + self._grace_seconds + 5  # not even SIGKILL ends every hang
-        while self._crew and time.monotonic() < deadline:
+        while self._pool and time.monotonic() < deadline:
             time.sleep(0.1)
             with suppress(OSError):
-                self._follow_crew()
+                self._follow_workers()
         try:
             self._leave()
         except SlurmError as error:
@@ -129,12 +129,12 @@ class _Keeper:
         this_job = self._launch.key, self._job_id
         self._store.claims.expire_if(lambda holder: (holder.launch, holder.job) == this_job)
 
-    def _keep_crew(self) -> None:
-        crew, next_poll, next_look = self._crew, 0.0, 0.0
+    def _keep_workers_going(self) -> None:
+        pool, next_poll, next_look = self._pool, 0.0, 0.0
         while not (self._signals or self._gave_up):
-            now, before = time.monotonic(), len(crew)
-            self._follow_crew()
-            has_shrunk = len(crew) < before or not crew
+            now, before = time.monotonic(), len(pool)
+            self._follow_workers()
+            has_shrunk = len(pool) < before or not pool
             if has_shrunk or now >= next_poll:
                 next_poll = now + CLUSTER_POLL_SECONDS
                 if self._launch.stop_requested():
@@ -142,18 +142,18 @@ class _Keeper:
                 self._follow_plan()
             if self._signals or self._gave_up:
                 return
-            if crew.free_slots and (has_shrunk or now >= next_look):
+            if pool.free_slots and (has_shrunk or now >= next_look):
                 next_look = now + _LOOK_FOR_WORK_SECONDS
                 active = self._store.claims.active()
-                crew.hire(crew.unclaimed(self._open_runs(), active))
-                if not crew:
+                pool.start_workers(pool.unclaimed(self._open_runs(), active))
+                if not pool:
                     return
             time.sleep(_TICK_SECONDS)
 
     def _follow_plan(self) -> None:
         """A later launch may have changed it. New workers then take over, with the new code."""
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
-            self._crew.dismiss(self._grace_seconds)
+            self._pool.stop_workers(self._grace_seconds)
             plan = self._launch.plan()
             self._plan_stamp, self._threads = stamp, plan.threads
             self._runs = {run.id: (run.dataset.label, run.algorithm.label) for run in plan.runs()}
@@ -172,8 +172,8 @@ class _Keeper:
         )
         return _Child(worker, self._launch.new_log(name), self._threads)
 
-    def _follow_crew(self) -> None:
-        for event in self._crew.poll():
+    def _follow_workers(self) -> None:
+        for event in self._pool.poll():
             self._handle(event)
 
     def _handle(self, event: Event) -> None:

@@ -10,9 +10,9 @@ from dgbench import names
 from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.store import Store
-from dgbench.store.claims import Activity
 from dgbench.store.launches import Launch, Submission
 from dgbench.store.lease import Holder
+from dgbench.store.run_claims import Activity
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class Submitter:
         #: The jobs that were there already, and will work on this plan.
         self.joined: list[Job] = []
         #: Those of earlier launches that asked for something else.
-        self.strangers: list[Job] = []
+        self.other_jobs: list[Job] = []
         self.submitted: list[str] = []
 
     @property
@@ -91,7 +91,7 @@ class Submitter:
         alike = [each for each in self._earlier if _submission(each).request == self.request.digest]
         self._launch = alike[-1] if alike else None
         self.joined = [j for j in found.jobs(alike[-1:]) if not (j.is_ending or j.will_not_start)]
-        self.strangers = found.jobs(launch for launch in going if launch is not self._launch)
+        self.other_jobs = found.jobs(launch for launch in going if launch is not self._launch)
 
     def settle(self, tell: Callable[[str], None]) -> None:
         """Waits for jobs that are ending, since only then is it known whether they come back."""

@@ -12,7 +12,7 @@ from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
 from dgbench.launch.worker import MOST_SETBACKS, last_lines
 from dgbench.planning.plan import Run
-from dgbench.store.claims import Activity
+from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED
 
 #: How often each job is replaced while no run gets further. One that takes its whole job down needs

@@ -1,0 +1,108 @@
+"""Running an algorithm on the easy tasks, through the same trainer as a sweep."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+
+from dgbench.api.dataset import SamplerName
+from dgbench.api.hierarchy import Hierarchy
+from dgbench.api.options import Options
+from dgbench.api.space import Hyperparameter, Value
+from dgbench.checks.check import CheckSkipped, require
+from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, Easy, SmallNetwork
+from dgbench.errors import InputError
+from dgbench.planning.algorithms import AlgorithmEntry
+from dgbench.planning.spec import Component, RunSpec
+from dgbench.training.data.trial_data import TrialData
+from dgbench.training.trainer import Trainer, backbone_maker
+
+SOURCE_SIZE = 120
+
+
+@dataclass(frozen=True)
+class Harness:
+    entry: AlgorithmEntry
+    shape: tuple[int, ...]
+    sizes: Sequence[int]
+    sampler: SamplerName = "per-domain"
+    steps: int = 8
+    eval_every: int = 1_000_000
+    #: No warm-up is longer than this.
+    warmup: int = 3
+    #: In place of the defaults.
+    hparams: Mapping[str, Value] = field(default_factory=dict)
+
+    @cached_property
+    def dataset(self) -> Easy:
+        return Easy(self.shape, self.sizes, self.entry.cls.uses_hierarchy)
+
+    @cached_property
+    def space(self) -> dict[str, Hyperparameter]:
+        return self.entry.space(self.dataset, SmallNetwork)
+
+    @cached_property
+    def data(self) -> TrialData:
+        return TrialData(self.dataset, 0, torch.device("cpu"))
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        hparams = {name: each.default for name, each in self.space.items()} | dict(self.hparams)
+        for name in self.entry.warmup:
+            shortest = max(self.warmup, self.space[name].minimum)
+            hparams[name] = self.space[name].accept(min(float(hparams[name]), shortest))
+        coarse = tuple(self.dataset.coarse_domains)
+        return RunSpec(
+            algorithm=Component(name=self.entry.name),
+            dataset=Component(name="easy"),
+            backbone=Component(name="small"),
+            hparams=hparams,
+            held_out=(TARGET,),
+            sampler=self.sampler,
+            optimizer="adam",
+            trial=0,
+            steps=self.steps,
+            eval_every=self.eval_every,
+            hierarchy=Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=coarse) if coarse else None,
+        )
+
+    @cached_property
+    def finished(self) -> Trainer:
+        """One undisturbed run, for checks to read."""
+        return self.trained()
+
+    def refusal(self) -> str | None:
+        """What planning would say against these runs."""
+        if len(self.sizes) < self.entry.cls.min_domains:
+            return f"it needs {self.entry.cls.min_domains} source domains"
+        try:
+            self.entry.check_suits(self.dataset, SmallNetwork, Options(), self.sampler)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def trainer(self) -> Trainer:
+        make_backbone = backbone_maker(SmallNetwork, Options(), self.spec, self.data)
+        return Trainer(self.spec, self.entry.cls, make_backbone, self.data)
+
+    def trained(self, steps: int | None = None) -> Trainer:
+        trainer = self.trainer()
+        advance_to(trainer, self.steps if steps is None else steps)
+        return trainer
+
+
+def advance_to(trainer: Trainer, step: int) -> None:
+    while trainer.step < step:
+        trainer.advance()
+        require(not trainer.diverged, f"a loss or a weight is not finite by step {trainer.step}")
+
+
+def first_rig(entry: AlgorithmEntry) -> Harness:
+    """On the first kind of input that the algorithm takes."""
+    harness = Harness(entry, (), [SOURCE_SIZE] * max(3, entry.cls.min_domains))
+    rigs = [replace(harness, shape=shape) for shape in INPUT_SHAPES.values()]
+    for each in rigs:
+        if not each.refusal():
+            return each
+    raise CheckSkipped(f"it refuses all the checks' tasks: {rigs[0].refusal()}")

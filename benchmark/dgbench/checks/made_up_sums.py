@@ -1,0 +1,37 @@
+"""The sums that a model of a given skill would leave, for checking rules and metrics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+
+from dgbench.api.hierarchy import Hierarchy
+from dgbench.api.metric import GROUP_SUMS, SUMS
+from dgbench.training.evaluation.sums import class_sums, group_sums, histogram_sums, subgroup_sums
+
+HIERARCHY = Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=())
+_CLASSES, _PER_CLASS = 4, 20
+
+
+def made_up_sums(
+    accuracies: Sequence[float], classes: Sequence[int] = range(_CLASSES)
+) -> dict[str, NDArray[np.float64]]:
+    """One checkpoint for each accuracy, which holds in each of `classes`. The rest are absent."""
+    labels, rank = np.repeat(classes, _PER_CLASS), np.tile(range(_PER_CLASS), len(classes))
+    by_step = []
+    for accuracy in accuracies or [0.0]:
+        # Mistakes cross the groups' border or stay within it, in turn.
+        guesses = np.where(rank < accuracy * _PER_CLASS, labels, labels ^ (1 + rank % 2))
+        logits = 3.0 * F.one_hot(torch.from_numpy(guesses), _CLASSES)
+        by_step.append(
+            dict(zip(SUMS, class_sums(logits, labels), strict=True))
+            | dict(zip(GROUP_SUMS, group_sums(logits, labels, HIERARCHY, exact=True), strict=True))
+            | histogram_sums(logits, labels)
+            | subgroup_sums(logits, labels, rank % 2, 2)
+        )
+    return {
+        name: np.array([sums[name] for sums in by_step], dtype=np.float64)[: len(accuracies)]
+        for name in by_step[0]
+    }

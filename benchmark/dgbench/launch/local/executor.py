@@ -1,0 +1,74 @@
+"""Workers on this machine, through submitit's LocalExecutor."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+import submitit
+
+from dgbench.errors import InputError
+from dgbench.launch.environment import environment, sigint_blocked
+from dgbench.launch.local.gpu_sharing import runs_per_gpu
+from dgbench.launch.worker import Worker, worker_variables
+from dgbench.launch.worker_pool import Slot, gpu_slots
+from dgbench.planning.plan import Plan
+from dgbench.store import Store
+from dgbench.store.launches import Launch
+from dgbench.training import devices
+
+# LocalExecutor always enforces a time limit, of two minutes unless told otherwise.
+_TEN_YEARS_IN_MINUTES = 10 * 365 * 24 * 60
+
+
+def local_slots(
+    device: str, workers: int | None, threads: int, plan: Plan | None = None
+) -> list[Slot]:
+    """By default as many as the cores allow and, given the plan, as the GPUs have memory for."""
+    kind = devices.choose_device(device).type
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if kind == "cuda":
+        gpus, each = devices.visible_gpus(), 1
+        if plan and not workers:
+            each = runs_per_gpu(plan, devices.least_gpu_memory(), (cores or 1) // len(gpus))
+        return gpu_slots(kind, gpus, workers or each * len(gpus))
+    default = 1 if kind == "mps" else max(1, (cores or 1) // threads)
+    return [Slot(kind)] * (workers or default)
+
+
+def check_store_path(store: Store) -> None:
+    if found := re.search("%[jtAa]", str(store.root)):
+        raise InputError(
+            f"{store.root}: submitit reads {found[0]} in a path as a pattern; "
+            "choose a --store without it"
+        )
+
+
+class LocalJob:
+    """A submitted worker. submitit runs it as the child of a small controller process."""
+
+    def __init__(self, name: str, slot: Slot, store: Store, launch: Launch, threads: int) -> None:
+        self.name, self.slot, self._launch = name, slot, launch
+        executor = submitit.LocalExecutor(launch.job_folder(name))
+        executor.update_parameters(timeout_min=_TEN_YEARS_IN_MINUTES, stderr_to_stdout=True)
+        worker = Worker(
+            name,
+            str(store.root),
+            str(launch.folder),
+            slot.device,
+            slot.gpu,
+            shares_gpu=slot.is_shared,
+        )
+        # On Ctrl-C, submitit's controller would kill its worker a second later, in mid-checkpoint.
+        with environment(os.environ | worker_variables(threads)), sigint_blocked():
+            self._job: submitit.Job[Any] = executor.submit(worker)
+
+    def is_alive(self) -> bool:
+        # The worker outlives its controller if that alone is killed.
+        return not self._job.done() or self._launch.holder(self.name) is not None
+
+    def send_signal(self, number: int) -> None:
+        """One that has not enrolled yet is left to see the stop file, which it looks for next."""
+        if holder := self._launch.holder(self.name):
+            with suppress(ProcessLookupError):
+                os.kill(holder.pid, number)

@@ -1,0 +1,61 @@
+"""How many runs fit on one GPU, worked out without touching it."""
+
+import math
+import sys
+from contextlib import redirect_stdout
+
+import torch
+
+from dgbench.errors import blaming
+from dgbench.planning.backbones import stored_backbone
+from dgbench.planning.plan import DatasetPlan, Plan
+from dgbench.training.evaluation.evaluate import BATCH_SIZE
+from dgbench.training.run_builder import RunBuilder
+
+#: Beyond this, runs only wait for each other.
+MOST_PER_GPU = 4
+_CONTEXT_BYTES = 10**9
+#: For methods that make two passes, and for the allocator's waste.
+_MARGIN = 2
+# Weights, gradients, Adam's two moments, and a copy of all four during an evaluation.
+_COPIES = 8
+
+
+def runs_per_gpu(plan: Plan, gpu_bytes: int, cores_per_gpu: int) -> int:
+    """If this is too many for some method, workers notice and become fewer."""
+    needed = max(run_bytes(plan, dataset) for dataset in plan.datasets)
+    return max(1, min(MOST_PER_GPU, cores_per_gpu // plan.threads, gpu_bytes // needed))
+
+
+def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
+    """At the largest batch that any setting has."""
+    alone = plan.model_copy(update={"datasets": (dataset,)})
+    run, saved = next(alone.runs()), dict[int, int]()
+
+    def keep(tensor: torch.Tensor) -> torch.Tensor:
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with redirect_stdout(sys.stderr), blaming(dataset.label):
+        builder = RunBuilder(alone, torch.device("cpu"), rehearsal=True)
+        data, trainer = builder.trial_data(run), builder.trainer(run)
+        entry = stored_backbone(builder.registry, dataset.backbone, dataset.backbone_options)
+        network = entry.build(shape := trainer.run_data.task.input_shape, trained=False)
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            network(torch.zeros(2, *shape))
+    for parameter in network.parameters():
+        saved.pop(parameter.untyped_storage().data_ptr(), None)
+    largest = max(
+        int(setting["batch_size"])
+        for algorithm in dataset.algorithms
+        for trial in algorithm.settings
+        for setting in trial
+    )
+    rows = {"full": len(data.labels), "pooled": largest}.get(
+        dataset.sampler, largest * (len(dataset.domains) - 1)
+    )
+    # An evaluation holds a few of its activations at a time, where a step holds them all.
+    activations = max(rows * sum(saved.values()), 3 * BATCH_SIZE * max(saved.values(), default=0))
+    weights = sum(parameter.nbytes for parameter in network.parameters())
+    inputs = 4 * math.prod(data.x.shape) if isinstance(data.x, torch.Tensor) else 0
+    return _CONTEXT_BYTES + inputs + _COPIES * weights + _MARGIN * activations // 2

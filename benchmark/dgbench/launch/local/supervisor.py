@@ -1,0 +1,149 @@
+"""Keeps workers running on this machine until every run has ended, or the launch is stopped."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from dgbench.launch.local.executor import LocalJob
+from dgbench.launch.outcome import Outcome, Progress, out_of_room
+from dgbench.launch.worker import STOP_GRACE_SECONDS
+from dgbench.launch.worker_pool import Slot, WorkerPool
+from dgbench.planning.plan import Plan, Run
+from dgbench.store import Store
+from dgbench.store.launches import Event
+from dgbench.store.run_claims import Activity
+from dgbench.store.runs import State
+
+_TICK_SECONDS = 0.2
+_RESCAN_SECONDS = 10.0
+
+
+class Supervisor:
+    def __init__(
+        self,
+        plan: Plan,
+        runs: Sequence[Run],
+        store: Store,
+        slots: Sequence[Slot],
+        tell: Callable[[str], None],
+        show: Callable[[Progress], None],
+    ) -> None:
+        self._store, self._tell, self._show = store, tell, show
+        self._runs = {run.id: run for run in runs}
+        self._open = set(self._runs)
+        self._launch = launch = store.sweeps.new_launch(plan)
+
+        def start(slot: Slot) -> LocalJob:
+            return LocalJob(launch.new_name("worker"), slot, store, launch, plan.threads)
+
+        self._pool = WorkerPool(store, launch, slots, start)
+        self._outcome = Outcome()
+        self._interrupts = 0
+        self._steps = sum(run.spec.steps for run in runs)
+        self._steps_ended = self._steps_resumed = 0
+        self._training_since: float | None = None
+        self._next_rescan = 0.0
+        self._said_waiting = False
+
+    def run(self) -> Outcome:
+        lease = self._launch.enrol("launcher")
+        try:
+            with self._counting_interrupts():
+                while self._tick():
+                    time.sleep(_TICK_SECONDS)
+        finally:
+            self._request_stop()  # after a crash here, workers should not run on unseen
+            lease.release()
+        if self._launch.ran_out_of_room():
+            self._outcome.error = self._outcome.error or out_of_room(self._store)
+        return self._outcome
+
+    def _tick(self) -> bool:
+        """False when the launch is over."""
+        outcome, pool = self._outcome, self._pool
+        if not outcome.stopped and (self._interrupts or self._launch.stop_requested()):
+            outcome.stopped = True
+            self._request_stop()
+            self._tell("Stopping: workers are saving their checkpoints. Ctrl-C ends them at once.")
+        if self._interrupts > 1:
+            pool.stop_workers(grace_seconds=0)
+        for event in pool.poll():
+            self._handle(event)
+        active = self._store.claims.active(self._open.__contains__)
+        self._rescan(force=bool(pool.free_slots) and pool.unclaimed(self._open, active) > 0)
+        self._show(self._progress(active))
+        if outcome.stopped or not self._open:
+            return bool(pool)
+        pool.start_workers(pool.unclaimed(self._open, active))
+        if active and not pool and not self._said_waiting:
+            self._said_waiting = True
+            hosts = ", ".join(sorted({activity.holder.host for activity in active.values()}))
+            self._tell(f"Waiting for the runs that another launch is training, on {hosts}.")
+        return True
+
+    def _handle(self, event: Event) -> None:
+        run = self._runs.get(event.run_id, event.run_id)
+        match event.kind:
+            case "gave-up":
+                self._outcome.error = self._outcome.error or event.text
+                self._outcome.stopped = True
+                self._request_stop()
+            case "training":
+                self._training_since = self._training_since or time.monotonic()
+                if event.step:
+                    self._steps_resumed += event.step
+                    self._tell(f"{run}: resumed from step {event.step}")
+            case "notice" | "left" | "crowded" | "died":
+                self._tell(f"{run or 'Warning'}: {event.text}")
+            case "done" | "diverged" | "failed":
+                self._outcome.trained += event.kind != "failed"
+                self._end(event.run_id, event.kind)
+                if event.kind != "done":
+                    self._tell(f"{run}: {event.kind} {event.text or f'at step {event.step}'}")
+
+    def _end(self, run_id: str, state: State) -> None:
+        if run_id in self._open:
+            self._open.remove(run_id)
+            self._outcome.ended[run_id] = state
+            self._steps_ended += self._runs[run_id].spec.steps
+            self._pool.idle_exits = 0  # another launch may have been quicker to each run
+
+    def _request_stop(self) -> None:
+        try:
+            self._launch.request_stop()
+        except OSError:  # not even an empty file fits
+            self._pool.stop_workers(STOP_GRACE_SECONDS)
+
+    def _rescan(self, force: bool) -> None:
+        """Notices the runs that other launches have ended."""
+        if not (force or time.monotonic() >= self._next_rescan or not self._pool):
+            return
+        others = self._open - self._pool.run_ids  # our workers' events tell more
+        for run_id, state in self._store.runs.states_of(others).items():
+            self._end(run_id, state)
+        self._next_rescan = time.monotonic() + _RESCAN_SECONDS
+
+    def _progress(self, active: dict[str, Activity]) -> Progress:
+        running = [activity.step for run_id, activity in active.items() if run_id in self._open]
+        done = self._steps_ended + sum(running)
+        seconds_left = None
+        if self._training_since and done > self._steps_resumed:
+            elapsed = time.monotonic() - self._training_since
+            seconds_left = elapsed * (self._steps - done) / (done - self._steps_resumed)
+        ended = len(self._outcome.ended)
+        return Progress(ended, len(self._runs), len(running), done, self._steps, seconds_left)
+
+    @contextmanager
+    def _counting_interrupts(self) -> Iterator[None]:
+        def count(*_: object) -> None:
+            self._interrupts += 1
+
+        before = {
+            number: signal.signal(number, count) for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -1,0 +1,120 @@
+"""The workers of one machine. They take runs from the store themselves, and are only kept going."""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from dgbench.store import Store
+from dgbench.store.launches import Event, Launch
+from dgbench.store.run_claims import Activity
+
+_MOST_IDLE_EXITS_PER_SLOT = 3
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Room for one worker."""
+
+    device: str
+    gpu: str | None = None
+    #: Whether other slots have the same GPU.
+    is_shared: bool = False
+
+
+def gpu_slots(device: str, gpus: Sequence[str], workers: int) -> list[Slot]:
+    """Workers share the GPUs evenly."""
+    dealt = [gpus[number % len(gpus)] for number in range(workers)]
+    return [Slot(device, gpu, dealt.count(gpu) > 1) for gpu in dealt]
+
+
+class Process(Protocol):
+    name: str
+
+    def is_alive(self) -> bool: ...
+
+    def send_signal(self, number: int) -> None: ...
+
+
+@dataclass
+class _Member:
+    process: Process
+    slot: Slot
+    run_id: str | None = None
+    #: Whether its ending says nothing against this machine.
+    excused: bool = False
+    kill_at: float = math.inf
+    #: Whether it ran out of memory on a GPU that it shared.
+    was_crowded: bool = False
+
+
+class WorkerPool:
+    def __init__(
+        self, store: Store, launch: Launch, slots: Sequence[Slot], start: Callable[[Slot], Process]
+    ) -> None:
+        self._store, self._launch, self._start = store, launch, start
+        self.free_slots = list(slots)
+        self._members: list[_Member] = []
+        #: Workers in a row that ended without taking a run.
+        self.idle_exits = 0
+        self._most_idle_exits = _MOST_IDLE_EXITS_PER_SLOT * len(slots)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    @property
+    def run_ids(self) -> set[str]:
+        return {member.run_id for member in self._members if member.run_id}
+
+    def unclaimed(self, open_ids: Set[str], active: Mapping[str, Activity]) -> int:
+        """The open runs that nobody has, beyond those that our idle workers are about to take."""
+        taken = sum(run_id in open_ids for run_id in active.keys() | self.run_ids)
+        return len(open_ids) - taken - sum(member.run_id is None for member in self._members)
+
+    def start_workers(self, number: int) -> None:
+        for _ in range(min(number, len(self.free_slots))):
+            self._members.append(_Member(self._start(self.free_slots[0]), self.free_slots[0]))
+            del self.free_slots[0]
+
+    def stop_workers(self, grace_seconds: float) -> None:
+        """Asks them to save and end. One stuck in native code hears nothing, and is killed."""
+        for member in self._members:
+            member.excused = True
+            member.kill_at = min(member.kill_at, time.monotonic() + grace_seconds)
+            member.process.send_signal(signal.SIGTERM)
+
+    def poll(self) -> Iterator[Event]:
+        """What has happened since the last call."""
+        for member in list(self._members):
+            if time.monotonic() >= member.kill_at:
+                member.process.send_signal(signal.SIGKILL)
+            alive = member.process.is_alive()  # before its events, so that none comes after
+            for event in self._launch.new_events(member.process.name):
+                if event.kind == "claimed":
+                    member.run_id, member.excused, self.idle_exits = event.run_id, True, 0
+                elif event.kind not in ("training", "notice"):
+                    member.run_id = None
+                member.was_crowded |= event.kind == "crowded"
+                yield event
+            if not alive:
+                yield from self._remove(member)
+
+    def _remove(self, member: _Member) -> Iterator[Event]:
+        self._members.remove(member)
+        others = [*self.free_slots, *(each.slot for each in self._members)]
+        if not member.was_crowded:
+            self.free_slots.append(member.slot)
+        elif all(slot.gpu != member.slot.gpu for slot in others):
+            self.free_slots.append(replace(member.slot, is_shared=False))
+        name = member.process.name
+        # For a file system without locks. It may have died between a claim and the news of it.
+        self._store.claims.expire_if(lambda by: (by.launch, by.worker) == (self._launch.key, name))
+        log = ", ".join(map(str, self._launch.logs(name)))
+        if member.run_id:
+            yield Event("died", member.run_id, text=f"its worker died; see {log}")
+        elif not member.excused:
+            self.idle_exits += 1
+            if self.idle_exits > self._most_idle_exits:
+                yield Event("gave-up", text=f"workers keep ending without taking a run; see {log}")

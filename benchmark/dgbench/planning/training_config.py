@@ -1,0 +1,109 @@
+"""How one dataset is trained on: its defaults, then a protocol's values, then the sweep's."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dgbench import names
+from dgbench.api.dataset import Dataset
+from dgbench.api.images import Images
+from dgbench.errors import InputError, blaming, under_key
+from dgbench.planning.backbones import BackboneEntry, choose_backbone
+from dgbench.planning.frozen import FrozenView
+from dgbench.planning.sweep_file import SweepFile, Training
+from dgbench.registry import Registry
+
+MAX_DEFAULT_CACHE_BYTES = 20 * 10**9
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    #: What algorithms are given: the dataset, or its frozen features.
+    seen: Dataset
+    training: Training
+    backbone: BackboneEntry
+    frozen: BackboneEntry | None
+    notes: tuple[str, ...]
+
+
+def resolve_training(
+    label: str, dataset: Dataset, sweep: SweepFile, registry: Registry, folder: Path
+) -> TrainingConfig:
+    given = sweep.model_dump(include=set(Training.model_fields), exclude_none=True)
+    protocol, fixed = _protocol(label, dataset, sweep.protocol)
+    defaults = _defaults(dataset) | fixed
+    with under_key("datasets", label):
+        training = Training.parse({key: defaults[key] for key in Training.model_fields} | given)
+    is_its_own = training.backbone.casefold() == defaults["backbone"].casefold()
+    own_options = defaults["backbone_options"] if is_its_own else {}
+    backbone = choose_backbone(
+        registry, training.backbone, own_options, sweep.backbone_options, folder
+    )
+    _check(backbone, dataset, label)
+    if not sweep.frozen:
+        notes = [_protocol_note(protocol, defaults, training, backbone, registry)] if fixed else []
+        return TrainingConfig(dataset, training, backbone, None, tuple(notes))
+    with under_key("frozen"), blaming(label):
+        if protocol:
+            raise InputError(f"the protocol {protocol} trains the whole backbone")
+        seen = FrozenView(dataset, backbone)
+        seen.check_suits()
+    given.pop("backbone", None)
+    training = Training.parse({key: getattr(seen, key) for key in Training.model_fields} | given)
+    head = choose_backbone(registry, seen.backbone, {}, sweep.backbone_options, folder)
+    _check(head, seen, label)
+    return TrainingConfig(seen, training, head, backbone, ())
+
+
+def caches_images(dataset: Dataset, sweep: SweepFile) -> bool:
+    """By default unless a protocol asks for DomainBed's very crops, or the cache would be huge."""
+    if sweep.frozen or sweep.image_cache is False or len(dataset.input_shape) != 3:
+        return False
+    total = 0
+    for domain in dataset.domains:
+        if not isinstance(x := dataset.examples(domain, 0).x, Images):
+            return False
+        total += math.prod(x.shape)
+    return sweep.image_cache or (not sweep.protocol and total <= MAX_DEFAULT_CACHE_BYTES)
+
+
+def _defaults(dataset: Dataset) -> dict[str, Any]:
+    return {key: getattr(dataset, key) for key in (*Training.model_fields, "backbone_options")}
+
+
+def _protocol(label: str, dataset: Dataset, typed: str | None) -> tuple[str, dict[str, Any]]:
+    if typed is None:
+        return "", {}
+    with under_key("protocol"), blaming(label):
+        name = names.match(typed, dataset.protocols, "protocol")
+        fixed = dict(dataset.protocols[name])
+        for key in fixed:
+            names.match(key, _defaults(dataset), "key of a protocol")
+    return name, fixed
+
+
+def _check(backbone: BackboneEntry, dataset: Dataset, label: str) -> None:
+    with under_key("backbone"), blaming(f"{backbone.name} cannot run on {label}"):
+        backbone.cls.check(tuple(dataset.input_shape), backbone.options)
+
+
+def _protocol_note(
+    name: str,
+    meant: Mapping[str, Any],
+    training: Training,
+    backbone: BackboneEntry,
+    registry: Registry,
+) -> str:
+    changed = {key: value for key, value in training.model_dump().items() if value != meant[key]}
+    own = choose_backbone(registry, meant["backbone"], meant["backbone_options"])
+    if own.name == backbone.name:
+        changed.pop("backbone", None)
+        planned, actual = own.component(), backbone.component()
+        changed |= {k: v for k, v in actual.options.items() if v != planned.options.get(k)}
+        if actual.fingerprint != planned.fingerprint and "model" not in changed:
+            changed["weights"] = "other"
+    spelt = ", ".join(f"{key} = {json.dumps(value)}" for key, value in changed.items())
+    return f"Protocol: {name}{f', EXCEPT {spelt}' if changed else ''}."

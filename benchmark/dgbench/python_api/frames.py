@@ -1,0 +1,155 @@
+"""A sweep as pandas DataFrames. docs/python.md lists their columns."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dgbench import names
+from dgbench.errors import InputError, blaming
+from dgbench.planning.plan import Plan, Run
+from dgbench.selection import selector
+from dgbench.selection.criteria import Criteria, load_criteria
+from dgbench.store import DEFAULT_ROOT, Store
+from dgbench.store.results import Result
+
+_CELL = ["dataset", "target", "algorithm", "rule", "metric", "trial"]
+_RUN = ["run", "dataset", "algorithm", "trial", "candidate", "held_out"]
+
+
+def read_sweep(
+    name: str | os.PathLike[str],
+    store: str | os.PathLike[str] | None = None,
+    *,
+    rules: str | Sequence[str] = (),
+    metric: str = "accuracy",
+    plugins: Sequence[str | os.PathLike[str]] = (),
+) -> "SweepFrames":
+    """A launched or imported sweep's `scores`, `selections`, `evaluations` and `runs`.
+
+    `name` is the sweep's name or its file. `store` defaults to DGBENCH_STORE, or else to
+    results/store, and `rules` to the sweep's own. `plugins` are files with further rules or
+    metrics. Raises InputError for a name, rule or metric that is unknown or does not apply.
+    """
+    opened = Store(Path(store or os.environ.get("DGBENCH_STORE") or DEFAULT_ROOT))
+    name = os.fspath(name)
+    name = Path(name).stem if name.casefold().endswith(".toml") else name
+    plan = opened.sweeps.plan(name)
+    if plan is None:
+        problem = names.unknown(name, opened.sweeps.names(), "sweep")
+        raise InputError(f"{problem} (The store is {opened.root}.)")
+    rules = [rules] if isinstance(rules, str) else rules
+    return SweepFrames(plan, load_criteria(plan, rules, metric, list(map(Path, plugins))), opened)
+
+
+class SweepFrames:
+    """Each frame is read from the store when it is first used, and then kept."""
+
+    def __init__(self, plan: Plan, criteria: Criteria, store: Store) -> None:
+        self._plan, self._criteria = plan, criteria
+        self._read = selector.reader(store, criteria)
+
+    def __repr__(self) -> str:
+        return f"<sweep {self._plan.origin.name}: .scores, .selections, .evaluations, .runs>"
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """The lines of `dgbench table --format csv`, and one with NaN for each hole."""
+        return self._chosen[[*_CELL, "value"]].copy()
+
+    @cached_property
+    def selections(self) -> pd.DataFrame:
+        """The checkpoint behind each score, with its hyperparameters."""
+        return self._chosen.copy()
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """Every run that the sweep needs, whether it has a result or not."""
+        lines = []
+        for run in self._runs():
+            result = self._read(run)
+            state: object = result
+            seconds = None
+            if isinstance(result, Result):
+                is_excused = result.provenance.get("excused")
+                state = "missing" if is_excused else result.state
+                seconds = result.provenance.get("seconds")
+            lines.append(
+                dict(zip(_RUN, _place(run), strict=True))
+                | {"fold": run.spec.fold[0] if run.spec.fold else None}
+                | {"state": state, "seconds": seconds}
+                | _hparams(run)
+            )
+        return pd.DataFrame(lines).astype({"fold": "Int64", "seconds": float})
+
+    @cached_property
+    def evaluations(self) -> pd.DataFrame:
+        """The metric on every split at every checkpoint. The targets' figures are among them."""
+        curves: list[tuple[object, ...]] = []
+        steps: list[NDArray[np.int64]] = []
+        values: list[NDArray[np.float64]] = []
+        metric_name = self._criteria.metric_name
+        for run in self._runs():
+            result = self._read(run)
+            if not (isinstance(result, Result) and result.steps):
+                continue
+            own_steps, place = np.array(result.steps), _place(run)
+            for split, sums in result.by_split().items():
+                curves.append((*place, *split, metric_name))
+                steps.append(own_steps)
+                with blaming(f"the metric {metric_name}"), np.errstate(invalid="ignore"):
+                    values.append(self._criteria.metric(sums))
+        frame = pd.DataFrame(curves, columns=[*_RUN, "domain", "split", "metric"])
+        # As categories, a line's names take a few bytes, and there may be millions of lines.
+        kinds = {c: "int32" if c in ("trial", "candidate") else "category" for c in frame.columns}
+        frame = frame.astype(kinds).take(np.repeat(frame.index, list(map(len, steps))))
+        return frame.reset_index(drop=True).assign(
+            step=np.concatenate([np.empty(0, np.int64), *steps]),
+            value=np.concatenate([np.empty(0), *values]),
+        )
+
+    @cached_property
+    def _chosen(self) -> pd.DataFrame:
+        lines = []
+        for row in selector.select(self._plan, self._criteria, self._read):
+            for target, by_trial in row.selections.items():
+                where = row.dataset.label, target, row.algorithm.label, row.rule
+                for trial, chosen in enumerate(by_trial):
+                    cell = zip(_CELL, (*where, self._criteria.metric_name, trial), strict=True)
+                    lines.append(dict(cell) | _choice(chosen))
+        kinds = {"value": "float64", "rule_score": "float64", "candidate": "Int64", "step": "Int64"}
+        return pd.DataFrame(lines).astype(kinds)
+
+    def _runs(self) -> Iterator[Run]:
+        """A run that two rows share is listed under both."""
+        for dataset in self._plan.datasets:
+            for algorithm in dataset.algorithms:
+                alone = dataset.model_copy(update={"algorithms": (algorithm,)})
+                yield from self._plan.model_copy(update={"datasets": (alone,)}).runs()
+
+
+def _place(run: Run) -> tuple[object, ...]:
+    labels = run.dataset.label, run.algorithm.label
+    return run.id, *labels, run.spec.trial, run.candidate, "+".join(run.spec.held_out)
+
+
+def _hparams(run: Run) -> dict[str, Any]:
+    return {f"hparams.{name}": value for name, value in run.spec.hparams.items()}
+
+
+def _choice(chosen: selector.Selection | None) -> dict[str, Any]:
+    if chosen is None:
+        return dict.fromkeys(["value", "rule_score", "run", "candidate", "step"])
+    return {
+        "value": chosen.value,
+        "rule_score": chosen.score,
+        "run": chosen.run_id,
+        "candidate": chosen.candidate,
+        "step": chosen.step,
+        **_hparams(chosen.run),
+    }

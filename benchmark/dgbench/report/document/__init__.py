@@ -1,0 +1,1 @@
+"""The report: one page with the verdict, the tables and the plots."""

@@ -1,0 +1,195 @@
+"""The files of a report."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import get_args
+
+from dgbench import names
+from dgbench.report.document import markup, portable
+from dgbench.report.document.markup import Bullets, Code, Folded, Heading, Part, Picture
+from dgbench.report.layout import Layout, Table
+from dgbench.report.plots import charts, figures
+from dgbench.report.scores.notes import Note
+from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.statistics import verdicts
+from dgbench.report.statistics.means import long_form
+from dgbench.report.statistics.standings import Standings
+from dgbench.report.tables import contents, formats
+from dgbench.report.tables.details import choices_table, cost_table
+from dgbench.report.tables.differences import difference_frame, difference_table, rivals
+from dgbench.report.tables.leaderboards import leaderboard
+from dgbench.report.tables.summary import summary_table
+from dgbench.selection.selector import Gap, Reader
+
+PAGE, _MARKDOWN = "index.html", "report.md"
+TEXTS = (PAGE, _MARKDOWN, "tables.md", "tables.tex", "scores.csv", "differences.csv")
+_SIGNATURE = "This report was made by dgbench"
+_DPI, _CSS_DPI = 130, 100
+
+
+def files(
+    score_sets: Sequence[ScoreSet], layout: Layout, read: Reader, kinds: Sequence[str], command: str
+) -> dict[str, bytes]:
+    """By path within the folder. `kinds` are the plots, and `command` makes this report."""
+    plan = score_sets[0].measure.plan
+    # The overall result leads, and an oracle's comes last.
+    every = contents.all_standings(score_sets, layout)
+    every.sort(key=lambda each: (each.is_oracle, len(each.score_sets) == 1))
+    sections = _Sections(read, kinds)
+    parts = [
+        *_verdict(every),
+        *(part for standings in every for part in sections.of(standings)),
+        Heading(2, "Coverage"),
+        _coverage(score_sets),
+        *_provenance(score_sets, command),
+    ]
+    texts = {
+        PAGE: markup.html(plan.origin.name, parts),
+        _MARKDOWN: markup.markdown(plan.origin.name, parts),
+        "tables.md": formats.markdown(contents.tables(score_sets, layout)),
+        "tables.tex": formats.latex(sections.tables, standalone=True),
+        "scores.csv": formats.csv(long_form(score_sets)),
+        "differences.csv": formats.csv(difference_frame(every)),
+    }
+    return {path: text.encode() for path, text in texts.items()} | sections.pictures
+
+
+def not_ours(out: Path, paths: Collection[str]) -> list[str]:
+    """Those that are in the folder already, and that no earlier report put there."""
+    signed = [name for name in (PAGE, _MARKDOWN) if _SIGNATURE in _text(out / name)]
+    present = [path for path in paths if (out / path).exists() and path not in signed]
+    return [path for path in present if not signed or path in (PAGE, _MARKDOWN)]
+
+
+def pictures_in(out: Path) -> list[str]:
+    """Those of the report that is in the folder."""
+    linked = re.findall(r"\]\((plots/[a-z0-9-]+\.png)\)$", _text(out / _MARKDOWN), re.MULTILINE)
+    return [path for path in linked if (out / path).is_file()]
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+
+
+def _verdict(every: Sequence[Standings]) -> Iterator[Part]:
+    yield Heading(2, "Verdict")
+    for standings in every:
+        yield Heading(3, _name(standings))
+        yield Bullets(verdicts.verdict(standings))
+    if not all(map(verdicts.why_untested, every)):
+        alone = " Each verdict is corrected on its own." if len(every) > 1 else ""
+        yield (
+            "Trials repeat the split, the search and the training. So a real difference is one "
+            f"that would recur on these same domains, and not a promise about others.{alone}"
+        )
+
+
+@dataclass
+class _Sections:
+    """Collects the tables and pictures as it goes, for the files beside the page."""
+
+    read: Reader
+    kinds: Sequence[str]
+    tables: list[Table] = field(default_factory=list)
+    pictures: dict[str, bytes] = field(default_factory=dict)
+
+    def of(self, standings: Standings) -> Iterator[Part]:
+        is_overall = len(standings.score_sets) > 1
+        main = summary_table(standings) if is_overall else leaderboard(standings)
+        self.tables.append(main)
+        yield Heading(2, _name(standings))
+        yield main
+        if rivals(standings):
+            if standings.comparison.differences:
+                yield from self._picture("differences", standings)
+            summary = "The differences, with their intervals and p-values"
+            yield self._folded(summary, difference_table(standings), main)
+        if is_overall:
+            return
+        for kind in charts.KINDS:
+            if kind != "differences" and charts.has_something_to_show(kind, standings):
+                yield from self._picture(kind, standings)
+        yield self._folded("The chosen hyperparameters and steps", choices_table(standings), main)
+        yield self._folded("The cost of each algorithm", cost_table(standings), main)
+
+    def _folded(self, summary: str, table: Table, main: Table) -> Part:
+        """In LaTeX it keeps every note, since it may be pasted alone."""
+        self.tables.append(table)
+        return Folded(
+            summary, replace(table, notes=[n for n in table.notes if n not in main.notes])
+        )
+
+    def _picture(self, kind: str, standings: Standings) -> Iterator[Part]:
+        if kind not in self.kinds:
+            return
+        block = charts.block(kind, standings, self.read)
+        try:
+            png = figures.encode(lambda: figures.stack([block]), "png", _DPI)
+        except figures.TooLargeError:
+            yield f"Too large to draw: {block.title}."
+            return
+        words = re.findall("[a-z0-9]+", f"{standings.title[:60]} {standings.rule[:60]}".casefold())
+        stem = "-".join([*words, kind])
+        while (path := f"plots/{stem}.png") in self.pictures:
+            stem += "-again"
+        self.pictures[path] = png
+        yield Picture(path, block.title, png, round(_CSS_DPI * figures.width_of([block])))
+
+
+def _name(standings: Standings) -> str:
+    return f"{standings.title}, {standings.rule}{' (ORACLE)' * standings.is_oracle}"
+
+
+def _coverage(score_sets: Sequence[ScoreSet]) -> Table:
+    body = []
+    for score_set in score_sets:
+        gaps = Counter(gap for row in score_set.rows for _, gap in row.gaps.values())
+        gaps["missing"] += sum(len(row.excused) for row in score_set.rows)
+        finished = sum(len(row.finished) for row in score_set.rows)
+        diverged = sum(len(row.diverged) for row in score_set.rows)
+        counts = [finished + gaps.total(), finished, diverged, *(gaps[k] for k in get_args(Gap))]
+        body.append([score_set.dataset, score_set.rule, *(f"{count:,}" for count in counts)])
+    header = ["Dataset", "Rule", "Needed", "Finished", "Diverged", *map(str.title, get_args(Gap))]
+    note = Note("Diverged runs are among the finished. A run may serve several rules.")
+    return Table("The runs behind each table.", header, body, [note], name_columns=2)
+
+
+def _provenance(score_sets: Sequence[ScoreSet], command: str) -> Iterator[Part]:
+    plan, rows = (
+        score_sets[0].measure.plan,
+        [row for score_set in score_sets for row in score_set.rows],
+    )
+    runs = {run: each for row in rows for run, each in row.finished.items()}
+    machines = Counter((each.device, each.software) for each in runs.values())
+    yield Heading(2, "Provenance")
+    facts = [
+        f"{names.count(count, 'run')}. Device: {device}. Software: {software}."
+        for (device, software), count in machines.most_common()
+    ]
+    if plan.imported_from:
+        facts.insert(0, f"Imported from {plan.imported_from}, which trained the runs.")
+    yield Bullets([*facts, f"{_SIGNATURE} {version('dgbench')}."])
+    if not plan.imported_from:
+        yield Folded("The versions of the algorithms and the data", _versions(score_sets))
+        yield Folded(
+            "The sweep file", Code("toml", portable.without_folders(plan.origin.text).strip())
+        )
+    yield Heading(2, "To reproduce it")
+    yield Code("bash", f"{portable.launch_command(plan)}\n{command}")
+
+
+def _versions(score_sets: Sequence[ScoreSet]) -> Table:
+    lines: dict[tuple[str, str, str], set[str]] = {}
+    for dataset in score_sets[0].measure.plan.datasets:
+        key = "dataset", dataset.label, str(dataset.components[0].version)
+        lines[key] = {each.fingerprint[:12] for each in dataset.components if each.fingerprint}
+    for row in (row for score_set in score_sets for row in score_set.rows):
+        key = "algorithm", row.algorithm.label, str(row.algorithm.component.version)
+        lines.setdefault(key, set()).update(row.source_hashes)
+    body = [[*key, names.listing(sorted(hashes), 3)] for key, hashes in lines.items()]
+    caption = "The hash is of a dataset's content, or of the source that an algorithm's runs used."
+    return Table(caption, ["Kind", "Name", "Version", "Hash"], body, [], name_columns=4)

@@ -1,0 +1,1 @@
+"""The selected checkpoints' scores, with the captions and notes that describe them."""

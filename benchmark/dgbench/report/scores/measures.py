@@ -1,0 +1,182 @@
+"""What a table reports of each selected checkpoint: the metric, the probe or the rule's score."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from dgbench import names
+from dgbench.errors import InputError, under_key
+from dgbench.planning.plan import DatasetPlan, Plan, Target
+from dgbench.selection import views
+from dgbench.selection.criteria import Criteria
+from dgbench.selection.selector import Reader, Row, Selection
+from dgbench.store.results import Result
+
+#: The name of a score that is not divided into parts.
+WHOLE = ""
+FLOOR = "Floor (class alone)"
+
+
+class Measure:
+    """The metric on the target."""
+
+    #: Whether it is one score of how well an algorithm did, which can be tested and ranked.
+    is_compared = True
+
+    def __init__(self, plan: Plan, criteria: Criteria) -> None:
+        self.plan, self.criteria = plan, criteria
+        self.name = criteria.metric_name
+        self.percent = criteria.metric.percent
+        self.higher_is_better = criteria.metric.higher_is_better
+
+    @property
+    def label(self) -> str:
+        return self.name + (" (%)" if self.percent else "")
+
+    def subject(self, dataset: DatasetPlan) -> str:
+        """For a caption."""
+        whole = "all of " if self.plan.score_target == "whole" else ""
+        direction = "" if self.higher_is_better else " (lower is better)"
+        return f"{self.label} on {whole}the held-out target{direction}"
+
+    def parts(self, dataset: DatasetPlan) -> list[str]:
+        return [WHOLE]
+
+    def values(self, selection: Selection, target: Target) -> list[float]:
+        """One for each part."""
+        return [selection.value]
+
+    def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
+        return list(filter(None, [self.criteria.metric.note(dataset.classes)]))
+
+    def floors(self, rows: Sequence[Row]) -> dict[tuple[str, int], float]:
+        """What the scores should be read against, if anything, by target label and trial."""
+        return {}
+
+
+class ClassMeasure(Measure):
+    """The metric on each set of classes. A wrong answer from outside the set still counts."""
+
+    is_compared = False
+
+    def __init__(self, plan: Plan, criteria: Criteria, read: Reader, typed: Sequence[str]) -> None:
+        """With no sets, each class is one."""
+        super().__init__(plan, criteria)
+        self._read = read
+        self._sets = {}
+        for dataset in plan.datasets:
+            with under_key("--classes"):
+                self._sets[dataset.label] = class_sets(typed, dataset)
+
+    def subject(self, dataset: DatasetPlan) -> str:
+        parts = self.parts(dataset)
+        which = "by class" if len(parts) > 1 else f"classes {parts[0]}"
+        return f"{super().subject(dataset)}, {which}"
+
+    def parts(self, dataset: DatasetPlan) -> list[str]:
+        return list(self._sets[dataset.label])
+
+    def values(self, selection: Selection, target: Target) -> list[float]:
+        sets = self._sets[selection.run.dataset.label].values()
+        result = self._read(selection.run)
+        if not isinstance(result, Result):
+            raise InputError(f"{selection.run} was removed while it was being read; try again")
+        sums = views.target_sums(target.domains, self.plan.score_target, result)
+        step = [list(result.steps).index(selection.step)]
+        at_step = {name: values[step] for name, values in sums.items()}
+        return [views.class_score(self.criteria, at_step, classes) for classes in sets]
+
+    def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
+        spelt = {
+            name: [dataset.classes[i] for i in classes]
+            for name, classes in self._sets[dataset.label].items()
+        }
+        named = [
+            f"{name}: {names.listing(each)}." for name, each in spelt.items() if each != [name]
+        ]
+        absent = ["A cell is empty where, in some trial, the target has none of its classes."]
+        return [" ".join(["Selection used all classes.", *named]), *(absent if has_holes else [])]
+
+
+class ProbeMeasure(Measure):
+    """How well the invariance probe tells the sources apart."""
+
+    is_compared = False
+
+    def __init__(self, plan: Plan, criteria: Criteria) -> None:
+        super().__init__(plan, criteria)
+        self.name, self.percent, self.higher_is_better = "probe accuracy", True, False
+
+    def subject(self, dataset: DatasetPlan) -> str:
+        return "accuracy (%) of a probe that tells the source domains apart by their features"
+
+    def values(self, selection: Selection, target: Target) -> list[float]:
+        return [selection.probe.accuracy if selection.probe else math.nan]
+
+    def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
+        steps = names.count(dataset.probe_steps, "step")
+        return [
+            f"The probe is a fresh network. It trains for up to {steps} on the frozen features "
+            "of the run's last step, which need not be the selected one, and is scored on the "
+            "sources' validation splits.",
+            "The floor is the accuracy of the best guess from the class alone. Features that "
+            "determine the class give at least that much away, though a probe with few examples "
+            "can fall a little short of it.",
+            *(["It leaves out the coarse sources."] if dataset.coarse_domains else []),
+            *(["Only a run that reached its last step has a probe."] if has_holes else []),
+        ]
+
+    def floors(self, rows: Sequence[Row]) -> dict[tuple[str, int], float]:
+        return {key: floor for row in rows for key, floor in row.probe_floors.items()}
+
+
+class RuleScoreMeasure(Measure):
+    """What the rule itself gave the checkpoint."""
+
+    is_compared = False
+
+    def __init__(self, plan: Plan, criteria: Criteria) -> None:
+        super().__init__(plan, criteria)
+        self.name, self.percent, self.higher_is_better = "rule's score", False, True
+
+    def subject(self, dataset: DatasetPlan) -> str:
+        return "the score that the rule gave (higher is better)"
+
+    def values(self, selection: Selection, target: Target) -> list[float]:
+        return [selection.score]
+
+    def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
+        return []
+
+
+def class_sets(typed: Sequence[str], dataset: DatasetPlan) -> Mapping[str, list[int]]:
+    """Reads `[NAME=]A,B,C` into positions. `A-C` is a range, in the dataset's order."""
+    if not typed:
+        return {name: [position] for position, name in enumerate(dataset.classes)}
+    sets: dict[str, list[int]] = {}
+    for text in map(str.strip, typed):
+        name, equals, members = (part.strip() for part in text.partition("="))
+        if not equals or names.find(text, dataset.classes):
+            name, members = text, text
+        if not name or name in sets:
+            raise InputError(f"each set needs a name of its own, and {text!r} has none")
+        pieces = [members] if names.find(members, dataset.classes) else members.split(",")
+        chosen = {i for piece in pieces if piece.strip() for i in _span(piece.strip(), dataset)}
+        if not chosen:
+            raise InputError(f"{text!r} names no class")
+        sets[name] = sorted(chosen)
+    return sets
+
+
+def _span(typed: str, dataset: DatasetPlan) -> range:
+    def position(name: str) -> int | None:
+        found = names.find(name.strip(), dataset.classes)
+        return None if found is None else dataset.classes.index(found)
+
+    if (only := position(typed)) is not None:
+        return range(only, only + 1)
+    for dash in re.finditer(r"[-–~]|\.\.", typed):
+        first, last = position(typed[: dash.start()]), position(typed[dash.end() :])
+        if first is not None and last is not None:
+            return range(min(first, last), max(first, last) + 1)
+    raise InputError(f"{dataset.label}: {names.unknown(typed, dataset.classes, 'class')}")

@@ -1,0 +1,309 @@
+"""What a table must say about itself: its protocol, its holes, and any row's advantage."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from dgbench import names
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
+from dgbench.planning.spec import Component
+from dgbench.report.scores.axis import Axis, has
+from dgbench.selection.criteria import Criteria
+from dgbench.selection.selector import Row
+from dgbench.store.results import UNTRAINED
+
+TRANSDUCTIVE_MARK = "†"
+_MOST_RUNS_NAMED = 8  # `sweep plan --format json` lists them all
+_MOST_BUDGETS_NAMED = 6
+#: DomainBed's search, which most published figures rest on.
+_USUAL_CANDIDATES, _USUAL_TRIALS = 20, 3
+
+#: Gives the command that launches the sweep again, with more arguments.
+Relaunch = Callable[[Sequence[str]], str]
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    command: str | None = None
+
+
+def caption(
+    plan: Plan, criteria: Criteria, rows: Sequence[Row], subject: str, by: str | None
+) -> str:
+    """What follows the dataset's name."""
+    dataset, rule = rows[0].dataset, rows[0].rule
+    against = f", against {by} (ANALYSIS, not selection)" if by else ""
+    return (
+        f"{subject}{against}, {over_trials(plan)}. "
+        f"Rule: {rule_phrase(plan, criteria, rule, chooses_setting=not by)}. "
+        f"{budget_sentence(plan, dataset)}"
+    )
+
+
+def over_trials(plan: Plan) -> str:
+    spread = "mean ± standard error over " if plan.trials > 1 else ""
+    return spread + names.count(plan.trials, "trial")
+
+
+def rule_phrase(plan: Plan, criteria: Criteria, name: str, chooses_setting: bool = True) -> str:
+    rule = criteria.rules[name]
+    across = " across trials" if plan.select == "across-trials" and chooses_setting else ""
+    oracle = " (ORACLE: it selects with target data)" if rule.oracle else ""
+    return f"{name}{oracle}, by {rule.selects_by or plan.select_metric}{across}"
+
+
+def budget_sentence(plan: Plan, dataset: DatasetPlan) -> str:
+    backbone = dataset.backbone.title
+    if dataset.frozen:
+        backbone = f"{dataset.frozen.title}, FROZEN, with {backbone} trained on its features"
+    most, bound = _candidates(plan, dataset)
+    return (
+        f"Backbone: {backbone}; {names.count(dataset.steps, 'step')}; "
+        f"{bound}{names.count(most, 'candidate')} per trial."
+    )
+
+
+def _candidates(plan: Plan, dataset: DatasetPlan) -> tuple[int, str]:
+    """With "up to " if some search had fewer. An import's datasets need not have the plan's."""
+    if not plan.imported_from:
+        return plan.candidates, ""
+    counts = {len(trial) for algorithm in dataset.algorithms for trial in algorithm.settings}
+    return max(counts), "up to " * (len(counts) > 1)
+
+
+def sensitivity_notes(axis: Axis, rows: Sequence[Row]) -> list[Note]:
+    """For scores against a hyperparameter."""
+    hparam, algorithms = axis.hparam, [row.algorithm for row in rows]
+    found = [
+        f"The rule chose each run's checkpoint, but not {hparam}. Choosing {hparam} from these "
+        "scores would be tuning on the target."
+    ]
+    if lacking := [a.label for a in algorithms if not has(a, hparam)]:
+        found.append(f"Without {hparam}, and so the same in each column: {', '.join(lacking)}.")
+    varying = dict.fromkeys(
+        name
+        for algorithm in algorithms
+        for trial in algorithm.settings
+        for setting in trial
+        for name, value in setting.items()
+        if name != hparam and value != algorithm.settings[0][0][name]
+    )
+    if varying:
+        found.append(f"Scores are averaged, not tuned, over the values of {', '.join(varying)}.")
+    if any(
+        len({frozenset(axis.label_of(s[hparam]) for s in trial) for trial in a.settings}) > 1
+        for a in algorithms
+        if has(a, hparam)
+    ):
+        found.append("Values were drawn at random, and a cell covers the trials that drew one.")
+    return list(map(Note, found))
+
+
+def notes(
+    plan: Plan,
+    criteria: Criteria,
+    rows: Sequence[Row],
+    relaunch: Relaunch,
+    hidden: Sequence[Row] = (),
+) -> list[Note]:
+    """For the rows of one dataset and rule, which were compared with the `hidden` ones too."""
+    return [
+        *_protocol(plan, criteria, rows),
+        *_labels(rows),
+        *_methods(rows),
+        coverage(rows),
+        *_size(plan, rows[0].dataset),
+        *_budgets(plan, [*rows, *hidden]),
+        *_mishaps(rows),
+        *([] if plan.imported_from else _sources(rows, relaunch)),
+        *_holes(plan, rows, relaunch),
+    ]
+
+
+def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]:
+    dataset, rule = rows[0].dataset, criteria.rules[rows[0].rule]
+    data = dataset.components[0]
+    in_effect = {k: v for k, v in data.options.items() if not (dataset.frozen and k == "augment")}
+    parts = {
+        "Data": [*([data.name] if data.name != dataset.label else []), *_spelt(in_effect)],
+        "Frozen": _own_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
+        "Backbone": [
+            *_spelt(_besides_model(dataset.backbone)),
+            *_own_weights(dataset.backbone, dataset.backbone_options),
+        ],
+        "Training": [
+            f"{dataset.sampler} batches",
+            dataset.optimizer,
+            *(["stratified splits"] if dataset.stratify else []),
+            *([f"in {dataset.precision}"] if dataset.precision != "fp32" else []),
+            *(["compiled"] if dataset.compile else []),
+            *(["crops from cached images"] if dataset.image_cache else []),
+            f"evaluated every {names.count(dataset.eval_every, 'step')}",
+        ],
+        # The sweep file shows the rest of the search, but not these.
+        "Set at launch": [o for o in plan.origin.overrides if o.casefold().startswith("hparams")],
+    }
+    found = [
+        Note(" ".join(f"{name}: {', '.join(words)}." for name, words in parts.items() if words))
+    ]
+    if rule_options := _spelt(rule.options.without_paths()):
+        found.append(Note(f"Rule: {', '.join(rule_options)}."))
+    if dataset.frozen:
+        found.append(Note("Frozen features are computed once, without augmentation."))
+    found += map(Note, dataset.table_notes)
+    if any(len(target.domains) > 1 for target in dataset.targets[0]):
+        found.append(Note("Domains that are held out together are scored as one pooled set."))
+    if rule.oracle and plan.select == "across-trials" and plan.trials > 1:
+        found.append(Note("Across trials, the oracle selects on examples that other trials score."))
+    return found
+
+
+def _labels(rows: Sequence[Row]) -> list[Note]:
+    dataset = rows[0].dataset
+    if not dataset.coarse_domains:
+        return []
+    groups = "; ".join(
+        f"{name} ({names.listing([dataset.classes[i] for i in members])})"
+        for name, members in dataset.class_groups.items()
+    )
+    found = [f"Coarse labels only in {names.listing(dataset.coarse_domains)}. Groups: {groups}."]
+    targets = {domain for trial in dataset.targets for target in trial for domain in target.domains}
+    if targets.intersection(dataset.coarse_domains):
+        found[0] += " As a target, such a domain is not trained on, and its classes are scored."
+    exact = dataset.exact_sources()
+    amounts = {label: _span(counts) for label, counts in exact.items()}
+    distinct = set(amounts.values())
+    each = "; ".join(f"{amount} for {label}" for label, amount in amounts.items())
+    found[0] += f" Exactly labelled sources: {distinct.pop() if len(distinct) == 1 else each}."
+    if unaware := [row.algorithm.label for row in rows if not row.algorithm.uses_hierarchy]:
+        found.append(f"Trained on the exactly labelled sources alone: {', '.join(unaware)}.")
+        if any(1 in counts for counts in exact.values()):
+            found[1] += " With one such source, a penalty that compares domains does nothing."
+    return list(map(Note, found))
+
+
+def _methods(rows: Sequence[Row]) -> list[Note]:
+    algorithms, found = [row.algorithm for row in rows], []
+    if adapting := [algorithm.label for algorithm in algorithms if algorithm.transductive]:
+        found.append(
+            f"{TRANSDUCTIVE_MARK} Transductive: {', '.join(adapting)}. Each prediction draws on "
+            "the other unlabelled examples in its batch of the target."
+        )
+    labels_by_note: dict[str, list[str]] = defaultdict(list)
+    for algorithm in algorithms:
+        for note in algorithm.notes:
+            labels_by_note[note.removesuffix(".")].append(algorithm.label)
+    found += [f"{', '.join(labels)}: {note}." for note, labels in labels_by_note.items()]
+    if early := [algorithm for algorithm in algorithms if algorithm.inside_warmup]:
+        labels = ", ".join(algorithm.label for algorithm in early)
+        found.append(f"Some or all of the sweep's settings end inside the warm-up of: {labels}.")
+    return list(map(Note, found))
+
+
+def _besides_model(backbone: Component) -> dict[str, object]:
+    return {key: value for key, value in backbone.options.items() if key != "model"}
+
+
+def _own_weights(backbone: Component, options: Mapping[str, object]) -> list[str]:
+    """The model's name alone would pass for its published weights."""
+    if not options.get("weights") or "weights" in backbone.options:
+        return []
+    return [f"weights from a local file with checksum {backbone.fingerprint[:12]}"]
+
+
+def _spelt(options: Mapping[str, object]) -> list[str]:
+    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items()]
+
+
+def unequal_budgets(algorithms: Sequence[AlgorithmPlan]) -> bool:
+    return len(set(map(_distinct_settings, algorithms))) > 1
+
+
+def coverage(rows: Sequence[Row]) -> Note:
+    finished = len({run for row in rows for run in row.finished})
+    lacking = len({run for row in rows for run in [*row.gaps, *row.excused]})
+    return Note(f"Runs finished: {finished:,} of {finished + lacking:,}.")
+
+
+def _size(plan: Plan, dataset: DatasetPlan) -> list[Note]:
+    most, bound = _candidates(plan, dataset)
+    if (most, plan.trials) == (_USUAL_CANDIDATES, _USUAL_TRIALS):
+        return []
+    usual = f"{_USUAL_CANDIDATES} candidates by {_USUAL_TRIALS} trials"
+    return [Note(f"The usual protocol is {usual}; this is {bound}{most:,} by {plan.trials:,}.")]
+
+
+def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
+    tried = {row.algorithm.label: _distinct_settings(row.algorithm) for row in rows}
+    amounts = set(tried.values())
+    if amounts == {f"{_candidates(plan, rows[0].dataset)[0]:,}"}:
+        return []
+    if len(amounts) == 1:
+        return [Note(f"Distinct settings per trial, in every row: {amounts.pop()}.")]
+    [(usual, count)] = Counter(tried.values()).most_common(1)
+    if count > _MOST_BUDGETS_NAMED:
+        tried = {label: n for label, n in tried.items() if n != usual} | {"the others": usual}
+    each = ", ".join(f"{label} {amount}" for label, amount in tried.items())
+    return [Note(f"Unequal budgets. Distinct settings per trial: {each}.")]
+
+
+def _distinct_settings(algorithm: AlgorithmPlan) -> str:
+    """Grids multiply the candidates, and fixed values can make candidates coincide."""
+    return _span([len({tuple(s.items()) for s in settings}) for settings in algorithm.settings])
+
+
+def _span(counts: Sequence[int]) -> str:
+    low, high = min(counts), max(counts)
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
+
+
+def _mishaps(rows: Sequence[Row]) -> list[Note]:
+    found = []
+    if counts := [f"{row.algorithm.label} {len(row.diverged):,}" for row in rows if row.diverged]:
+        text = f"Diverged runs, whose earlier checkpoints still compete: {', '.join(counts)}."
+        found.append(Note(text))
+    for row in rows:
+        if row.untrained:
+            runs = names.count(len(row.untrained), "run")
+            found.append(Note(f"In {runs}, {row.algorithm.label} {UNTRAINED.replace('`', '')}."))
+        if row.unscored:
+            cells = f"{row.algorithm.label} on {names.listing(row.unscored)}"
+            cause = "in some trial no checkpoint could be selected, or the metric is undefined"
+            found.append(Note(f"No score for {cells}: {cause}."))
+    return found
+
+
+def _sources(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
+    found = []
+    for row in rows:
+        label, versions = row.algorithm.label, len(row.source_hashes)
+        if row.source_hashes - {row.algorithm.source_hash}:
+            problem = (
+                f"mixes runs from {versions} versions of its source"
+                if versions > 1
+                else "was trained with another version of its source than the last launch's"
+            )
+            found.append(Note(f"{label} {problem}. To retrain it:", relaunch(["--rerun", label])))
+    return found
+
+
+def _holes(plan: Plan, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
+    found, room = [], _MOST_RUNS_NAMED
+    for row in rows:
+        if row.gaps:
+            counts = Counter(gap for _, gap in row.gaps.values())
+            summary = ", ".join(names.count(n, f"{gap} run") for gap, n in counts.items())
+            runs = [f"{run} ({gap})" for run, gap in list(row.gaps.values())[:room]]
+            room -= len(runs)
+            named = f": {'; '.join(runs)}{'; and more' if len(row.gaps) > len(runs) else ''}"
+            found.append(Note(f"{row.algorithm.label} has {summary}{named if runs else ''}."))
+    if found and plan.imported_from:
+        found.append(Note("Cells that lack a run are left empty."))
+    elif found:
+        more = []
+        if rows[0].rule not in plan.rules:
+            more = ["--set", f"rules={json.dumps([*plan.rules, rows[0].rule])}"]
+        found.append(Note("Cells that lack a run are left empty. To add them:", relaunch(more)))
+    return found

@@ -1,0 +1,198 @@
+"""All the scores on one dataset under one rule: what a table, a CSV or a plot is drawn from."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import TypeAlias
+
+import pandas as pd
+
+from dgbench.errors import InputError
+from dgbench.planning.plan import AlgorithmPlan
+from dgbench.report.scores.axis import Axis, has
+from dgbench.report.scores.measures import FLOOR, WHOLE, Measure
+from dgbench.report.scores.notes import (
+    TRANSDUCTIVE_MARK,
+    Note,
+    Relaunch,
+    caption,
+    notes,
+    sensitivity_notes,
+    unequal_budgets,
+)
+from dgbench.selection.scope import Omitted
+from dgbench.selection.selector import Reader, Row, Selection, select
+
+#: Targets × trials, with NaN for a hole.
+Scores: TypeAlias = pd.DataFrame
+
+
+@dataclass(frozen=True)
+class ScoreSet:
+    dataset: str
+    rule: str
+    targets: Sequence[str]
+    measure: Measure
+    #: What the scores are divided by: classes, the columns of `axis`, or nothing (`WHOLE`).
+    parts: Sequence[str]
+    axis: Axis | None
+    #: By algorithm, then part. One that lacks the axis's hyperparameter has `WHOLE` alone.
+    scores: Mapping[str, Mapping[str, Scores]]
+    description: str
+    notes: Sequence[Note]
+    #: The one set of classes that is scored along `axis`, if any.
+    classes: str
+    transductive: frozenset[str] = frozenset()
+    rows: Sequence[Row] = ()
+    omitted: Omitted = field(default_factory=Omitted)
+    #: The scores of the omitted algorithms. Leaving a row out does not take it out of the tests.
+    hidden: dict[str, Scores] = field(default_factory=dict)
+
+    @property
+    def is_compared(self) -> bool:
+        return self.measure.is_compared and self.axis is None
+
+    @property
+    def algorithms(self) -> list[AlgorithmPlan]:
+        """With the omitted ones."""
+        return [
+            *(row.algorithm for row in self.rows),
+            *self.omitted.algorithms.get(self.dataset, ()),
+        ]
+
+    @property
+    def has_unequal_budgets(self) -> bool:
+        return unequal_budgets(self.algorithms) or any(row.excused for row in self.rows)
+
+    @property
+    def panels(self) -> list[str]:
+        """The titles of the lines of `statistics.summarise` that are worth a table or a plot."""
+        average = [f"average of {len(self.targets)} targets"] if len(self.targets) > 1 else []
+        return [*(f"target {target}" for target in self.targets), *average]
+
+    def marked(self, algorithm: str) -> str:
+        """Its label as a table shows it."""
+        return algorithm + TRANSDUCTIVE_MARK * (algorithm in self.transductive)
+
+    def caption(self, panel: str | None = None) -> str:
+        return f"{self.dataset}{f', {panel}' if panel else ''}: {self.description}"
+
+    def at(self, algorithm: str, part: str) -> Scores | None:
+        """None for a value that the algorithm never tried, or if it never ran on this dataset."""
+        by_part = self.scores.get(algorithm, {})
+        return by_part.get(part, by_part.get(WHOLE))
+
+
+def make_score_sets(
+    measure: Measure,
+    read: Reader,
+    relaunch: Relaunch,
+    by: str | None = None,
+    omitted: Omitted | None = None,
+    keep_scored_runs: bool = False,
+) -> list[ScoreSet]:
+    """With `by`, every setting is reported, grouped by that hyperparameter, and none is chosen.
+
+    The algorithms in `omitted` are read too, for the tests.
+    """
+    plan, omitted = measure.plan, omitted or Omitted()
+    if by or not measure.is_compared:
+        omitted = Omitted()
+    if by:
+        kept = [d for d in plan.datasets if any(has(a, by) for a in d.algorithms)]
+        plan = plan.model_copy(update={"datasets": tuple(kept)})
+        if any(len(measure.parts(dataset)) > 1 for dataset in kept):
+            raise InputError("--by can be combined with one set of classes, but not with several")
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in select(plan, measure.criteria, read, bool(by), keep_scored_runs):
+        groups[row.dataset.label, row.rule].append(row)
+    others = tuple(
+        dataset.model_copy(update={"algorithms": omitted.algorithms.get(dataset.label, ())})
+        for dataset in plan.datasets
+    )
+    hidden: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in select(plan.model_copy(update={"datasets": others}), measure.criteria, read):
+        hidden[row.dataset.label, row.rule].append(row)
+    return [_score_set(groups[key], hidden[key], omitted, measure, relaunch, by) for key in groups]
+
+
+def _score_set(
+    rows: Sequence[Row],
+    hidden: Sequence[Row],
+    omitted: Omitted,
+    measure: Measure,
+    relaunch: Relaunch,
+    by: str | None,
+) -> ScoreSet:
+    plan, criteria, dataset = measure.plan, measure.criteria, rows[0].dataset
+    targets = [target.label for target in dataset.targets[0]]
+    axis = Axis.of(by, dataset) if by else None
+    scores = {
+        row.algorithm.label: _along(axis, row, measure) if axis else _selected(row, measure)
+        for row in rows
+    }
+    if floors := measure.floors(rows):
+        cells = {
+            t: [floors.get((each, t), math.nan) for each in targets] for t in range(plan.trials)
+        }
+        scores[FLOOR] = {WHOLE: pd.DataFrame(cells, index=targets)}
+    frames = [frame for by_part in scores.values() for frame in by_part.values()]
+    has_holes = any(frame.isna().any(axis=None) for frame in frames)
+    return ScoreSet(
+        dataset=dataset.label,
+        rule=rows[0].rule,
+        targets=targets,
+        measure=measure,
+        parts=axis.labels if axis else measure.parts(dataset),
+        axis=axis,
+        scores=scores,
+        classes=measure.parts(dataset)[0] if axis else WHOLE,
+        transductive=frozenset(
+            r.algorithm.label for r in [*rows, *hidden] if r.algorithm.transductive
+        ),
+        rows=rows,
+        omitted=omitted,
+        hidden={row.algorithm.label: _selected(row, measure)[WHOLE] for row in hidden},
+        description=caption(plan, criteria, rows, measure.subject(dataset), by),
+        notes=[
+            *(sensitivity_notes(axis, rows) if axis else []),
+            *map(Note, measure.notes(dataset, has_holes)),
+            *notes(plan, criteria, rows, relaunch, hidden),
+        ],
+    )
+
+
+def _selected(row: Row, measure: Measure) -> dict[str, Scores]:
+    parts = measure.parts(row.dataset)
+    cells: dict[str, dict[int, list[float]]] = {part: defaultdict(list) for part in parts}
+    for trial, targets in enumerate(row.dataset.targets):
+        for target in targets:
+            selection = row.selections[target.label][trial]
+            values = measure.values(selection, target) if selection else [math.nan] * len(parts)
+            for part, value in zip(parts, values, strict=True):
+                cells[part][trial].append(value)
+    return {part: pd.DataFrame(each, index=list(row.selections)) for part, each in cells.items()}
+
+
+def _along(axis: Axis, row: Row, measure: Measure) -> dict[str, Scores]:
+    """The mean of a trial's settings in each column.
+
+    Their best would favour the columns that happened to get more draws.
+    """
+    cells: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for trial, settings in enumerate(row.algorithm.settings):
+        parts = [axis.label_of(s[axis.hparam]) if axis.hparam in s else WHOLE for s in settings]
+        for target in row.dataset.targets[trial]:
+            grouped: dict[str, list[Selection | None]] = defaultdict(list)
+            for part, selection in zip(parts, row.each_setting[target.label][trial], strict=True):
+                grouped[part].append(selection)
+            for part, selections in grouped.items():
+                values = [measure.values(s, target)[0] if s else math.nan for s in selections]
+                cells[part][trial].append(fmean(values))
+    return {
+        part: pd.DataFrame(cells[part], index=list(row.each_setting))
+        for part in [WHOLE, *axis.labels]
+        if part in cells
+    }

@@ -1,0 +1,1 @@
+"""Means, paired tests, and what they allow a table to say."""

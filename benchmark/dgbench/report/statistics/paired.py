@@ -1,0 +1,195 @@
+"""Which differences between algorithms are real: paired t-tests, with the trial as the unit.
+
+Pure functions of one score for each trial. docs/statistics.md gives the reasons for the method.
+"""
+
+import bisect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special  # type: ignore[import-untyped]  # scipy.stats is slow to import
+
+Floats: TypeAlias = NDArray[np.float64]
+
+#: The chance that a table makes any false claim, by a mark or by a row that is not bold.
+ALPHA = 0.05
+#: How much of that is spent on the pairs that hold the baseline. The other pairs share the rest.
+BASELINE_SHARE = 0.8
+POWER = 0.8
+FEWEST_TRIALS, MOST_TRIALS = 3, 10_000
+#: Differences below this fraction of the scores come from the order of an addition.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A score less the baseline's. With too few trials, all but `mean` are NaN."""
+
+    mean: float
+    #: The standard deviation of the trials' differences.
+    deviation: float = math.nan
+    #: The interval leaves out 0 exactly where `p` is below `ALPHA`. Both are corrected.
+    low: float = math.nan
+    high: float = math.nan
+    p: float = math.nan
+
+    @property
+    def is_real(self) -> bool:
+        return self.p < ALPHA
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Every claim of one table."""
+
+    trials: int
+    higher_is_better: bool
+    baseline: str | None
+    #: Of the algorithms that have a score in every trial, best first.
+    means: Mapping[str, float]
+    #: The others. They are not compared, and still count in the correction.
+    incomplete: tuple[str, ...]
+    #: Empty unless the baseline is complete.
+    differences: Mapping[str, Difference]
+    #: Those that may be the best, since none is shown to beat them. Empty if nothing was tested.
+    unbeaten: frozenset[str]
+
+    @property
+    def size(self) -> int:
+        return len(self.means) + len(self.incomplete)
+
+    @property
+    def correction(self) -> float:
+        """What a p-value against the baseline was multiplied by."""
+        return corrections(self.size, self.baseline is not None)[0]
+
+    def is_gain(self, difference: Difference) -> bool:
+        return (difference.mean > 0) == self.higher_is_better
+
+    def deviation(self, algorithm: str | None = None) -> float:
+        """For planning: one algorithm's against the baseline, or the median. NaN if unknown."""
+        found = [
+            difference.deviation
+            for label, difference in self.differences.items()
+            if algorithm in (None, label) and difference.deviation > 0
+        ]
+        if not found:
+            return math.nan
+        # From few trials, a standard deviation is more often too small than too large.
+        freedom = self.trials - 1
+        return median(found) / math.sqrt(special.chdtri(freedom, 0.5) / freedom)
+
+
+def compare(
+    scores: Mapping[str, ArrayLike], baseline: str | None = None, higher_is_better: bool = True
+) -> Comparison:
+    """`scores` has each algorithm's score in each trial, with NaN for a hole."""
+    if baseline is not None and baseline not in scores:
+        raise KeyError(baseline)
+    every = np.array(list(scores.values()), dtype=np.float64)
+    is_complete = np.asarray(np.isfinite(every).all(axis=1))
+    labels = [label for label, keep in zip(scores, is_complete, strict=True) if keep]
+    values, trials, sign = every[is_complete], every.shape[1], 1 if higher_is_better else -1
+    means = dict(zip(labels, values.mean(axis=1).tolist(), strict=True))
+    differences: dict[str, Difference] = {}
+    unbeaten: frozenset[str] = frozenset()
+    if trials >= FEWEST_TRIALS and len(labels) > 1:
+        with_baseline, without = corrections(len(scores), baseline is not None)
+        is_baseline = np.array([label == baseline for label in labels])
+        correction = np.where(is_baseline[:, None] | is_baseline, with_baseline, without)
+        mean, deviation, p = _test(values[:, None], values[None], correction)
+        is_beaten = ((p < ALPHA) & (sign * mean < 0)).any(axis=1)
+        unbeaten = frozenset(labels[i] for i in np.flatnonzero(~is_beaten))
+        if baseline in means:
+            j, reach = labels.index(baseline), _critical(trials, with_baseline) / math.sqrt(trials)
+            for i in np.flatnonzero(~is_baseline):
+                half = reach * deviation[i, j]
+                if not half and _sign_test(trials) * with_baseline >= ALPHA:
+                    half = math.inf
+                figures = mean[i, j], deviation[i, j], mean[i, j] - half, mean[i, j] + half, p[i, j]
+                differences[labels[i]] = Difference(*map(float, figures))
+    elif baseline in means:
+        differences = {
+            k: Difference(v - means[baseline]) for k, v in means.items() if k != baseline
+        }
+    return Comparison(
+        trials=trials,
+        higher_is_better=higher_is_better,
+        baseline=baseline,
+        means=dict(sorted(means.items(), key=lambda item: -sign * item[1])),
+        incomplete=tuple(label for label in scores if label not in means),
+        differences=differences,
+        unbeaten=unbeaten,
+    )
+
+
+def corrections(algorithms: int, has_baseline: bool) -> tuple[float, float]:
+    """Weighted Bonferroni factors: for a pair that holds the baseline, and for any other.
+
+    Every pair counts, because the best is known only after the fact.
+    """
+    pairs = math.comb(algorithms, 2)
+    if not has_baseline or algorithms <= 2:
+        return pairs, pairs
+    with_baseline = algorithms - 1
+    return with_baseline / BASELINE_SHARE, (pairs - with_baseline) / (1 - BASELINE_SHARE)
+
+
+def detectable(deviation: float, trials: int, correction: float = 1) -> float:
+    """The true difference that is marked with probability `POWER`."""
+    shift = special.nctdtrinc(trials - 1, 1 - POWER, _critical(trials, correction))
+    return float(shift * deviation / math.sqrt(trials))
+
+
+def trials_needed(difference: float, deviation: float, correction: float = 1) -> int | None:
+    """The fewest that mark this true difference with probability `POWER`. None if too many."""
+    counts = range(FEWEST_TRIALS, MOST_TRIALS + 1)
+    position = bisect.bisect_left(
+        counts, True, key=lambda n: detectable(deviation, n, correction) <= abs(difference)
+    )
+    return counts[position] if position < len(counts) else None
+
+
+def probability_of_improvement(
+    scores: ArrayLike, baseline: ArrayLike, higher_is_better: bool = True
+) -> float:
+    """The share of the paired scores that beat the baseline's. A tie counts half."""
+    gains = _gaps(np.asarray(scores, np.float64), np.asarray(baseline, np.float64))
+    return float(np.mean(1 + np.sign(gains if higher_is_better else -gains)) / 2)
+
+
+def mean_ranks(means: ArrayLike, higher_is_better: bool = True) -> Floats:
+    """Of algorithms × datasets, for each algorithm. The best is 1, and ties share their ranks."""
+    values = np.asarray(means, np.float64) * (1 if higher_is_better else -1)
+    wins_less_losses = np.sign(_gaps(values[:, None], values[None])).sum(axis=1)
+    return np.asarray((len(values) + 1 - wins_less_losses).mean(axis=1) / 2)
+
+
+def _test(first: Floats, second: Floats, correction: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mean, standard deviation and corrected p-value of differences along the last axis."""
+    gaps = _gaps(first, second)
+    trials, mean, deviation = gaps.shape[-1], gaps.mean(axis=-1), gaps.std(axis=-1, ddof=1)
+    varies = deviation > _ROUNDING * np.maximum(abs(first), abs(second)).max(axis=-1)
+    t = abs(mean) * math.sqrt(trials) / np.where(varies, deviation, 1)
+    # Scores are counts, so a few trials can agree by chance, and t would then be infinite.
+    steady = np.where(mean == 0, 1, _sign_test(trials))
+    p = np.where(varies, 2 * special.stdtr(trials - 1, -t), steady)
+    return mean, deviation * varies, np.minimum(1, p * correction)
+
+
+def _gaps(first: Floats, second: Floats) -> Floats:
+    return np.where(np.isclose(first, second, rtol=_ROUNDING, atol=0), 0, first - second)
+
+
+def _sign_test(trials: int) -> float:
+    """The two-sided p-value where every trial agrees."""
+    return 2.0 ** (1 - trials)
+
+
+def _critical(trials: int, correction: float) -> float:
+    return -float(special.stdtrit(trials - 1, ALPHA / correction / 2))

@@ -1,0 +1,153 @@
+"""What happened inside the searches: the figures behind three of the plots."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dgbench.api.selection import Candidate, Evaluations
+from dgbench.errors import blaming
+from dgbench.report.scores.measures import Measure
+from dgbench.report.statistics.paired import Floats
+from dgbench.selection import views
+from dgbench.selection.selector import Reader, Row, ScoredRun, decide
+from dgbench.store.results import Result
+
+TARGET, VALIDATION = "target", "validation"
+
+
+def chosen_results(row: Row, read: Reader) -> dict[tuple[int, str], Result]:
+    """By trial and target label. Empty if any is lacking, so that no mean covers a partial set."""
+    found = {}
+    for label, by_trial in row.selections.items():
+        for trial, chosen in enumerate(by_trial):
+            if chosen is None or not isinstance(result := read(chosen.run), Result):
+                return {}
+            found[trial, label] = result
+    return found
+
+
+def score_curves(row: Row, measure: Measure, read: Reader) -> dict[str, pd.DataFrame]:
+    """The metric of the chosen runs, on the `TARGET` and in `VALIDATION`, as steps × trials."""
+    target, validation, criteria = {}, {}, measure.criteria
+    for (trial, label), result in chosen_results(row, read).items():
+        [domains] = [each.domains for each in row.dataset.targets[trial] if each.label == label]
+        scores = views.target_scores(criteria, domains, measure.plan.score_target, result)
+        target[trial, label] = pd.Series(scores)
+        sources, splits = row.dataset.roles(domains).sources, result.by_split()
+        main = Evaluations(result.steps, splits)
+        view = Candidate(
+            hparams={},
+            sources=sources,
+            targets=domains,
+            main=main,
+            extra={},
+            metric=criteria.metric,
+        )
+        with blaming(f"the metric {criteria.metric_name}"):
+            signed = view.mean_score([splits[source, "out"] for source in sources])
+        sign = 1 if measure.higher_is_better else -1
+        validation[trial, label] = pd.Series(sign * signed, index=list(result.steps))
+    return {TARGET: _over_targets(target), VALIDATION: _over_targets(validation)}
+
+
+def logged_curves(row: Row, read: Reader) -> dict[str, pd.DataFrame]:
+    """What the chosen runs logged, by name, as steps × trials."""
+    logs = {
+        key: pd.DataFrame(list(result.log), index=list(result.steps)[: len(result.log)])
+        for key, result in chosen_results(row, read).items()
+    }
+    return {
+        name: _over_targets({key: log.reindex(columns=[name])[name] for key, log in logs.items()})
+        for name in dict.fromkeys(name for log in logs.values() for name in log.columns)
+    }
+
+
+def checkpoints(row: Row, target: str) -> Iterator[Floats]:
+    """For each trial, (the rule's score, the target's) of every checkpoint that competed."""
+    for scored_runs in row.scored_runs[target]:
+        pairs = [
+            (score, scored_run.target_scores[step])
+            for scored_run in filter(None, scored_runs)
+            for step, score in scored_run.scores.items()
+        ]
+        points = np.array(pairs).reshape(-1, 2)
+        yield points[np.isfinite(points).all(axis=1)]
+
+
+def rank_correlation(points: Floats) -> float:
+    """Spearman's. NaN for fewer than three points, or where either score never varies."""
+    ranks = pd.DataFrame(points).rank().to_numpy()
+    if len(points) < 3 or not np.ptp(ranks, axis=0).all():
+        return math.nan
+    return float(np.corrcoef(ranks.T)[0, 1])
+
+
+def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
+    """The expected target score of a search of each size, as candidates × trials.
+
+    It is the mean, over every subset of that many candidates, of what the rule would report. So
+    the last line is the table's. A row with a hole gives NaN. An imported search may have had fewer
+    candidates than others: it is drawn from its own, and the lines end with the row's largest.
+    """
+    plan = measure.plan
+    cells: dict[tuple[int, str], dict[int, float]] = {}
+    trials = range(plan.trials)
+    searches = [list(trials)] if plan.select == "across-trials" else [[trial] for trial in trials]
+    for label, by_trial in row.scored_runs.items():
+        for search in searches:
+            ranked = _ranked(row, measure, [by_trial[trial] for trial in search])
+            tried = filter(None, by_trial[search[0]])
+            size = len({each.run.candidate for each in tried if each.run.id not in row.excused})
+            for i, trial in enumerate(search):
+                cells[trial, label] = best_of([each[i] for each in ranked], max(size, 1))
+    sizes = range(1, 1 + max(map(len, cells.values()), default=0))
+    return _over_targets(
+        {key: pd.Series({k: own[min(k, len(own))] for k in sizes}) for key, own in cells.items()}
+    )
+
+
+def best_of(ranked: Sequence[float], candidates: int) -> dict[int, float]:
+    """By k, the mean score of the first in `ranked` among k of the candidates.
+
+    Those that are not ranked had no checkpoint, and a subset of these alone is not counted.
+    """
+    found = {}
+    for k in range(1, candidates + 1):
+        # The one with this rank wins where the other k − 1 all come after it.
+        subsets = math.comb(candidates, k)
+        chances = [math.comb(candidates - 1 - rank, k - 1) / subsets for rank in range(len(ranked))]
+        found[k] = float(np.average(ranked, weights=chances)) if ranked else math.nan
+    return found
+
+
+def _ranked(
+    row: Row, measure: Measure, by_trial: Sequence[Sequence[ScoredRun | None]]
+) -> list[list[float]]:
+    """Each candidate's target score in these trials, in the order that the rule prefers them."""
+    if not all(all(scored_runs) for scored_runs in by_trial):
+        return []
+    rule, ranked = measure.criteria.rules[row.rule], []
+
+    def at_its_best(scored_run: ScoredRun) -> ScoredRun:
+        """Or each round would go through every step again."""
+        with blaming(f"the rule {row.rule}"):
+            best = rule.choose([scored_run.scores])
+        return replace(scored_run, scores={best[1]: scored_run.scores[best[1]]} if best else {})
+
+    left = [[at_its_best(scored_run) for scored_run in filter(None, trial)] for trial in by_trial]
+    while left[0] and (chosen := decide(measure.plan, measure.criteria, row.rule, left)):
+        ranked.append([each.value for each in chosen])
+        left = [[e for e in trial if e.run.candidate != chosen[0].candidate] for trial in left]
+    return ranked
+
+
+def _over_targets(cells: "dict[tuple[int, str], pd.Series[float]]") -> pd.DataFrame:
+    """A column for each trial. It is NaN where any of its targets is, as after a divergence."""
+    if not cells:
+        return pd.DataFrame()
+    frame = pd.DataFrame(cells).sort_index()
+    trials = dict.fromkeys(trial for trial, _ in cells)
+    return pd.DataFrame({t: pd.DataFrame(frame[t]).mean(axis=1, skipna=False) for t in trials})

@@ -1,0 +1,121 @@
+"""The paired statistics of a dataset's score set, or of several datasets' under one rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dgbench import names
+from dgbench.errors import under_key
+from dgbench.report.layout import Layout, Units
+from dgbench.report.scores.measures import WHOLE, Measure
+from dgbench.report.scores.notes import TRANSDUCTIVE_MARK
+from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.statistics.paired import Comparison, Floats, compare
+from dgbench.selection.selector import Row
+
+DEFAULT_BASELINE = "ERM"
+HIGHER, LOWER = "↑", "↓"
+
+
+@dataclass(frozen=True)
+class Standings:
+    score_sets: Sequence[ScoreSet]
+    layout: Layout
+    #: By algorithm, hidden ones too: datasets × trials, each the mean over the targets.
+    scores: dict[str, Floats]
+    #: The rows, in order.
+    shown: Sequence[str]
+    #: Of each trial's mean over the datasets.
+    comparison: Comparison
+
+    @property
+    def measure(self) -> Measure:
+        return self.score_sets[0].measure
+
+    @property
+    def rule(self) -> str:
+        return self.score_sets[0].rule
+
+    @property
+    def is_oracle(self) -> bool:
+        return self.measure.criteria.rules[self.rule].oracle
+
+    @property
+    def units(self) -> Units:
+        return self.layout.units(self.measure)
+
+    @property
+    def rows(self) -> dict[str, Row]:
+        """In order. Only for a single dataset."""
+        [score_set] = self.score_sets
+        by_label = {row.algorithm.label: row for row in score_set.rows}
+        return {label: by_label[label] for label in self.shown}
+
+    @property
+    def title(self) -> str:
+        many = len(self.score_sets) > 1
+        return f"Mean of {len(self.score_sets)} datasets" if many else self.score_sets[0].dataset
+
+    def marked(self, algorithm: str) -> str:
+        adapts = any(algorithm in score_set.transductive for score_set in self.score_sets)
+        return algorithm + TRANSDUCTIVE_MARK * adapts
+
+    def with_arrow(self, algorithm: str, cell: str) -> str:
+        """The arrow leads, so that the digits of a column stay aligned."""
+        difference = self.comparison.differences.get(algorithm)
+        if difference is None or not difference.is_real:
+            return cell
+        return f"{HIGHER if difference.mean > 0 else LOWER} {cell}"
+
+    def bold(self, column: int) -> frozenset[tuple[int, int]]:
+        unbeaten = self.comparison.unbeaten
+        return frozenset((i, column) for i, label in enumerate(self.shown) if label in unbeaten)
+
+
+def by_dataset(score_sets: Sequence[ScoreSet], layout: Layout) -> list[Standings]:
+    baseline = _baseline(score_sets, layout)
+    return [_standings([score_set], layout, baseline) for score_set in score_sets]
+
+
+def over_datasets(score_sets: Sequence[ScoreSet], layout: Layout) -> list[Standings]:
+    """One for each rule."""
+    baseline = _baseline(score_sets, layout)
+    return [
+        _standings(
+            [score_set for score_set in score_sets if score_set.rule == rule], layout, baseline
+        )
+        for rule in dict.fromkeys(score_set.rule for score_set in score_sets)
+    ]
+
+
+def _baseline(score_sets: Sequence[ScoreSet], layout: Layout) -> str | None:
+    labels = dict.fromkeys(
+        label for score_set in score_sets for label in [*score_set.scores, *score_set.hidden]
+    )
+    if layout.baseline is None:
+        return DEFAULT_BASELINE if DEFAULT_BASELINE in labels else None
+    with under_key("--baseline"):
+        return names.match(layout.baseline, labels, "algorithm")
+
+
+def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | None) -> Standings:
+    measure = score_sets[0].measure
+    each = [
+        {k: v[WHOLE] for k, v in score_set.scores.items()} | score_set.hidden
+        for score_set in score_sets
+    ]
+    lacking = np.full(measure.plan.trials, np.nan)
+    scores = {
+        label: np.array([s[label].to_numpy().mean(axis=0) if label in s else lacking for s in each])
+        for label in dict.fromkeys(label for on_dataset in each for label in on_dataset)
+    }
+    comparison = compare(
+        {label: values.mean(axis=0) for label, values in scores.items()},
+        baseline if baseline in scores else None,
+        measure.higher_is_better,
+    )
+    shown = list(dict.fromkeys(label for score_set in score_sets for label in score_set.scores))
+    return Standings(
+        score_sets, layout, scores, layout.ordered(shown, comparison.means), comparison
+    )

@@ -1,0 +1,276 @@
+"""The statistics in words: the notes under a table, and the verdict of a report."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from dgbench import names
+from dgbench.report.scores.notes import TRANSDUCTIVE_MARK, Note
+from dgbench.report.statistics import paired
+from dgbench.report.statistics.paired import Difference
+from dgbench.report.statistics.standings import DEFAULT_BASELINE, HIGHER, LOWER, Standings
+
+CONFIDENCE = f"{1 - paired.ALPHA:.0%}"
+#: One point, for a score in percent.
+_DIFFERENCE_TO_PLAN_FOR = 0.01
+_MOST_NAMED, _FEW_BOLD = 8, 3
+
+
+def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
+    """What the marks mean, what they cover, and what this sweep could not have seen."""
+    comparison = standings.comparison
+    if comparison.size < 2:
+        return []
+    if untested := why_untested(standings):
+        return [Note(untested)]
+    found = [
+        f"{_legend(standings) if with_legend else ''} {_method(standings)}".strip(),
+        _hidden(standings),
+        _incomplete(standings),
+        _steady(standings),
+        _power(standings),
+        *_narrowed(standings),
+    ]
+    return [Note(text) for text in found if text]
+
+
+def verdict(standings: Standings) -> list[str]:
+    """Sentences for someone who reads nothing else."""
+    comparison, found = standings.comparison, []
+    if standings.is_oracle:
+        found.append("This rule selects with target data: it is a reference, not a fair result.")
+    if untested := why_untested(standings):
+        alone = [
+            f"{standings.marked(label)} has a mean of {_score(standings, label)}."
+            for label in comparison.means
+            if comparison.size == 1
+        ]
+        found += [*alone, untested, *filter(None, [_incomplete(standings)])]
+        return [*found, *never_held_out(standings), *counted_twice(standings)]
+    found += _against_baseline(standings)
+    best, *others = (label for label in comparison.means if label in comparison.unbeaten)
+    mean = _score(standings, best)
+    lead = f"{standings.marked(best)} has the best mean {standings.measure.name}, {mean}"
+    if not others:
+        rest = "the others that were compared" if comparison.incomplete else "the others"
+        found.append(f"{lead}, and each of {rest} is shown to fall short of the best.")
+    else:
+        found.append(f"{lead}, but {_listed(standings, others)} could also be the best.")
+    found += filter(None, [_power(standings), _hidden(standings), _incomplete(standings)])
+    found += [*_narrowed(standings), *never_held_out(standings), *counted_twice(standings)]
+    return [*found, *_caveats(standings)]
+
+
+def never_held_out(standings: Standings) -> list[str]:
+    """An import's targets are those that it found runs for, and some may have been lost."""
+    if not standings.measure.plan.imported_from:
+        return []
+    never = [
+        f"{domain} ({score_set.dataset})"
+        for score_set in standings.score_sets
+        for domain in score_set.rows[0].dataset.domains
+        if domain not in [*score_set.targets, *score_set.omitted.targets.get(score_set.dataset, ())]
+    ]
+    text = f"Never held out, and so not in the average: {names.listing(never, _MOST_NAMED)}."
+    return [text] if never else []
+
+
+def counted_twice(standings: Standings) -> list[str]:
+    """An import makes a table for each of a dataset's settings, and a summary has them all."""
+    if not standings.measure.plan.imported_from:
+        return []
+    tables = Counter(
+        score_set.rows[0].dataset.components[0].name for score_set in standings.score_sets
+    )
+    return [
+        f"{name} counts {count} times in the average, once for each of its settings; "
+        "--dataset chooses among them."
+        for name, count in tables.items()
+        if count > 1
+    ]
+
+
+def why_untested(standings: Standings) -> str | None:
+    comparison = standings.comparison
+    if comparison.size < 2:
+        return "There is one algorithm, and so nothing to compare."
+    if comparison.trials < paired.FEWEST_TRIALS:
+        return (
+            f"Too few trials to tell a difference from noise: it takes {paired.FEWEST_TRIALS}, and "
+            f"this table has {comparison.trials}. Nothing is claimed."
+        )
+    if len(comparison.means) < 2:
+        return "Fewer than two algorithms have all their scores, so nothing is claimed."
+    return None
+
+
+def difference_to_plan_for(standings: Standings) -> float:
+    detect = standings.layout.detect
+    return _DIFFERENCE_TO_PLAN_FOR if detect is None else detect / standings.units.scale
+
+
+def interval(standings: Standings, difference: Difference) -> str:
+    if math.isinf(difference.low):
+        return "unbounded"
+    return f"{standings.units.signed(difference.low)} to {standings.units.signed(difference.high)}"
+
+
+def _legend(standings: Standings) -> str:
+    comparison = standings.comparison
+    bold = "Bold: the best Avg, and any that no other algorithm is shown to beat."
+    is_bold = [label in comparison.unbeaten for label in comparison.means]
+    if sum(is_bold) > _FEW_BOLD or is_bold != sorted(is_bold, reverse=True):
+        bold += " Where trials are few or noisy, even a poor mean can be bold."
+    if not comparison.differences:
+        return bold
+    higher, lower = ("better", "worse") if comparison.higher_is_better else ("worse", "better")
+    return f"{bold} {HIGHER} {higher}, {LOWER} {lower} than {comparison.baseline}."
+
+
+def _method(standings: Standings) -> str:
+    comparison, plan = standings.comparison, standings.measure.plan
+    text = f"Paired t-tests on the averages of {comparison.trials} trials"
+    if comparison.size > 2:
+        weighted = "weighted " * (comparison.baseline is not None)
+        text += f", with a {weighted}Bonferroni correction for all pairs of {comparison.size}"
+        text += " algorithms"
+    text += ": if trials differ by roughly normal noise, the chance of any false claim here is "
+    text += f"at most {paired.ALPHA:.0%}."
+    if plan.imported_from:
+        text += " These runs were not seeded in pairs, and are paired by each trial's split alone."
+    if plan.select == "across-trials":
+        text += " The trials share one search, whose variance the tests leave out."
+    if comparison.baseline is None:
+        wanted = standings.layout.baseline or DEFAULT_BASELINE
+        text += f" There is no {wanted} to compare with; --baseline names another."
+    return text
+
+
+def _hidden(standings: Standings) -> str | None:
+    hidden = [label for label in standings.scores if label not in standings.shown]
+    if not hidden:
+        return None
+    text = f"Not shown, but still in the comparison: {_listed(standings, hidden)}."
+    best, mean = next(iter(standings.comparison.means.items()))
+    if best in hidden:
+        text += (
+            f" The best is among them: {standings.marked(best)}, {standings.units.number(mean)}."
+        )
+    return text
+
+
+def _incomplete(standings: Standings) -> str | None:
+    comparison = standings.comparison
+    if not comparison.incomplete:
+        return None
+    text = f"Not compared, for lack of some scores: {_listed(standings, comparison.incomplete)}."
+    if comparison.baseline in comparison.incomplete:
+        text += f" So nothing is marked against {comparison.baseline}."
+    return text
+
+
+def _steady(standings: Standings) -> str | None:
+    comparison, found = standings.comparison, []
+    steady = {
+        label: difference.mean
+        for label, difference in comparison.differences.items()
+        if difference.deviation == 0 and label in standings.shown
+    }
+    if same := [label for label, mean in steady.items() if not mean]:
+        found.append(f"Equal to {comparison.baseline} in every trial: {_listed(standings, same)}.")
+    if apart := [label for label, mean in steady.items() if mean]:
+        found.append(
+            f"The same distance from {comparison.baseline} in every trial, which leaves the noise "
+            f"unknown, and so given a sign test: {_listed(standings, apart)}."
+        )
+    return " ".join(found)
+
+
+def _power(standings: Standings) -> str | None:
+    comparison, units = standings.comparison, standings.units
+    if math.isnan(deviation := comparison.deviation()):
+        return None
+    seen = paired.detectable(deviation, comparison.trials, comparison.correction)
+    wanted = difference_to_plan_for(standings)
+    trials = paired.trials_needed(wanted, deviation, comparison.correction)
+    count = f"about {trials:,}" if trials else f"over {paired.MOST_TRIALS:,}"
+    whose = " for a typical algorithm" if len(comparison.differences) > 1 else ""
+    return (
+        f"The smallest difference from {comparison.baseline} that this sweep would detect, "
+        f"{paired.POWER:.0%} of the time, is about {units.amount(seen)}{whose}. "
+        f"Detecting {units.amount(wanted)} takes {count} trials."
+    )
+
+
+def _narrowed(standings: Standings) -> list[str]:
+    """Leaving out targets or datasets is a choice that no correction here accounts for."""
+    score_sets = standings.score_sets
+    left_out = {
+        "targets": [
+            f"{target} ({score_set.dataset})" if len(score_sets) > 1 else target
+            for score_set in score_sets
+            for target in score_set.omitted.targets.get(score_set.dataset, ())
+        ],
+        "datasets": list(score_sets[0].omitted.datasets) if len(score_sets) > 1 else [],
+    }
+    return [
+        f"The average leaves out some of the sweep's {kind}: {names.listing(each, _MOST_NAMED)}. "
+        "The tests hold only if that was decided before the scores were seen."
+        for kind, each in left_out.items()
+        if each
+    ]
+
+
+def _against_baseline(standings: Standings) -> list[str]:
+    comparison, units = standings.comparison, standings.units
+    baseline, differences = comparison.baseline, comparison.differences
+    if baseline is None:
+        return ["There is no baseline to compare with; --baseline names one."]
+    if not differences:
+        return []
+    best_first = [label for label in comparison.means if label in differences]
+    real = [label for label in best_first if differences[label].is_real]
+    better = [label for label in real if comparison.is_gain(differences[label])]
+    found = [
+        f"{standings.marked(label)} is better than {baseline}, by "
+        f"{units.amount(differences[label].mean)} "
+        f"({CONFIDENCE} interval {interval(standings, differences[label])})."
+        for label in better
+    ] or [f"Nothing is shown to be better than {baseline}."]
+    if worse := [label for label in real if label not in better]:
+        found.append(f"Worse than {baseline}: {_listed(standings, worse)}.")
+    if unclear := [label for label in best_first if label not in real]:
+        found.append(
+            f"{_listed(standings, unclear)} cannot be told from {baseline}. "
+            f"That does not show {'them' if len(unclear) > 1 else 'it'} to be equal."
+        )
+    return found
+
+
+def _caveats(standings: Standings) -> list[str]:
+    score_sets, plan, found = standings.score_sets, standings.measure.plan, []
+    if any(score_set.transductive for score_set in score_sets):
+        found.append(f"{TRANSDUCTIVE_MARK} draws on unlabelled target data as it predicts.")
+    if any(score_set.has_unequal_budgets for score_set in score_sets):
+        found.append("Some algorithms tried more settings than others: see the table's notes.")
+    elif all(len(a.settings[0]) == 1 for score_set in score_sets for a in score_set.algorithms):
+        found.append("Nothing was tuned, so this holds for one setting of each algorithm.")
+    early = dict.fromkeys(
+        a.label for score_set in score_sets for a in score_set.algorithms if a.inside_warmup
+    )
+    if early:
+        found.append(f"Some runs never left their warm-up: {_listed(standings, early)}.")
+    if plan.select == "across-trials":
+        found.append("The trials share one search, whose variance the tests leave out.")
+    if plan.imported_from:
+        found.append(f"The runs come from {plan.imported_from}, and were not seeded in pairs.")
+    return found
+
+
+def _score(standings: Standings, label: str) -> str:
+    units = standings.units
+    return units.number(standings.comparison.means[label]) + "%" * units.percent
+
+
+def _listed(standings: Standings, labels: Iterable[str]) -> str:
+    return names.listing(map(standings.marked, labels), _MOST_NAMED)

@@ -1,0 +1,100 @@
+"""What lies behind a score set's scores: the settings that were chosen, and the time they took."""
+
+import json
+import math
+from collections.abc import Mapping
+from statistics import median
+
+from dgbench.api.space import Value
+from dgbench.report.layout import HOLE, Table
+from dgbench.report.scores.notes import Note, budget_sentence, rule_phrase
+from dgbench.report.statistics.standings import Standings
+from dgbench.selection.selector import Row
+
+
+def choices_table(standings: Standings) -> Table:
+    [score_set], measure = standings.score_sets, standings.measure
+    rows = standings.rows
+    first, *others = (s for row in rows.values() for trial in row.algorithm.settings for s in trial)
+    fixed = {k: v for k, v in first.items() if all(k in s and s[k] == v for s in others)}
+    body = []
+    for label, row in rows.items():
+        for target, by_trial in row.selections.items():
+            for trial, chosen in enumerate(by_trial):
+                cells = [HOLE] * 4
+                if chosen:
+                    own = {k: v for k, v in chosen.run.spec.hparams.items() if k not in fixed}
+                    score = standings.units.number(chosen.value)
+                    cells = [str(chosen.candidate), str(chosen.step), score, _spelt(own)]
+                body.append([standings.marked(label), target, str(trial), *cells])
+    caption = (
+        f"{score_set.dataset}: the checkpoint chosen in each trial, and its {measure.label}. "
+        f"Rule: {rule_phrase(measure.plan, measure.criteria, score_set.rule)}. "
+        f"{budget_sentence(measure.plan, score_set.rows[0].dataset)}"
+    )
+    header = ["Algorithm", "Target", "Trial", "Candidate", "Step", "Score", "Hyperparameters"]
+    notes = [*([Note(f"In every run: {_spelt(fixed)}.")] if fixed else []), *score_set.notes]
+    return Table(caption, header, body, notes, name_columns=2, ends_in_text=True)
+
+
+def cost_table(standings: Standings) -> Table:
+    [score_set], rows = standings.score_sets, standings.rows
+    devices = sorted({each.device for row in rows.values() for each in row.finished.values()})
+    baseline, plan = standings.comparison.baseline, standings.measure.plan
+    # A ratio of times on different machines would say nothing about the algorithms.
+    is_one_device = len(devices) == 1 and not plan.imported_from
+    unit = _typical(rows[baseline]) if baseline in rows and is_one_device else math.nan
+    body = []
+    for label, row in rows.items():
+        lacking = len(row.gaps) + len(row.excused)
+        total = math.nan if lacking else sum(each.seconds for each in row.finished.values())
+        ratio = _typical(row) / unit if unit else math.nan
+        body.append(
+            [
+                standings.marked(label),
+                f"{len(row.finished) + lacking:,}",
+                _duration(_typical(row)),
+                *([HOLE if math.isnan(ratio) else f"{ratio:.2f}"] if baseline in rows else []),
+                _duration(total),
+            ]
+        )
+    header = ["Algorithm", "Runs", "Per run", *([f"× {baseline}"] * (baseline in rows)), "In all"]
+    found = [
+        "Runs: all that this rule needs. Per run: the median wall-clock time of those that did not "
+        "diverge. It depends on the drawn batch size, and on what else the machine was doing."
+    ]
+    if plan.imported_from:
+        found = [
+            "Runs: all that this rule needs. Per run: the median time of the updates, without "
+            f"evaluation. {plan.imported_from} records no device, so the times get no ratio."
+        ]
+    elif len(devices) > 1:
+        found.append(f"These times cannot be compared, as they come from: {'; '.join(devices)}.")
+    elif devices:
+        found.append(f"Device: {devices[0]}.")
+    if any(math.isnan(each.seconds) for row in rows.values() for each in row.finished.values()):
+        found.append("Some runs did not record their time.")
+    if any(row.gaps or row.excused for row in rows.values()):
+        found.append("A row that lacks a run has no total.")
+    caption = (
+        f"{score_set.dataset}: the cost of training. Rule: {score_set.rule}. "
+        f"{budget_sentence(plan, score_set.rows[0].dataset)}"
+    )
+    return Table(caption, header, body, list(map(Note, found)))
+
+
+def _spelt(hparams: Mapping[str, Value]) -> str:
+    return ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in hparams.items())
+
+
+def _typical(row: Row) -> float:
+    seconds = [each.seconds for run, each in row.finished.items() if run not in row.diverged]
+    return median(seconds) if seconds and not any(map(math.isnan, seconds)) else math.nan
+
+
+def _duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return HOLE
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

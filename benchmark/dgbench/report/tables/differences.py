@@ -1,0 +1,90 @@
+"""The figures behind the marks: each algorithm's difference from the baseline."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from dgbench.errors import InputError
+from dgbench.report.layout import HOLE, Table
+from dgbench.report.scores.notes import Note, rule_phrase
+from dgbench.report.statistics import paired, verdicts
+from dgbench.report.statistics.paired import Difference
+from dgbench.report.statistics.standings import DEFAULT_BASELINE, Standings
+from dgbench.report.tables.side_by_side import merged_notes
+
+COLUMNS = [
+    *("dataset", "algorithm", "baseline", "rule", "metric"),
+    *("trials", "difference", "low", "high", "p"),
+]
+
+
+def having_baseline(every: Sequence[Standings]) -> list[Standings]:
+    found = [standings for standings in every if standings.comparison.baseline]
+    if not found:
+        raise InputError(f"this sweep has no {DEFAULT_BASELINE}; name a baseline with --baseline")
+    if not (found := [standings for standings in found if rivals(standings)]):
+        raise InputError("there is no algorithm besides the baseline to compare with it")
+    return found
+
+
+def rivals(standings: Standings) -> dict[str, Difference]:
+    """For each row but the baseline's. It is all NaN where either lacks a score."""
+    comparison = standings.comparison
+    return {
+        label: comparison.differences.get(label, Difference(math.nan))
+        for label in standings.shown
+        if comparison.baseline not in (None, label)
+    }
+
+
+def difference_table(standings: Standings) -> Table:
+    comparison, measure, units = standings.comparison, standings.measure, standings.units
+    wanted, body = verdicts.difference_to_plan_for(standings), []
+    for label, difference in rivals(standings).items():
+        tested, planning = [HOLE] * 2, [HOLE] * 2
+        if not math.isnan(difference.p):
+            tested = [verdicts.interval(standings, difference), _p_value(difference.p)]
+        if not math.isnan(deviation := comparison.deviation(label)):
+            seen = paired.detectable(deviation, comparison.trials, comparison.correction)
+            trials = paired.trials_needed(wanted, deviation, comparison.correction)
+            planning = [units.number(seen), f"{trials or paired.MOST_TRIALS:,}{'+' * (not trials)}"]
+        mean = standings.with_arrow(label, units.signed(difference.mean))
+        body.append([standings.marked(label), mean, *tested, *planning])
+    header = ["Algorithm", "Difference", f"{verdicts.CONFIDENCE} interval", "p", "Detectable"]
+    caption = (
+        f"{standings.title}: {measure.subject(measure.plan.datasets[0])}, averaged over targets, "
+        f"minus {comparison.baseline}'s. "
+        f"Rule: {rule_phrase(measure.plan, measure.criteria, standings.rule)}."
+    )
+    legend = Note(
+        "An arrow marks an interval that leaves out 0. The intervals hold all at once, and p is "
+        f"corrected likewise. Detectable: the true difference that would be marked "
+        f"{paired.POWER:.0%} of the time. It and the trials are rough where trials are few."
+    )
+    notes = [
+        *([] if verdicts.why_untested(standings) else [legend]),
+        *verdicts.notes(standings, with_legend=False),
+        *map(Note, verdicts.counted_twice(standings)),
+        *merged_notes(standings.score_sets),
+    ]
+    return Table(caption, [*header, f"Trials for {units.amount(wanted)}"], body, notes)
+
+
+def difference_frame(every: Sequence[Standings]) -> pd.DataFrame:
+    """Unrounded. The dataset is empty for the mean over several."""
+    lines = [
+        (
+            standings.score_sets[0].dataset if len(standings.score_sets) == 1 else "",
+            *(label, standings.comparison.baseline, standings.rule, standings.measure.name),
+            *(standings.comparison.trials, each.mean, each.low, each.high, each.p),
+        )
+        for standings in every
+        for label, each in rivals(standings).items()
+    ]
+    return pd.DataFrame(lines, columns=COLUMNS)
+
+
+def _p_value(p: float) -> str:
+    """Rounded down, so that 0.0496 does not look as if it had missed 0.05."""
+    return "<0.001" if p < 0.001 else f"{math.floor(1000 * p) / 1000:.3f}"

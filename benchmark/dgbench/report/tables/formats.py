@@ -1,0 +1,71 @@
+"""Markdown, LaTeX, HTML and CSV. Whatever a name holds, it stays text."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+from tabulate import tabulate
+
+from dgbench.report.layout import Table
+from dgbench.report.scores.notes import Note
+from dgbench.report.tables.html_page import render as html
+from dgbench.report.tables.latex import render as latex
+
+__all__ = ["csv", "html", "latex", "markdown", "markdown_text"]
+
+
+def markdown(tables: Sequence[Table]) -> str:
+    blocks = []
+    for table in tables:
+        blocks += [markdown_text(table.caption), _grid(table)]
+        if table.notes:
+            blocks.append("\n".join(f"- {_markdown_note(note)}" for note in table.notes))
+    return "\n\n".join(blocks) + "\n"
+
+
+def csv(scores: pd.DataFrame) -> str:
+    text_columns = scores.select_dtypes(exclude="number").columns
+    safe = scores.assign(**{name: scores[name].map(spreadsheet_text) for name in text_columns})
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def markdown_text(text: str) -> str:
+    """For a line of its own. Some characters start a heading or a list there."""
+    text = re.sub(r"^[#+=-](?![\w.])", r"\\\g<0>", _inline(text))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
+
+
+def _inline(text: str) -> str:
+    # An underscore inside a word, a bracket that no link follows, and "<0.001" mean nothing.
+    special = r"[\\`*>|&$~]|<(?!0\.)|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])"
+    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+
+
+def _grid(table: Table) -> str:
+    return tabulate(
+        [
+            [f"**{_inline(c)}**" if (i, j) in table.bold else _inline(c) for j, c in enumerate(row)]
+            for i, row in enumerate(table.body)
+        ],
+        list(map(_inline, table.header)),
+        tablefmt="pipe",
+        colalign=["left" if table.is_text(j) else "right" for j in range(len(table.header))],
+        disable_numparse=True,
+    )
+
+
+def _markdown_note(note: Note) -> str:
+    text = markdown_text(note.text)
+    if note.command is None:
+        return text
+    command = " ".join(note.command.splitlines())
+    fence = "`" * (1 + max(map(len, re.findall("`+", command)), default=0))
+    return f"{text} {fence}{command}{fence}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running a name. "-90%" is harmless as it is."""
+    is_formula = re.match(r"\s*[=@+-]|[\t\r]", text) and not re.fullmatch(
+        r"[+-][\d.]+(e[+-]\d+|%)?", text
+    )
+    return f"'{text}" if is_formula else text

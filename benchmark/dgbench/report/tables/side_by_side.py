@@ -1,0 +1,94 @@
+"""Tables with a row for each dataset and target, and the algorithms or the rules as columns."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from dgbench.report.layout import Layout, Table
+from dgbench.report.scores.notes import Note, budget_sentence, coverage, over_trials, rule_phrase
+from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.tables.leaderboards import score_cells
+
+#: The score set and the algorithm that one dataset's cells of a column come from.
+_Source = tuple[ScoreSet, str]
+
+
+def across_algorithms(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -> list[Table]:
+    """A table for each rule."""
+    plan, criteria = score_sets[0].measure.plan, score_sets[0].measure.criteria
+    tables = []
+    for rule in criteria.rules:
+        own = [score_set for score_set in score_sets if score_set.rule == rule]
+        columns = {name: [(s, label) for s in own] for label, name in _names(own, layout).items()}
+        caption = f"Algorithms: {_subject(own[0])}. Rule: {rule_phrase(plan, criteria, rule)}."
+        tables.append(_table(caption, columns, merged_notes(own), layout))
+    return tables
+
+
+def across_rules(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -> list[Table]:
+    """A table for each algorithm."""
+    plan, criteria = score_sets[0].measure.plan, score_sets[0].measure.criteria
+    phrases = "; ".join(rule_phrase(plan, criteria, rule) for rule in criteria.rules)
+    notes = [Note(f"Rules: {phrases}."), *merged_notes(score_sets)]
+    tables = []
+    for label, marked in _names(score_sets, layout).items():
+        columns = {
+            name + (" (ORACLE)" if rule.oracle else ""): [
+                (score_set, label) for score_set in score_sets if score_set.rule == name
+            ]
+            for name, rule in criteria.rules.items()
+        }
+        caption = f"{marked} under each rule: {_subject(score_sets[0])}."
+        tables.append(_table(caption, columns, notes, layout))
+    return tables
+
+
+def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, str]:
+    """By label. In an imported sweep, a dataset may lack some."""
+    marked = {
+        label: score_set.marked(label) for score_set in score_sets for label in score_set.scores
+    }
+    return {label: marked[label] for label in (layout or Layout()).ordered(list(marked), {})}
+
+
+def _subject(score_set: ScoreSet) -> str:
+    plan = score_set.measure.plan
+    return f"{score_set.measure.subject(plan.datasets[0])}, {over_trials(plan)}"
+
+
+def _table(
+    caption: str, columns: dict[str, list[_Source]], notes: Sequence[Note], layout: Layout | None
+) -> Table:
+    body = []
+    for sources in zip(*columns.values(), strict=True):
+        score_set, cells = (
+            sources[0][0],
+            [score_cells(own, label, layout)[0] for own, label in sources],
+        )
+        lone = len(score_set.targets) == 1
+        for i, target in enumerate(score_set.targets if lone else [*score_set.targets, "Avg"]):
+            body.append([f"{score_set.dataset}, {target}", *(column[i] for column in cells)])
+    return Table(caption, ["Dataset, target", *columns], body, notes)
+
+
+def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
+    """Each note once, with the datasets and rules that it holds for, unless that is all of them."""
+    plan = score_sets[0].measure.plan
+    budgets = {dataset.label: Note(budget_sentence(plan, dataset)) for dataset in plan.datasets}
+    # By note, then dataset: the rules.
+    holds: dict[Note, dict[str, tuple[str, ...]]] = defaultdict(lambda: defaultdict(tuple))
+    for score_set in score_sets:
+        own_count = coverage(score_set.rows)
+        for note in [budgets[score_set.dataset], *(n for n in score_set.notes if n != own_count)]:
+            holds[note][score_set.dataset] += (score_set.rule,)
+    n_datasets, n_rules = len({s.dataset for s in score_sets}), len({s.rule for s in score_sets})
+    found = []
+    for note, rules_of in holds.items():
+        for rules in dict.fromkeys(rules_of.values()):
+            datasets = [dataset for dataset in rules_of if rules_of[dataset] == rules]
+            scope = [
+                *([f"on {', '.join(datasets)}"] if len(datasets) < n_datasets else []),
+                *([f"under {', '.join(rules)}"] if len(rules) < n_rules else []),
+            ]
+            prefix = f"({' '.join(scope)}) " if scope else ""
+            found.append(Note(prefix + note.text, note.command))
+    return [*found, coverage([row for score_set in score_sets for row in score_set.rows])]

@@ -1,0 +1,80 @@
+"""One table over all the datasets."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from dgbench.report.layout import HOLE, Table
+from dgbench.report.scores.measures import WHOLE
+from dgbench.report.scores.notes import Note, over_trials, rule_phrase
+from dgbench.report.statistics import paired, verdicts
+from dgbench.report.statistics.means import summarise
+from dgbench.report.statistics.standings import Standings
+from dgbench.report.tables.side_by_side import merged_notes
+
+
+def summary_table(standings: Standings) -> Table:
+    score_sets, measure, units = standings.score_sets, standings.measure, standings.units
+    baseline = standings.comparison.baseline
+    ranks, body = _ranks(standings), []
+    for label in standings.shown:
+        by_dataset = summarise(pd.DataFrame(standings.scores[label])).to_numpy()
+        *cells, average = (units.cell(*pair) for pair in by_dataset)
+        rest = [units.number(_worst(standings, label)), _fixed(ranks.get(label, math.nan), 1)]
+        if baseline:
+            rest.append("" if label == baseline else _fixed(_improvement(standings, label), 2))
+        body.append([standings.marked(label), *cells, standings.with_arrow(label, average), *rest])
+    header = ["Algorithm", *(score_set.dataset for score_set in score_sets), "Avg", "Worst", "Rank"]
+    legend = (
+        "Each dataset counts equally. Worst: the mean over datasets of the score on the "
+        f"algorithm's worst target. Rank: its mean rank among {len(ranks)} on each dataset."
+    )
+    if baseline:
+        header.append("P(better)")
+        legend += (
+            f" P(better): the share of all datasets' trials in which it beat {baseline}, "
+            "with a tie as half."
+        )
+    caption = (
+        f"Summary: {measure.subject(measure.plan.datasets[0])}, {over_trials(measure.plan)}. "
+        f"Rule: {rule_phrase(measure.plan, measure.criteria, standings.rule)}."
+    )
+    notes = [
+        *verdicts.notes(standings),
+        Note(f"{legend} Only Avg is tested."),
+        *map(Note, verdicts.counted_twice(standings)),
+        *merged_notes(score_sets),
+    ]
+    return Table(caption, header, body, notes, standings.bold(1 + len(score_sets)))
+
+
+def _worst(standings: Standings, label: str) -> float:
+    if label not in standings.comparison.means:
+        return math.nan
+    worst = np.min if standings.measure.higher_is_better else np.max
+    by_target = [
+        score_set.scores[label][WHOLE].to_numpy().mean(axis=1) for score_set in standings.score_sets
+    ]
+    return float(np.mean([worst(means) for means in by_target]))
+
+
+def _ranks(standings: Standings) -> dict[str, float]:
+    complete = list(standings.comparison.means)
+    if not complete:
+        return {}
+    means = [standings.scores[label].mean(axis=1) for label in complete]
+    ranks = paired.mean_ranks(means, standings.measure.higher_is_better)
+    return dict(zip(complete, ranks.tolist(), strict=True))
+
+
+def _improvement(standings: Standings, label: str) -> float:
+    scores, comparison = standings.scores, standings.comparison
+    assert comparison.baseline is not None
+    return paired.probability_of_improvement(
+        scores[label], scores[comparison.baseline], comparison.higher_is_better
+    )
+
+
+def _fixed(value: float, places: int) -> str:
+    return HOLE if math.isnan(value) else f"{value:.{places}f}"

@@ -1,0 +1,296 @@
+"""Applies the rules to a sweep's results: one chosen checkpoint for each cell and trial."""
+
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from dgbench import names
+from dgbench.api.metric import SUBGROUP_SUMS, require_sums
+from dgbench.api.selection import Domains, ExtraRun, SelectionRule
+from dgbench.errors import blaming
+from dgbench.planning.datasets import extra_runs
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
+from dgbench.selection import views
+from dgbench.selection.criteria import Criteria
+from dgbench.store import Store
+from dgbench.store.results import Probe, Result
+from dgbench.store.runs import DamagedFileError, UnreadableFileError
+
+Gap: TypeAlias = Literal["missing", "failed", "damaged", "unreadable"]
+Reader: TypeAlias = Callable[[Run], Result | Gap]
+
+NOT_RECORDED = "not recorded"
+
+
+@dataclass(frozen=True)
+class Selection:
+    run: Run
+    step: int
+    #: The reported metric on the target.
+    value: float
+    probe: Probe | None
+    #: What the rule gave this checkpoint. Higher is better.
+    score: float = math.nan
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id
+
+    @property
+    def candidate(self) -> int:
+        return self.run.candidate
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """One setting in one trial."""
+
+    run: Run
+    probe: Probe | None
+    #: Both by step. The rule sees the first alone.
+    scores: Mapping[int, float]
+    target_scores: Mapping[int, float]
+
+    def at(self, step: int) -> Selection:
+        return Selection(self.run, step, self.target_scores[step], self.probe, self.scores[step])
+
+
+class Finished(NamedTuple):
+    """What a report says of how a run was made. An imported one may have recorded none of it."""
+
+    seconds: float
+    device: str
+    software: str
+
+    @classmethod
+    def of(cls, provenance: Mapping[str, Any]) -> "Finished":
+        device, seconds = provenance.get("device") or NOT_RECORDED, provenance.get("seconds")
+        if threads := provenance.get("threads"):
+            device = f"{device}, {names.count(threads, 'thread')}"
+        software = [f"{name} {version}" for name, version in provenance.get("versions", {}).items()]
+        software += filter(None, [provenance.get("platform")])
+        return cls(
+            math.nan if seconds is None else seconds,
+            sys.intern(device),  # there may be a million runs, and few machines
+            sys.intern(", ".join(software) or NOT_RECORDED),
+        )
+
+
+@dataclass
+class Row:
+    """One algorithm on one dataset under one rule."""
+
+    dataset: DatasetPlan
+    algorithm: AlgorithmPlan
+    rule: str
+    #: By target label, then trial. None where a run is lacking or no checkpoint competed.
+    selections: dict[str, list[Selection | None]] = field(default_factory=dict)
+    #: In place of `selections`, where no setting is chosen: by target label, trial and setting.
+    each_setting: dict[str, list[list[Selection | None]]] = field(default_factory=dict)
+    #: The runs that it needs and lacks, by id.
+    gaps: dict[str, tuple[Run, Gap]] = field(default_factory=dict)
+    #: The ids of those that an import lacks, and that the rules were allowed to choose without.
+    excused: set[str] = field(default_factory=set)
+    #: Cells that have all their runs and still nothing to report.
+    unscored: list[str] = field(default_factory=list)
+    #: The invariance probe's floor, by target label and trial.
+    probe_floors: dict[tuple[str, int], float] = field(default_factory=dict)
+    diverged: set[str] = field(default_factory=set)
+    untrained: set[str] = field(default_factory=set)
+    source_hashes: set[str] = field(default_factory=set)
+    #: The runs that it needs and has, by id.
+    finished: dict[str, Finished] = field(default_factory=dict)
+    #: Only where they are asked for: by target label, trial and setting. None for a lacking run.
+    scored_runs: dict[str, list[list[ScoredRun | None]]] = field(default_factory=dict)
+
+
+class _Cell(NamedTuple):
+    """What all of a trial's settings have in common under one rule and target."""
+
+    row: Row
+    target: Target
+    roles: Domains
+    requests: tuple[ExtraRun, ...]
+
+
+def reader(store: Store, criteria: Criteria) -> Reader:
+    needs = criteria.needs
+    decoded = needs | ({"correct"} if needs & set(SUBGROUP_SUMS) else set())
+
+    def read(run: Run) -> Result | Gap:
+        try:
+            result = store.runs.result(run.id, decoded)
+        except DamagedFileError:
+            return "damaged"
+        except UnreadableFileError:
+            return "unreadable"
+        if result is None:
+            return "failed" if store.runs.state(run.id) == "failed" else "missing"
+        result = views.completed(result, needs)
+        require_sums(f"this table of {criteria.metric_name}", needs, result.sums)
+        return result
+
+    return read
+
+
+def select(
+    plan: Plan,
+    criteria: Criteria,
+    read: Reader,
+    each_setting: bool = False,
+    keep_scored_runs: bool = False,
+) -> list[Row]:
+    """With `each_setting`, the rules choose each run's checkpoint, but not among the settings."""
+    return [
+        row
+        for dataset in plan.datasets
+        for algorithm in dataset.algorithms
+        for row in _RowSelector(plan, dataset, algorithm, criteria, read).rows(
+            each_setting, keep_scored_runs
+        )
+    ]
+
+
+def decide(
+    plan: Plan, criteria: Criteria, rule: str, by_trial: Sequence[Sequence[ScoredRun]]
+) -> list[Selection] | None:
+    """One setting for all these trials, which are several only if the sweep selects across them."""
+    choose = _across_trials if plan.select == "across-trials" else _per_trial
+    with blaming(f"the rule {rule}"):
+        return choose(criteria.rules[rule], by_trial)
+
+
+class _RowSelector:
+    """One algorithm on one dataset. Each result is read once, and dropped after its setting."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        dataset: DatasetPlan,
+        algorithm: AlgorithmPlan,
+        criteria: Criteria,
+        read: Reader,
+    ) -> None:
+        self._plan, self._dataset, self._algorithm = plan, dataset, algorithm
+        self._criteria, self._read = criteria, read
+        self._rows = {name: Row(dataset, algorithm, name) for name in criteria.rules}
+
+    def rows(self, each_setting: bool, keep_scored_runs: bool) -> list[Row]:
+        # By rule and target label, then trial, then setting. None stands for a lacking run.
+        scored_runs: dict[tuple[str, str], list[list[ScoredRun | None]]] = defaultdict(
+            lambda: [[] for _ in range(self._plan.trials)]
+        )
+        for trial, settings in enumerate(self._algorithm.settings):
+            cells = [
+                self._cell(row, target)
+                for target in self._dataset.targets[trial]
+                for row in self._rows.values()
+            ]
+            for setting in range(len(settings)):
+                loaded: dict[object, tuple[Run, Result | Gap]] = {}
+                for cell in cells:
+                    scored_run = self._scored_run(cell, trial, setting, loaded)
+                    scored_runs[cell.row.rule, cell.target.label][trial].append(scored_run)
+        for (rule, label), by_trial in scored_runs.items():
+            row = self._rows[rule]
+            if keep_scored_runs:
+                row.scored_runs[label] = by_trial
+            if each_setting:
+                row.each_setting[label] = [
+                    [self._decide_among(row, label, [[scored_run]])[0] for scored_run in trial]
+                    for trial in by_trial
+                ]
+            elif self._plan.select == "across-trials":
+                row.selections[label] = list(self._decide_among(row, label, by_trial))
+            else:
+                row.selections[label] = [self._decide_among(row, label, [t])[0] for t in by_trial]
+        return list(self._rows.values())
+
+    def _cell(self, row: Row, target: Target) -> _Cell:
+        roles = self._dataset.roles(target.domains)
+        return _Cell(
+            row, target, roles, extra_runs(row.rule, self._criteria.rules[row.rule], roles)
+        )
+
+    def _scored_run(
+        self,
+        cell: _Cell,
+        trial: int,
+        setting: int,
+        loaded: dict[object, tuple[Run, Result | Gap]],
+    ) -> ScoredRun | None:
+        row, target, roles, requests = cell
+        results = []
+        for holdout in [target.holdout(), *map(target.holdout, requests)]:
+            if holdout not in loaded:
+                run = self._dataset.run(self._algorithm, trial, setting, holdout)
+                loaded[holdout] = run, self._read(run)
+            run, result = loaded[holdout]
+            if not isinstance(result, Result):
+                row.gaps[run.id] = run, result
+                continue
+            results.append(result)
+            if result.provenance.get("excused"):  # an import's stand-in for a run never made
+                row.excused.add(run.id)
+            else:
+                row.finished[run.id] = Finished.of(result.provenance)
+            row.source_hashes.add(str(result.provenance.get("source_hash")))
+            if result.state == "diverged":
+                row.diverged.add(run.id)
+            elif result.provenance.get("untrained"):
+                row.untrained.add(run.id)
+        if len(results) <= len(requests):
+            return None
+        run, (main, *others) = loaded[target.holdout()][0], results
+        if main.probe:
+            row.probe_floors[target.label, trial] = main.probe.floor
+        extra = dict(zip(requests, others, strict=True))
+        return ScoredRun(
+            run,
+            main.probe,
+            views.selection_scores(row.rule, self._criteria, run.spec.hparams, roles, main, extra),
+            views.target_scores(self._criteria, target.domains, self._plan.score_target, main),
+        )
+
+    def _decide_among(
+        self, row: Row, label: str, by_trial: list[list[ScoredRun | None]]
+    ) -> Sequence[Selection | None]:
+        """One setting for all these trials.
+
+        A search that lacks a run selects nothing: the best of the rest is a different budget.
+        """
+        present = [[scored_run for scored_run in trial if scored_run] for trial in by_trial]
+        chosen = None
+        if present == by_trial:
+            chosen = decide(self._plan, self._criteria, row.rule, present)
+            is_unscored = chosen is None or any(math.isnan(each.value) for each in chosen)
+            if is_unscored and label not in row.unscored:
+                row.unscored.append(label)
+        return chosen or [None] * len(by_trial)
+
+
+def _per_trial(
+    rule: SelectionRule, by_trial: Sequence[Sequence[ScoredRun]]
+) -> list[Selection] | None:
+    [scored_runs] = by_trial
+    winner = rule.choose([scored_run.scores for scored_run in scored_runs])
+    return None if winner is None else [scored_runs[winner[0]].at(winner[1])]
+
+
+def _across_trials(
+    rule: SelectionRule, by_trial: Sequence[Sequence[ScoredRun]]
+) -> list[Selection] | None:
+    """Each run offers its best step, and the setting with the best mean over trials wins."""
+    offers: list[list[Selection]] = []
+    means: list[dict[int, float]] = []
+    for scored_runs in zip(*by_trial, strict=True):
+        best = [(e, winner[1]) for e in scored_runs if (winner := rule.choose([e.scores]))]
+        if len(best) == len(scored_runs):
+            offers.append([scored_run.at(step) for scored_run, step in best])
+            means.append({0: fmean(scored_run.scores[step] for scored_run, step in best)})
+    overall = rule.choose(means) if means else None
+    return None if overall is None else offers[overall[0]]

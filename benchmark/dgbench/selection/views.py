@@ -1,0 +1,114 @@
+"""The wall between the target and the rules: what each side may see of a run's result."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench import names
+from dgbench.api.metric import GROUP_SUMS, SUBGROUP_SUMS, Sums
+from dgbench.api.selection import Candidate, Domains, Evaluations, ExtraRun, Split
+from dgbench.api.space import Value
+from dgbench.errors import InputError, blaming
+from dgbench.planning.plan import ScoreTarget
+from dgbench.selection.criteria import NO_COUNTS, Criteria, RecordedAccuracy
+from dgbench.store.results import Result
+
+
+class _Visible(dict[Split, Sums]):
+    def __missing__(self, split: Split) -> Sums:
+        shown = names.listing(map(str, self))
+        raise KeyError(f"{split} is not among {shown}; only an oracle sees a target's 'out'")
+
+
+class _GroupSums(dict[str, NDArray[np.float64]]):
+    def __missing__(self, name: str) -> NDArray[np.float64]:
+        raise KeyError(f"a coarse domain has no {name!r}, but only {', '.join(GROUP_SUMS)}")
+
+
+def completed(result: Result, needs: Collection[str]) -> Result:
+    """Where the data have no subgroups, each domain is one."""
+    lacking = set(needs).intersection(SUBGROUP_SUMS).difference(result.sums)
+    if not lacking:
+        return result
+    domains = np.array([domain for domain, _ in result.splits])
+    is_own = (domains[:, None] == np.unique(domains))[:, None, None, :]
+    spread = {n: result.sums[n.removeprefix("subgroup_")][..., None] * is_own for n in lacking}
+    return replace(result, sums={**result.sums, **spread})
+
+
+def selection_scores(
+    name: str,
+    criteria: Criteria,
+    hparams: Mapping[str, Value],
+    domains: Domains,
+    main: Result,
+    extra: Mapping[ExtraRun, Result],
+) -> dict[int, float]:
+    """The named rule's score for each of the main run's checkpoints that competes."""
+    if not main.steps:
+        return {}
+    rule = criteria.rules[name]
+
+    def visible(split: Split) -> bool:
+        return split[0] not in domains.targets or (rule.oracle and split[1] == "out")
+
+    def view(result: Result) -> Evaluations:
+        splits = _Visible(result.by_split(visible))
+        for split in [split for split in splits if split[0] in domains.coarse]:
+            splits[split] = _GroupSums((k, v) for k, v in splits[split].items() if k in GROUP_SUMS)
+        return Evaluations(tuple(result.steps), splits)
+
+    candidate = Candidate(
+        hparams=dict(hparams),
+        sources=domains.sources,
+        targets=domains.targets,
+        main=view(main),
+        extra={request: view(result) for request, result in extra.items()},
+        metric=criteria.select_metric,
+        coarse=domains.coarse,
+    )
+    reportable = set(main.steps)
+    evaluated = reportable.union(*(result.steps for result in extra.values()))
+    with blaming(f"the rule {name}"):
+        scores = rule.scores(candidate)
+        if not isinstance(scores, Mapping) or not evaluated.issuperset(scores):
+            steps = names.listing(map(str, main.steps), 5)
+            raise InputError(
+                f"`scores` should return a dict whose keys are evaluated steps: {steps}"
+            )
+        return {int(step): float(score) for step, score in scores.items() if step in reportable}
+
+
+def target_scores(
+    criteria: Criteria, targets: tuple[str, ...], score_target: ScoreTarget, main: Result
+) -> dict[int, float]:
+    """What is reported, by step. Targets that are held out together are scored as one set."""
+    if not main.steps:
+        return {}
+    with blaming(f"the metric {criteria.metric_name}"):
+        scores = criteria.metric(target_sums(targets, score_target, main))
+    return dict(zip(main.steps, scores.tolist(), strict=True))
+
+
+def target_sums(targets: tuple[str, ...], score_target: ScoreTarget, main: Result) -> Sums:
+    parts = ("in", "out") if score_target == "whole" else ("in",)
+    rows = [
+        i for i, (domain, part) in enumerate(main.splits) if domain in targets and part in parts
+    ]
+    return {name: values[rows].sum(axis=0) for name, values in main.sums.items()}
+
+
+def class_score(criteria: Criteria, sums: Sums, classes: Sequence[int]) -> float:
+    """The metric of one checkpoint on these classes. NaN if the target has none of them."""
+    if isinstance(criteria.metric, RecordedAccuracy):
+        raise InputError(f"there are no scores by class, since imported runs {NO_COUNTS}")
+    if set(criteria.metric.needs) & set(GROUP_SUMS):
+        raise InputError(f"{criteria.metric_name} scores groups, and cannot be split by class")
+    narrowed = {name: sums[name][:, classes] for name in ("examples", *criteria.metric.needs)}
+    if not narrowed["examples"].any():
+        return math.nan
+    with blaming(f"the metric {criteria.metric_name}"):
+        return float(criteria.metric(narrowed)[0])

@@ -1,0 +1,165 @@
+"""One run's splits and batches."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from dgbench.api.batch import Batch, CoarseBatch
+from dgbench.api.dataset import Preprocessing, fits_preprocessing
+from dgbench.api.selection import Split
+from dgbench.api.task import Task
+from dgbench.planning.spec import RunSpec
+from dgbench.seeds import derive_seed
+from dgbench.training.data.samplers import SAMPLERS
+from dgbench.training.data.splits import Rows, split_fold
+from dgbench.training.data.trial_data import TrialData
+from dgbench.training.devices import send
+
+_MOST_AT_ONCE, _ROWS_AT_ONCE = 64, 2**14
+
+
+class _Drawn(NamedTuple):
+    rows: Rows
+    #: On the device: each example's row, label, domain and position among the training examples.
+    columns: tuple[torch.Tensor, ...]
+    #: Rows per domain.
+    sizes: tuple[int, ...]
+
+
+class _Pool:
+    """The training rows of some domains, and the sampler that draws from them."""
+
+    def __init__(
+        self, spec: RunSpec, rows: Mapping[str, Rows], labels: Rows, n_labels: int, purpose: str
+    ) -> None:
+        self.rows, self._labels = np.concatenate(list(rows.values())), labels
+        by_domain = [labels[each] for each in rows.values()]
+        self.sampler = SAMPLERS[spec.sampler](by_domain, n_labels, int(spec.hparams["batch_size"]))
+        self.seed = cache(partial(derive_seed, purpose, spec.trial, spec.held_out))
+        self._at_once = max(1, min(_MOST_AT_ONCE, _ROWS_AT_ONCE // len(self.sampler.draw(0, 0))))
+        #: By stream: its next batches, by number.
+        self._ready: dict[str, dict[int, _Drawn]] = {}
+
+    def draw(self, stream: str, number: int, device: torch.device) -> _Drawn:
+        if number not in self._ready.get(stream, ()):
+            self._ready[stream] = self._draw_from(self.seed(stream), number, device)
+        return self._ready[stream][number]
+
+    def _draw_from(self, seed: int, first: int, device: torch.device) -> dict[int, _Drawn]:
+        """Several at once, in one transfer: for a small network, this is much of a step."""
+        numbers = range(first, first + self._at_once)
+        positions, n_domains = self.sampler.draw_several(seed, numbers), len(self.sampler.sizes)
+        rows, domains = self.rows[positions], self.sampler.domain_of(positions)
+        cells = (domains + n_domains * np.arange(len(numbers))[:, None]).ravel()
+        sizes = (
+            np.bincount(cells, minlength=len(numbers) * n_domains).reshape(-1, n_domains).tolist()
+        )
+        stacked = send(np.stack([rows, self._labels[rows], domains, positions], axis=1), device)
+        # Split so that each has a version counter of its own, for methods that edit a batch.
+        columns = stacked.flatten().unsafe_split(positions.shape[1])
+        return {
+            number: _Drawn(rows[i], tuple(columns[4 * i : 4 * i + 4]), tuple(sizes[i]))
+            for i, number in enumerate(numbers)
+        }
+
+
+class RunData:
+    def __init__(self, spec: RunSpec, data: TrialData, with_coarse_rows: bool = False) -> None:
+        self._spec, self._data = spec, data
+        self.device, self.items, self.hierarchy = data.device, data.items, spec.hierarchy
+        self.coarse_domains = spec.hierarchy.coarse_domains if spec.hierarchy else ()
+        #: By row. A coarse domain's are its groups, so nothing below can depend on its classes.
+        self.labels = self._visible_labels()
+        #: What every run evaluates, whatever the rules, so that sweeps can share it.
+        self.evaluated: dict[Split, Rows] = {}
+        #: By exactly labelled source.
+        self.training: dict[str, Rows] = {}
+        coarse: dict[str, Rows] = {}
+        units = data.by_units(spec.stratify, self.labels)
+        for domain in data.domains:
+            training = coarse if domain in self.coarse_domains else self.training
+            inside, self.evaluated[domain, "out"] = (
+                units.split(domain) if units else data.split(domain, spec.stratify, self.labels)
+            )
+            if domain in spec.held_out:
+                self.evaluated[domain, "in"] = inside
+            elif spec.fold:
+                training[domain], self.evaluated[domain, "fold"] = (
+                    units.split_fold(domain, spec.fold)
+                    if units
+                    else split_fold(inside, self.labels, spec.fold, spec.stratify)
+                )
+            else:
+                training[domain] = inside
+        self._exact = _Pool(spec, self.training, self.labels, len(data.classes), "batches")
+        self._coarse = None
+        if with_coarse_rows and spec.hierarchy:
+            self._coarse = _Pool(
+                spec, coarse, self.labels, spec.hierarchy.n_groups, "coarse batches"
+            )
+        self.preprocess = self._fit_preprocessing()
+        self.subgroups, self.n_subgroups = data.subgroups, len(data.dataset.subgroups)
+        self.score_histograms = spec.score_histograms
+        #: How many batches each stream has given.
+        self.drawn: Counter[str] = Counter()
+        self.task = Task(
+            input_shape=tuple(self.inputs(self._exact.rows[:1]).shape[1:]),
+            classes=data.classes,
+            domains=tuple(self.training),
+            steps=spec.steps,
+            n_examples=len(self._exact.rows),
+            joint=torch.from_numpy(self._exact.sampler.joint()),
+            hierarchy=spec.hierarchy and replace(spec.hierarchy, coarse_domains=tuple(coarse)),
+            full_batches=spec.sampler == "full",
+        )
+
+    def inputs(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:
+        x = self._data.take(rows, seed)
+        return x if self.preprocess is None else self.preprocess(x)
+
+    def draw(self, stream: str) -> Batch:
+        coarse = None
+        if self._coarse:
+            group, fields = self._draw(self._coarse, stream)
+            coarse = CoarseBatch(group=group, **fields)
+        y, fields = self._draw(self._exact, stream)
+        self.drawn[stream] += 1
+        return Batch(y=y, coarse=coarse, **fields)
+
+    def in_batches(self, batches: Sequence[Rows]) -> Iterator[torch.Tensor]:
+        """Each one's inputs, for evaluation."""
+        for i, rows in enumerate(batches):
+            if (loader := self._data.loader) and loader.works_ahead and i + 1 < len(batches):
+                loader.begin(batches[i + 1])
+            yield self.inputs(rows)
+
+    def _draw(self, pool: _Pool, stream: str) -> tuple[torch.Tensor, dict[str, Any]]:
+        number, loader = self.drawn[stream], self._data.loader
+        rows, (row, label, domain, index), sizes = pool.draw(stream, number, self.device)
+        if loader:
+            seed_of = partial(derive_seed, "augmentation", pool.seed(stream))
+            x = self.inputs(rows, seed_of(number))
+            if loader.works_ahead:
+                loader.begin(pool.draw(stream, number + 1, self.device).rows, seed_of(number + 1))
+        else:
+            x = self.inputs(row)
+        return label, {"x": x, "domain": domain, "index": index, "sizes": sizes}
+
+    def _visible_labels(self) -> Rows:
+        if not self.hierarchy:
+            return self._data.labels
+        labels, group_of = self._data.labels.copy(), np.array(self.hierarchy.group_of)
+        for span in map(self._data.spans.__getitem__, self.coarse_domains):
+            labels[span] = group_of[labels[span]]
+        return labels
+
+    def _fit_preprocessing(self) -> Preprocessing | None:
+        dataset = self._data.dataset
+        if not fits_preprocessing(dataset, self._data.x):
+            return None  # spares a copy of the training data
+        return dataset.fit_preprocessing(self._data.take(self._exact.rows))

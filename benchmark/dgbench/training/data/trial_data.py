@@ -1,0 +1,97 @@
+"""A dataset as one tensor on the device, or as one list of image files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dgbench.api.dataset import Dataset, checked_examples
+from dgbench.api.images import Images
+from dgbench.api.inputs import Inputs
+from dgbench.errors import InputError
+from dgbench.training.data import images
+from dgbench.training.data.splits import Rows, split_domain
+from dgbench.training.data.units import UnitSplit
+from dgbench.training.devices import send
+
+
+class TrialData:
+    """One trial's examples from all domains. Runs share it, and only ever receive copies."""
+
+    def __init__(
+        self, dataset: Dataset, trial: int, device: torch.device, image_cache: bool = False
+    ) -> None:
+        self.domains = tuple(dataset.domains)
+        self.classes = tuple(dataset.classes)
+        self.device = device
+        self.dataset = dataset
+        examples = [checked_examples(dataset, domain, trial) for domain in self.domains]
+        self.x = _joined([each.x for each in examples], device)
+        self.loader = None
+        if isinstance(self.x, Images):
+            pieces = [each.x for each in examples if isinstance(each.x, Images)]
+            pixels = images.PixelCache(pieces, device.type != "cpu") if image_cache else None
+            self.loader = images.Loader(self.x, device, pixels)
+        self.labels: Rows = np.concatenate([each.y for each in examples])
+        given = np.concatenate(
+            [np.full(len(e.y), -1) if e.item is None else e.item for e in examples]
+        )
+        #: What each row is a view of. One that the dataset does not number is a thing of its own.
+        self.items: Rows = np.where(given < 0, -1 - np.arange(len(given)), given)
+        self._trial = trial
+        ends = np.cumsum([len(each.y) for each in examples]).tolist()
+        self.spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
+        self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
+        self._units = _in_every_domain([each.unit for each in examples], "unit")
+        self.subgroups = _in_every_domain([each.subgroup for each in examples], "subgroup")
+
+    def take(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:
+        """Inputs before any preprocessing. With a seed they are for training, and so augmented."""
+        if isinstance(self.x, Images):
+            assert self.loader
+            return self.loader.load(np.asarray(rows.tolist()), seed)
+        return self.x.index_select(0, rows if torch.is_tensor(rows) else send(rows, self.device))
+
+    def by_units(self, stratify: bool, labels: Rows) -> UnitSplit | None:
+        if self._units is None:
+            return None
+        return UnitSplit(self._units, self.spans, self._trial, labels if stratify else None)
+
+    def split(self, domain: str, stratify: bool, labels: Rows) -> tuple[Rows, Rows]:
+        """The rows of `x` in the "in" and "out" splits of a domain that has no units."""
+        span, fixed_out = self.spans[domain], self._fixed_out[domain]
+        inside, out = split_domain(labels[span], domain, self._trial, stratify, fixed_out)
+        return span.start + inside, span.start + out
+
+
+def _joined(pieces: Sequence[Inputs], device: torch.device) -> torch.Tensor | Images:
+    if arrays := [piece for piece in pieces if not isinstance(piece, Images)]:
+        if len(arrays) == len(pieces):
+            return torch.from_numpy(_end_to_end(arrays)).to(device)
+    else:
+        files = [piece for piece in pieces if isinstance(piece, Images)]
+        if len({replace(piece, paths=()) for piece in files}) == 1:
+            return replace(files[0], paths=[path for piece in files for path in piece.paths])
+    raise InputError("x should be an array in every domain, or `Images` with the same settings")
+
+
+def _end_to_end(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Without a copy, where they are the consecutive slices of one array."""
+    whole = arrays[0].base
+    if isinstance(whole, np.ndarray) and whole.flags.c_contiguous and whole.flags.writeable:
+        ends = np.cumsum([len(each) for each in arrays]).tolist()
+        slices = [whole[start:end].__array_interface__ for start, end in pairwise([0, *ends])]
+        if len(whole) == ends[-1] and slices == [each.__array_interface__ for each in arrays]:
+            return whole
+    return np.concatenate(arrays)
+
+
+def _in_every_domain(by_domain: Sequence[Rows | None], name: str) -> Rows | None:
+    given = [each for each in by_domain if each is not None]
+    if 0 < len(given) < len(by_domain):
+        raise InputError(f"`{name}` should be given in every domain, or in none")
+    return np.concatenate(given) if given else None

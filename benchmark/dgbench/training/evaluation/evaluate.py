@@ -1,0 +1,83 @@
+"""Evaluating an algorithm into per-class sums, without leaving a trace in it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from dgbench.api.algorithm import Algorithm
+from dgbench.api.metric import GROUP_SUMS, SUMS
+from dgbench.api.selection import Split
+from dgbench.training import randomness
+from dgbench.training.data.run_data import RunData
+from dgbench.training.data.splits import Rows
+from dgbench.training.evaluation.sums import class_sums, group_sums, histogram_sums, subgroup_sums
+from dgbench.training.state.undo import Undo
+
+# Fixed, since the batch affects rounding and anything that adapts to it.
+BATCH_SIZE = 256
+
+
+def evaluate(
+    algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int], plain: bool = False
+) -> dict[str, NDArray[Any]]:
+    """Each sum as [splits, classes or groups, ...], for the splits that have a seed.
+
+    A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
+    """
+    undo, by_split = Undo(algorithm), []
+    # A `forward` of the algorithm's own may take gradients, to adapt to its batch.
+    is_plain = type(algorithm).forward is Algorithm.forward
+    for split, seed in seeds.items():
+        rows = data.evaluated[split]
+        with (
+            randomness.isolated(seed, data.device),
+            (torch.inference_mode if is_plain else torch.no_grad)(),
+        ):
+            algorithm.eval()
+            logits = torch.cat(
+                [_logits(algorithm, data, x) for x in data.in_batches(in_batches(rows))]
+            )
+        undo()
+        exact = split[0] not in data.coarse_domains
+        by_split.append(_sums(logits.detach().cpu(), rows, data, exact, plain))
+    return {name: np.stack([sums[name] for sums in by_split]) for name in by_split[0]}
+
+
+def empty_sums(data: RunData) -> dict[str, NDArray[Any]]:
+    """Zeros, in the shapes that `evaluate` gives for every split."""
+    nothing = _sums(torch.zeros(0, data.task.n_classes), np.arange(0), data, True, False)
+    return {name: np.stack([zeros] * len(data.evaluated)) for name, zeros in nothing.items()}
+
+
+def _sums(
+    logits: torch.Tensor, rows: Rows, data: RunData, exact: bool, plain: bool
+) -> dict[str, NDArray[Any]]:
+    kept = slice(None if exact else 0)
+    scored = logits[kept], data.labels[rows[kept]]
+    sums = dict(zip(SUMS, class_sums(*scored), strict=True))
+    if plain:
+        return sums
+    if data.hierarchy:
+        by_group = group_sums(logits, data.labels[rows], data.hierarchy, exact)
+        sums.update(zip(GROUP_SUMS, by_group, strict=True))
+    if data.score_histograms:
+        sums |= histogram_sums(*scored)
+    if data.subgroups is not None:
+        sums |= subgroup_sums(*scored, data.subgroups[rows[kept]], data.n_subgroups)
+    return sums
+
+
+def in_batches(rows: Rows) -> list[Rows]:
+    return np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
+
+
+def _logits(algorithm: nn.Module, data: RunData, x: torch.Tensor) -> torch.Tensor:
+    logits, expected = algorithm(x), (len(x), data.task.n_classes)
+    if not isinstance(logits, torch.Tensor) or logits.shape != expected:
+        given = getattr(logits, "shape", type(logits))
+        raise ValueError(f"`forward` should return logits of shape {expected}, not {given}")
+    return logits

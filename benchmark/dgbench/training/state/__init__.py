@@ -1,0 +1,1 @@
+"""An algorithm's state: finding it, saving it, and restoring it."""

@@ -1,0 +1,115 @@
+"""What counts as an algorithm's state: the objects that can be reached from its attributes."""
+
+import argparse
+import enum
+import functools
+import hashlib
+import io
+import pickle
+import random
+import sys
+import types
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+
+from dgbench.api.algorithm import Setup
+from dgbench.api.task import Task
+from dgbench.module_files import is_library
+
+Kind: TypeAlias = Literal[
+    "plain", "tensor", "array", "generator", "dict", "list", "set", "tuple", "object", "foreign"
+]
+
+_BY_BASE: list[tuple[Any, Kind]] = [
+    (Setup | Task | enum.Enum | type | types.ModuleType, "foreign"),
+    (torch.Tensor, "tensor"),
+    (np.ndarray | np.generic, "array"),
+    (torch.Generator | np.random.Generator | np.random.RandomState | random.Random, "generator"),
+    (nn.Module | torch.optim.Optimizer | types.SimpleNamespace | argparse.Namespace, "object"),
+    (dict, "dict"),
+    (list | deque, "list"),
+    (set, "set"),
+    (tuple, "tuple"),
+]
+_UNCHANGING = Setup | Task | torch.device | types.ModuleType | io.IOBase
+
+
+def kind_of(cls: type, own_package: str) -> Kind:
+    """Objects of torch's classes and of the author's own are looked into; a logger is not."""
+    return _kind_of(cls, own_package)
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind_of(cls: type, own_package: str) -> Kind:
+    if cls in (bool, int, float, str, type(None)):
+        return "plain"
+    for base, kind in _BY_BASE:
+        if issubclass(cls, base):
+            return kind
+    module, package = cls.__module__, cls.__module__.partition(".")[0]
+    file = getattr(sys.modules.get(module), "__file__", None)
+    ours = package in ("torch", "dgbench", own_package) or (file and not is_library(module, file))
+    has_attributes = cls.__dictoffset__ and not module.startswith(("torch.utils", "torch._"))
+    return "object" if ours and has_attributes else "foreign"
+
+
+def registered_tensors(algorithm: nn.Module) -> dict[str, torch.Tensor]:
+    """Mostly reached through attributes too, but not those of a TorchScript module."""
+    return dict(algorithm.named_parameters()) | dict(algorithm.named_buffers())
+
+
+def package_of(algorithm: object) -> str:
+    return type(algorithm).__module__.partition(".")[0]
+
+
+def has_extra_state(value: object) -> bool:
+    default = nn.Module.get_extra_state
+    return isinstance(value, nn.Module) and type(value).get_extra_state is not default
+
+
+def generator_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, torch.Generator):
+        return generator.get_state().numpy()
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, torch.Generator):
+        generator.set_state(torch.from_numpy(state))
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def signature(value: Any) -> str | None:
+    """Changes when a foreign object does. None for an iterator whose position cannot be seen."""
+    if isinstance(value, _UNCHANGING) or type(value).__module__.startswith("torch._dynamo"):
+        return type(value).__name__
+    if hasattr(value, "__qualname__"):  # a function or a class
+        return str(value.__qualname__)
+    if isinstance(value, enum.Enum):
+        return repr(value)
+    if isinstance(value, Iterator):
+        return None if " at 0x" in repr(value) else repr(value)
+    stream = io.BytesIO()
+    try:
+        _ContentPickler(stream).dump(value)  # only hashed, never loaded
+    except Exception:  # it holds a file, a lock or a socket: a way out, such as a logger
+        return type(value).__name__
+    return hashlib.sha256(stream.getvalue()).hexdigest()
+
+
+class _ContentPickler(pickle.Pickler):
+    def persistent_id(self, obj: Any) -> Any:
+        # A tensor's own pickle holds its address.
+        return repr(obj.tolist()) if isinstance(obj, torch.Tensor) else None
