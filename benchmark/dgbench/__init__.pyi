@@ -35,13 +35,18 @@ from .api.space import Space as Space
 from .api.space import Uniform as Uniform
 from .api.task import Task as Task
 from .errors import InputError as InputError
+from .errors import LaunchError as LaunchError
 from .export.model import Model as Model
 from .export.model import load_model as load_model
 from .names import count as count
 from .names import listing as listing
 from .names import unknown as unknown
-from .python_api.frames import SweepFrames as SweepFrames
-from .python_api.frames import read_sweep as read_sweep
+from .progress import Message as Message
+from .progress import Progress as Progress
+from .python_api.launching import launch_sweep as launch_sweep
+from .python_api.launching import plan_sweep as plan_sweep
+from .python_api.sweep import SweepFrames as SweepFrames
+from .python_api.sweep import read_sweep as read_sweep
 from .seeds import derive_seed as derive_seed
 
 __version__: str

@@ -1,4 +1,4 @@
-"""The errors that mean "the input is wrong", with the place in it, and "this machine is"."""
+"""dgbench's errors, and helpers that add the place where one arose."""
 
 import json
 import re
@@ -20,6 +20,19 @@ class InputError(Exception):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.file, dotted(*self.key), self.problem) if part)
+
+
+class LaunchError(Exception):
+    """A launch could not go on, or could not be stopped. What was trained so far is kept."""
+
+
+class LaunchStoppedError(LaunchError):
+    """A launch was asked to stop, and its workers have saved their checkpoints."""
+
+    def __init__(self, message: str, interrupted: bool) -> None:
+        super().__init__(message)
+        #: True for a signal to this process, and False for a cancellation from elsewhere.
+        self.interrupted = interrupted
 
 
 class MachineError(Exception):

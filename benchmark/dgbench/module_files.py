@@ -1,14 +1,16 @@
-"""Which files a piece of Python imports, worked out without importing them."""
+"""Where modules are on disk, and which of them a piece of Python imports."""
 
 import ast
 import functools
 import importlib.util
+import operator
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import FunctionType
 
 
 def imported_names(statements: Iterable[ast.AST], package: str | None = None) -> Iterator[str]:
@@ -71,3 +73,45 @@ def shadowed_neighbours(file: Path) -> Iterator[tuple[Path, Path]]:
                     _, actual = locate(top)
                     if actual and actual.resolve() != beside.resolve():
                         yield beside, actual
+
+
+def is_named(value: type | FunctionType) -> bool:
+    """Whether its module has it under its own name. One that was made in a function has none."""
+    try:
+        return operator.attrgetter(value.__qualname__)(sys.modules[value.__module__]) is value
+    except (KeyError, AttributeError):
+        return False
+
+
+def is_importable(module: str) -> bool:
+    """Whether another process can import this module, given the folder that it is in."""
+    top = module.partition(".")[0]
+    spec = getattr(sys.modules.get(top), "__spec__", None)
+    # A module that is still being imported is a script: importing it would launch again.
+    if top == "__main__" or spec is None or getattr(spec, "_initializing", False):
+        return False
+    is_own_file = Path(spec.origin or "").name.partition(".")[0] == top
+    return top in sys.stdlib_module_names or is_own_file or bool(spec.submodule_search_locations)
+
+
+def own_folder(top: str) -> Path | None:
+    """The folder that a top-level module or package is imported from. None for a library."""
+    path = _path_of(top)
+    return None if path is None or top == "dgbench" or is_library(top, path) else path.parent
+
+
+def make_importable(folders: Mapping[str, str]) -> None:
+    """Takes top-level modules with their folders. Raises ImportError if another has the name."""
+    for top, folder in folders.items():
+        if _path_of(top) is None:
+            sys.path.append(folder)
+        if (path := _path_of(top)) and path.parent != Path(folder):
+            raise ImportError(f"importing {top} would give {path}, and not the one in {folder}")
+
+
+def _path_of(top: str) -> Path | None:
+    with suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(top):
+            for place in [*(spec.submodule_search_locations or ()), spec.origin]:
+                return Path(place).resolve() if place and Path(place).exists() else None
+    return None

@@ -1,7 +1,7 @@
 """Matching names as users type them, and wording lists and counts in messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from dgbench.errors import InputError
@@ -51,3 +51,21 @@ def listing(items: Iterable[str], most: int = 24) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(numbers: Collection[int]) -> str:
+    low, high = min(numbers), max(numbers)
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
+
+
+def assignments(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items())
+
+
+def grid(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A plain-text table, with whole numbers aligned on the right."""
+    from tabulate import tabulate
+
+    rows = list(rows)
+    align = ["right" if isinstance(cell, int) else "left" for cell in rows[0]] if rows else None
+    return tabulate(rows, header, colalign=align, disable_numparse=True)

@@ -37,11 +37,12 @@ KINDS: Mapping[Kind, tuple[str, str]] = {
     "backbone": ("dgbench_backbones", "Backbone"),
     "metric": ("dgbench_metrics", "Metric"),
 }
+_BASE_CLASSES = "dgbench.Algorithm, Dataset, SelectionRule, Backbone or Metric"
 
 
 @dataclass
 class Plugin:
-    #: "distribution:entry point", or the path of a plugin file.
+    #: "distribution:entry point", the path of a plugin file, or "the class NAME".
     name: str
     distribution: str | None = None
     error: str | None = None
@@ -64,9 +65,16 @@ class _Manager(pluggy.PluginManager):
 
 
 class Registry:
-    """The installed plugins and the given plugin files; or, with `only`, just those named."""
+    """The installed plugins, and the given plugin files and classes.
 
-    def __init__(self, files: Iterable[Path] = (), only: Collection[str] | None = None) -> None:
+    With `only`, the plugins and files of other names are not imported.
+    """
+
+    def __init__(
+        self, given: Iterable[Path | type] = (), only: Collection[str] | None = None
+    ) -> None:
+        given = list(dict.fromkeys(given))
+        files = [each for each in given if isinstance(each, Path)]
         self.plugins: list[Plugin] = []
         self.offers: list[Offer] = []
         loaders: list[tuple[Plugin, Callable[[], object]]] = []
@@ -74,7 +82,7 @@ class Registry:
             package, version = (entry.dist.name, entry.dist.version) if entry.dist else ("?", "?")
             loaders.append((Plugin(f"{package}:{entry.name}", f"{package} {version}"), entry.load))
         loaders.sort(key=lambda loader: loader[0].name)
-        loaders += [(Plugin(str(file)), partial(_import, file)) for file in dict.fromkeys(files)]
+        loaders += [(Plugin(str(file)), partial(_import, file)) for file in files]
         for plugin, load in loaders:
             if only is not None and plugin.name not in only:
                 continue
@@ -86,6 +94,9 @@ class Registry:
                 plugin.error = str(error)
             except (Exception, SystemExit) as error:
                 plugin.error = one_line(error)
+        for cls in (each for each in given if isinstance(each, type)):
+            self.plugins.append(plugin := Plugin(f"the class {cls.__name__}"))
+            self.offers.append(Offer(kind_of(cls), cls.__name__, cls, plugin))
 
     def require_files(self) -> None:
         """A plugin file was asked for by name, so unlike an installed plugin it has to work."""
@@ -101,17 +112,17 @@ class Registry:
 
     def find(self, kind: Kind, typed: str, also_known: Iterable[str] = ()) -> Offer:
         """The one offer of this name, in any letter case. `also_known` feeds the suggestion."""
-        rivals = [o for o in self.offers if (o.kind, o.name.casefold()) == (kind, typed.casefold())]
-        if len(rivals) > 1:
-            claimants = " and ".join(offer.plugin.name for offer in rivals)
+        offers = [o for o in self.offers if (o.kind, o.name.casefold()) == (kind, typed.casefold())]
+        if len(offers) > 1:
+            claimants = " and ".join(offer.plugin.name for offer in offers)
             raise InputError(f"the {kind} {typed!r} is claimed by {claimants}; rename one")
-        if not rivals:
+        if not offers:
             broken = [
                 f"\nThe plugin {p.name} is broken: {p.error}" for p in self.plugins if p.error
             ]
             known = [*self.names(kind), *also_known]
             raise InputError(names.unknown(typed, known, kind) + "".join(broken))
-        return rivals[0]
+        return offers[0]
 
     @overload
     def load(self, kind: Literal["algorithm"], typed: str) -> "type[Algorithm]": ...
@@ -140,6 +151,13 @@ class Registry:
         return loaded
 
 
+def kind_of(cls: type) -> Kind:
+    kind: Kind | None = getattr(cls, "plugin_kind", None)
+    if kind not in KINDS or kind is None:
+        raise InputError(f"{cls.__name__} is not a subclass of {_BASE_CLASSES}")
+    return kind
+
+
 def _offers_of(plugin: Plugin, namespace: object) -> list[Offer]:
     # A manager for each plugin: a failure then leaves nothing half registered beside the others.
     manager = _Manager(hooks.PROJECT)
@@ -157,9 +175,7 @@ def _offers_of(plugin: Plugin, namespace: object) -> list[Offer]:
                 raise InputError(f"{hook} should return a dict of names to classes, not {answer!r}")
             offers += [Offer(kind, name, target, plugin) for name, target in answer.items()]
     if not offers:
-        raise InputError(
-            "it offers no subclass of dgbench.Algorithm, Dataset, SelectionRule, Backbone or Metric"
-        )
+        raise InputError(f"it offers no subclass of {_BASE_CLASSES}")
     return offers
 
 

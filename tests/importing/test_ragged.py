@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dgbench.cli.reading import Query, read_score_sets
 from dgbench.report.statistics import search
+from dgbench.workflow.scores import Query, read_score_sets
 from tests.importing.sweeps import run
 
 

@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
-from dgbench.cli.reading import Query, read_score_sets
 from dgbench.report.plots import sensitivity
 from dgbench.report.statistics.means import relative_gain
 from dgbench.store.results import Probe
 from dgbench.training.evaluation.sums import class_sums
+from dgbench.workflow.scores import Query, read_score_sets
 from tests.helpers import made_up_result, plan_of
 from tests.report.test_tables import HOSTILE, KEYS, cells, fill
 

@@ -10,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dgbench.cli.reading import PLOT_KINDS, Query, read_score_sets
+from dgbench.cli.query_options import PLOT_KINDS
 from dgbench.report.layout import Layout
 from dgbench.report.plots import charts, figures
 from dgbench.report.statistics import search
 from dgbench.selection import selector
+from dgbench.workflow.scores import Query, read_score_sets
 from tests.helpers import made_up_result, plan_of
 from tests.report.made_up import fill_lifelike, fill_scores
 from tests.report.test_breakdowns import fill_with

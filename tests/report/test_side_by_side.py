@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from dgbench.cli.reading import Query, read_score_sets
 from dgbench.report.plots import sensitivity
+from dgbench.workflow.scores import Query, read_score_sets
 from tests.helpers import hierarchy_table, made_up_result, plan_of, write_sweep
 from tests.report.test_breakdowns import fill_with
 from tests.report.test_tables import cells

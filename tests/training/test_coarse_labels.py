@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dgbench as dg
-from dgbench.api.metric import GROUP_SUMS
+from dgbench.hierarchy.run_labels import group_sums
 from dgbench.selection.criteria import load_criteria
 from dgbench.selection.selector import select
-from dgbench.training.evaluation.evaluate import group_sums
+from dgbench.training.evaluation.sums import class_sums
 from dgbench.training.run_builder import RunBuilder
 from tests.helpers import (
     TOYS,
@@ -54,8 +54,7 @@ class Relabelled(toys.Blobs):
 
 def named_sums(logits, labels, group_of, exact=True):
     hierarchy = dg.Hierarchy(group_of=tuple(group_of), coarse_domains=())
-    sums = group_sums(torch.as_tensor(logits), np.array(labels), hierarchy, exact)
-    return dict(zip(GROUP_SUMS, sums, strict=True))
+    return group_sums(torch.as_tensor(logits), np.array(labels), hierarchy, exact, class_sums)
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=9), st.integers(1, 40), st.integers(0, 999))

@@ -16,6 +16,7 @@ from dgbench.api.images import Images
 from dgbench.api.inputs import Inputs, NewInputs, Scaling, read_arrays
 from dgbench.api.inputs import Preprocessing as Preprocessing
 from dgbench.api.space import Space
+from dgbench.caller import flag_key
 from dgbench.errors import InputError
 
 if TYPE_CHECKING:
@@ -119,7 +120,15 @@ class Dataset(ABC):
         With `verify`, a file whose checksum is known has to match it.
         """
         if given:
-            raise InputError("it is not made from an archive", "--from")
+            raise InputError("it is not made from an archive", flag_key("from"))
+
+    @classmethod
+    def save_data(cls, data: Any, options: Mapping[str, Any], folder: Path) -> Path:
+        """Writes the `data` that a sweep gives in Python to a file in `folder`, and returns it.
+
+        The file becomes the option `path`. `options` are the dataset's others, as they were typed.
+        """
+        raise InputError("it cannot take data from memory")
 
     @abstractmethod
     def examples(self, domain: str, trial: int) -> Examples:

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from dgbench.api.hierarchy import Hierarchy
-from dgbench.api.metric import GROUP_SUMS, SUMS
-from dgbench.training.evaluation.sums import class_sums, group_sums, histogram_sums, subgroup_sums
+from dgbench.api.metric import SUMS
+from dgbench.hierarchy.run_labels import group_sums
+from dgbench.training.evaluation.sums import class_sums, histogram_sums, subgroup_sums
 
 HIERARCHY = Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=())
 _CLASSES, _PER_CLASS = 4, 20
@@ -27,7 +28,7 @@ def made_up_sums(
         logits = 3.0 * F.one_hot(torch.from_numpy(guesses), _CLASSES)
         by_step.append(
             dict(zip(SUMS, class_sums(logits, labels), strict=True))
-            | dict(zip(GROUP_SUMS, group_sums(logits, labels, HIERARCHY, exact=True), strict=True))
+            | group_sums(logits, labels, HIERARCHY, True, class_sums)
             | histogram_sums(logits, labels)
             | subgroup_sums(logits, labels, rank % 2, 2)
         )

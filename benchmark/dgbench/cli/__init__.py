@@ -1,4 +1,4 @@
-"""The `dgbench` command. Each subcommand parses, calls and prints.
+"""The `dgbench` command. Each subcommand parses, calls `workflow`, and prints.
 
 Subcommands import what they call when they run, so that `--help` is quick and the commands that
 only read results never load torch.
@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from dgbench.caller import command_line
 from dgbench.cli import (
     data,
     export,
@@ -21,7 +22,7 @@ from dgbench.cli import (
     sweep,
     table,
 )
-from dgbench.errors import InputError
+from dgbench.errors import InputError, LaunchError, LaunchStoppedError, MachineError
 
 
 class _BadInput(click.ClickException):
@@ -31,9 +32,15 @@ class _BadInput(click.ClickException):
 class _Main(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with command_line():
+                return super().invoke(ctx)
         except InputError as error:
             raise _BadInput(str(error)) from error
+        except LaunchStoppedError as stop:
+            click.echo(stop, err=True)
+            ctx.exit(130)
+        except (LaunchError, MachineError) as error:
+            raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
             ctx.exit(130)
 

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +10,11 @@ import click
 from dgbench import names
 from dgbench.cli import options
 from dgbench.cli.prepare import prepare
-from dgbench.errors import InputError, blaming, dotted, under_key
 
 if TYPE_CHECKING:
-    from dgbench import Dataset, Options
     from dgbench.dependence import Dependence
     from dgbench.store import Store
+    from dgbench.workflow.data import Description
 
 _MOST_DOMAIN_COLUMNS = 8
 
@@ -48,7 +46,7 @@ data.add_command(prepare)
     "--sweep", metavar="SWEEP", help="Take the dataset, with its options, from this sweep."
 )
 @click.option("--trial", type=click.IntRange(0), default=0, help="For data that vary by trial.")
-@options.plugin_files
+@options.plugins
 @options.text_or_json
 @options.folders
 def describe(
@@ -57,7 +55,7 @@ def describe(
     targets: tuple[str, ...],
     sweep: str | None,
     trial: int,
-    plugin_files: tuple[Path, ...],
+    plugins: tuple[Path, ...],
     output_format: str,
     store: "Store",
     data_dir: str | None,
@@ -66,94 +64,42 @@ def describe(
 
     DATASET may also be a sweep file that has one dataset.
     """
-    from dgbench.dependence import Dependence
-    from dgbench.planning.datasets import card, class_counts, open_dataset, sources_without
-    from dgbench.planning.inspection import findings
-    from dgbench.planning.sweep_file import Training
+    from dgbench.workflow.data import DatasetRequest, describe_dataset
 
-    name, cls, given = _find(name, sweep, overrides, plugin_files, store)
-    with blaming(name):
-        dataset = open_dataset(cls, given, data_dir)
-        counts = class_counts(dataset, trial)
-    with under_key("--target"), blaming(name):
-        sources = sources_without(targets, dataset, trial)
-    coarse = {domain: counts.pop(domain) for domain in dataset.coarse_domains}
-    with blaming(name):
-        found = findings(dataset, trial, counts)
-    dependence = Dependence.of([list(counts[domain].values()) for domain in sources])
-    settled = dataset.options.model_dump(mode="json")
-    defaults = {key: getattr(dataset, key) for key in Training.model_fields}
+    request = DatasetRequest(name, overrides, plugins, data_dir, sweep)
+    with options.reporting() as reporter:
+        described = describe_dataset(request, store, targets, trial, reporter)
     if output_format == "json":
-        options.echo_json(
-            {
-                "name": name,
-                "input_shape": dataset.input_shape,
-                "defaults": defaults,
-                "options": settled,
-                "notes": list(dataset.table_notes),
-                "domains": counts,
-                "findings": {each.kind: each.text for each in found},
-                "class_groups": {name: list(each) for name, each in dataset.class_groups.items()},
-                "coarse_domains": coarse,
-                "dependence": {"sources": sources, **asdict(dependence), "ratio": dependence.ratio},
-            }
-        )
-        return
-    click.echo(f"{name}\n\n{card(cls)}\n\nInput shape: {tuple(dataset.input_shape)}")
-    shown = {key: value for key, value in settled.items() if value not in (None, [])}
-    click.echo(f"Options: {options.settings_line(shown) or 'none'}")
+        options.echo_json(described.as_dict())
+    else:
+        _echo_description(described, has_targets=bool(targets))
+
+
+def _echo_description(described: "Description", has_targets: bool) -> None:
+    facts = described.as_dict()
     click.echo(
-        "\n".join([f"Defaults: {options.settings_line(defaults)}", *dataset.table_notes, ""])
+        f"{described.name}\n\n{described.card}\n\nInput shape: {tuple(facts['input_shape'])}"
     )
-    _echo_counts(counts, "class")
-    if dataset.class_groups:
-        groups = (f"{g} ({', '.join(map(str, each))})" for g, each in dataset.class_groups.items())
+    shown = {key: value for key, value in facts["options"].items() if value not in (None, [])}
+    click.echo(f"Options: {names.assignments(shown) or 'none'}")
+    click.echo(
+        "\n".join([f"Defaults: {names.assignments(facts['defaults'])}", *facts["notes"], ""])
+    )
+    _echo_counts(described.counts, "class")
+    if groups := [f"{g} ({', '.join(map(str, its))})" for g, its in facts["class_groups"].items()]:
         click.echo(f"\nGroups: {'; '.join(groups)}\n")
-    if coarse:
-        _echo_counts(coarse, "group")
-    if found:
+    if described.group_counts:
+        _echo_counts(described.group_counts, "group")
+    if described.findings:
         click.echo("\nFindings:")
-    for each in found:
+    for each in described.findings:
         bullet = "  ! " if each.serious else "  - "
         click.echo(textwrap.fill(each.text, 100, initial_indent=bullet, subsequent_indent="    "))
-    scope = (
-        f"the {names.count(len(sources), 'source')}" if targets else f"all {len(sources)} domains"
+    sources = len(described.sources)
+    scope = f"the {names.count(sources, 'source')}" if has_targets else f"all {sources} domains"
+    _echo_dependence(
+        described.dependence, scope + " with exact labels" * bool(described.group_counts)
     )
-    _echo_dependence(dependence, scope + (" with exact labels" if coarse else ""))
-
-
-def _find(
-    name: str, sweep: str | None, overrides: Sequence[str], files: Sequence[Path], store: "Store"
-) -> tuple[str, type["Dataset"], "Options"]:
-    """The dataset's label, class and options."""
-    from dgbench.cli import lookup
-    from dgbench.planning import sweep_file
-    from dgbench.planning.resolve import Resolver
-    from dgbench.registry import Registry
-
-    is_file = sweep is None and name.casefold().endswith(".toml")
-    if sweep is None and not is_file:
-        registry = Registry(files)
-        registry.require_files()
-        name, cls = registry.find("dataset", name).name, registry.load("dataset", name)
-        with under_key("--set"):
-            return name, cls, cls.Options.parse(sweep_file.with_overrides({}, overrides))
-    origin = lookup.origin_to_launch(sweep or name, (), None, store)
-    with blaming(origin.file or origin.name):
-        parsed = sweep_file.parse(origin)
-        registry = Registry([*(file.resolve() for file in parsed.plugins), *files])
-        if is_file and len(parsed.datasets) > 1:
-            choices = names.listing(parsed.datasets)
-            raise InputError(f"choose one of {choices}: data describe DATASET --sweep {name}")
-        label = parsed.datasets[0] if is_file else names.match(name, parsed.datasets, "dataset")
-        its_own = [f"dataset.{dotted(label)}.{override}" for override in overrides]
-        origin = origin.model_copy(update={"overrides": (*origin.overrides, *its_own)})
-        folder = sweep_file.folder_of(origin)
-        resolver = Resolver(sweep_file.parse(origin), folder, registry, options.warn)
-        entries = resolver.datasets()
-        label = names.match(label, entries, "dataset")
-        hierarchy = resolver.hierarchies(entries).get(label)
-        return label, entries[label].cls, entries[label].told_of(hierarchy)
 
 
 def _echo_counts(counts: Mapping[str, Mapping[str, int]], kind: str) -> None:

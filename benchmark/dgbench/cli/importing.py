@@ -1,21 +1,15 @@
 """`dgbench import`."""
 
-import os
-import shlex
-import sys
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from dgbench import names
 from dgbench.cli import options
-from dgbench.errors import InputError
 
 if TYPE_CHECKING:
-    from dgbench.importing.domainbed import Summary
     from dgbench.store import Store
 
 
@@ -66,44 +60,19 @@ def domainbed(
 
     DIR is a sweep's output folder. It is only read, and nothing in it is unpickled.
     """
-    from dgbench.cli import lookup
-    from dgbench.importing.domainbed import Request, import_sweep
-    from dgbench.planning.plan import Origin
+    from dgbench.workflow.importing import import_domainbed
 
-    lookup.check_new_name(name)
-    ignored = tuple(key.lstrip("-") for key in ignored)
-    words = [
-        *(os.fsencode(folder.absolute()).decode(errors="replace") for folder in folders),
-        f"--name={name}",
-        *(f"--dataset={dataset}" for dataset in datasets),
-        *(f"--ignore={key}" for key in ignored),
-        *["--allow-missing"] * allow_missing,
-        *["--without-done"] * without_done,
-    ]
-    request = Request(
-        folders=folders,
-        origin=Origin(name=name, text=f"dgbench import domainbed {shlex.join(words)}"),
-        datasets=datasets,
-        ignored=ignored,
-        allow_missing=allow_missing,
-        needs_done=not without_done,
-    )
-    try:
-        summary = import_sweep(request, store, _track)
-    except OSError as error:
-        place = error.filename or store.root
-        raise InputError(f"cannot import: {place}: {error.strerror}") from error
-    _echo_summary(summary, allow_missing)
-    options.tell(f"To see it: {lookup.command('table', name, store)}")
-
-
-def _track(items: Iterable[Any], doing: str) -> Iterable[Any]:
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(items, label=doing, file=sys.stderr, hidden=hidden) as tracked:
-        yield from tracked
-
-
-def _echo_summary(summary: "Summary", allow_missing: bool) -> None:
+    with options.reporting() as reporter:
+        summary = import_domainbed(
+            folders,
+            name,
+            store,
+            datasets=datasets,
+            ignored=ignored,
+            allow_missing=allow_missing,
+            without_done=without_done,
+            reporter=reporter,
+        )
     plan, total = summary.plan, sum(summary.counts.values(), Counter[str]())
     options.echo_grid(
         ["dataset", "algorithm", "runs", "lacking"],
@@ -114,17 +83,3 @@ def _echo_summary(summary: "Summary", allow_missing: bool) -> None:
         f"{names.count(plan.trials, 'trial')}, up to {names.count(plan.candidates, 'candidate')}. "
         f"Rules: {', '.join(plan.rules)}."
     )
-    for line in summary.tally.lines():
-        options.warn(line)
-    if total["lacking"]:
-        excuse = "--allow-missing chooses among the finished candidates, and "
-        options.warn(
-            f"the sweep lacks {names.count(total['lacking'], 'run')}, and cells that need one "
-            "stay empty. Finish them and import again. Or else "
-            f"{'' if allow_missing else excuse}`table --trials N` reads only the first N trials"
-        )
-    if summary.earlier:
-        options.warn(
-            f"the earlier import named {plan.origin.name} had runs that this one lacks, so it is "
-            f"kept as {summary.earlier}"
-        )

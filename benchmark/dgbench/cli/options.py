@@ -2,22 +2,27 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-if TYPE_CHECKING:
-    from dgbench.store import Store
+from dgbench import names
+from dgbench.display import Display
+from dgbench.progress import Reporter
+from dgbench.workflow import MAX_WORKERS
 
-MAX_WORKERS = 1024
+if TYPE_CHECKING:
+    from dgbench.planning.plan import Plan
+    from dgbench.store import Store
 
 
 def _open_store(context: click.Context, parameter: click.Parameter, root: Path) -> "Store":
-    from dgbench.store import Store
+    from dgbench.workflow.lookup import open_store
 
-    return Store(root)
+    return open_store(root)
 
 
 store = click.option(
@@ -44,9 +49,9 @@ overrides = click.option(
     metavar="KEY=VALUE",
     help="Set a key of the sweep file: a dotted key and a TOML value. Repeatable.",
 )
-plugin_files = click.option(
+plugins = click.option(
     "--plugin",
-    "plugin_files",
+    "plugins",
     type=click.Path(dir_okay=False, resolve_path=True, path_type=Path),
     multiple=True,
     help="A plugin file that is not installed. Repeatable.",
@@ -85,16 +90,18 @@ def folders(command: Any) -> Any:
     return store(data_dir(command))
 
 
-def tell(message: str) -> None:
-    click.echo(message, err=True)
+@contextmanager
+def reporting() -> Iterator[Reporter]:
+    """Shows messages and progress on stderr. The progress bar lasts until the block ends."""
+    with Display() as display:
+        yield Reporter(display)
 
 
-def warn(message: str) -> None:
-    tell(f"Warning: {message}")
+def launched_plan(sweep: str, store: "Store") -> "Plan":
+    from dgbench.workflow import lookup
 
-
-def settings_line(settings: Mapping[str, object]) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in settings.items())
+    with reporting() as reporter:
+        return lookup.launched_plan(sweep, store, reporter)
 
 
 def echo_json(value: object) -> None:
@@ -110,8 +117,4 @@ def echo_json_array(items: Iterable[object]) -> None:
 
 
 def echo_grid(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from tabulate import tabulate
-
-    rows = list(rows)
-    align = ["right" if isinstance(cell, int) else "left" for cell in rows[0]] if rows else None
-    click.echo(tabulate(rows, header, colalign=align, disable_numparse=True))
+    click.echo(names.grid(header, rows))

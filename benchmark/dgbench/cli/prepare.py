@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dgbench import names
 from dgbench.cli import options
-from dgbench.errors import blaming, under_key
 
 if TYPE_CHECKING:
     from dgbench.store import Store
@@ -32,40 +30,20 @@ if TYPE_CHECKING:
     metavar="OPTION=VALUE",
     help="Set one of the dataset's options, such as digits=original. Repeatable.",
 )
-@options.plugin_files
+@options.plugins
 @options.folders
 def prepare(
     name: str,
     given: tuple[Path, ...],
     unchecked: bool,
     overrides: tuple[str, ...],
-    plugin_files: tuple[Path, ...],
+    plugins: tuple[Path, ...],
     store: "Store",
     data_dir: str | None,
 ) -> None:
     """Download and unpack a dataset, unless it is there, and check that all of it can be read."""
-    import platformdirs
+    from dgbench.workflow.data import DatasetRequest, prepare_dataset
 
-    from dgbench.api.dataset import checked_examples
-    from dgbench.planning.datasets import open_dataset
-    from dgbench.planning.sweep_file import with_overrides
-    from dgbench.registry import Registry
-
-    registry = Registry(plugin_files)
-    registry.require_files()
-    name, cls = registry.find("dataset", name).name, registry.load("dataset", name)
-    with under_key("--set"):
-        chosen = cls.Options.parse(with_overrides({}, overrides))
-    folder = Path(data_dir or platformdirs.user_cache_path("dgbench"))
-    with blaming(name):
-        cls(chosen, folder).fetch(given, verify=not unchecked)
-        dataset = open_dataset(cls, chosen, str(folder))
-        options.tell(f"Checking {name}.")
-        total = sum(len(checked_examples(dataset, domain, 0).y) for domain in dataset.domains)
-        dataset.fingerprint(0)  # decodes every image, which planning then need not do
-    for note in dataset.table_notes:
-        options.warn(note)
-    click.echo(
-        f"{name} is ready: {names.count(total, 'example')} of {len(dataset.classes):,} classes in "
-        f"{len(dataset.domains):,} domains. The data directory is {folder}."
-    )
+    request = DatasetRequest(name, overrides, plugins, data_dir)
+    with options.reporting() as reporter:
+        click.echo(prepare_dataset(request, given, not unchecked, reporter))

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from dgbench import names
+from dgbench.caller import flag, flag_key, flags
 from dgbench.errors import InputError
 from dgbench.planning.plan import Holdout, Plan, Run
 from dgbench.selection.criteria import Criteria
@@ -33,10 +34,12 @@ def selected(
     if len(labels := [target.label for target in dataset.targets[0]]) > 1:
         raise InputError(
             f"each of {names.listing(labels)} was held out from its own model. Choose one with "
-            "--target, or add --final for a model that trains on them all"
+            f"{flag('target')}, or add {flag('final', True)} for a model that trains on them all"
         )
     if trial >= plan.trials:
-        raise InputError(f"trials count from 0, and the last is {plan.trials - 1}", "--trial")
+        raise InputError(
+            f"trials count from 0, and the last is {plan.trials - 1}", flag_key("trial")
+        )
     rows = select(plan, criteria, read)
     found = [row.selections[labels[0]][trial] for row in rows]
     _require_complete([row for row, each in zip(rows, found, strict=True) if not each], relaunch)
@@ -76,7 +79,7 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
         unscored = names.listing(dict.fromkeys(label for row in rows for label in row.unscored))
         raise InputError(
             f"no setting has a score on every held-out domain: {criteria.metric_name} is undefined "
-            f"on {unscored}, or its runs diverged. Name the others with --target"
+            f"on {unscored}, or its runs diverged. Name the others with {flag('target')}"
         )
     best = (max if criteria.metric.higher_is_better else min)(means, key=means.__getitem__)
     targets = [target.label for target in dataset.targets[0]]
@@ -93,6 +96,6 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
 def _require_complete(rows: Sequence[Row], relaunch: Callable[[], str]) -> None:
     if gaps := {run_id for row in rows for run_id in row.gaps}:
         raise InputError(
-            f"the choice lacks {names.count(len(gaps), 'run')}. Narrow it with --algorithm, "
-            f"--trials or --candidates, or finish the sweep: {relaunch()}"
+            f"the choice lacks {names.count(len(gaps), 'run')}. Narrow it with "
+            f"{flags('algorithm', 'trials', 'candidates')}, or finish the sweep: {relaunch()}"
         )

@@ -19,6 +19,7 @@ from dgbench.api.dataset import Dataset
 from dgbench.api.images import SUFFIXES, Images, image_files, is_visible
 from dgbench.api.inputs import Inputs, NewInputs, Scaling
 from dgbench.api.task import Task
+from dgbench.caller import flag
 from dgbench.errors import InputError, blaming
 from dgbench.export import manifest as files
 from dgbench.export.manifest import Manifest, Network
@@ -168,8 +169,7 @@ class Model:
     def _find(self, kind: Kind, name: str, version: int | None = None) -> Any:
         if not self._registry.has(kind, name):
             raise InputError(
-                f"it needs the {kind} {name}; install its plugin, or give its file (--plugin, or "
-                "`plugins` in Python)"
+                f"it needs the {kind} {name}; install its plugin, or give it with {flag('plugin')}"
             )
         cls: Any = self._registry.load(kind, name)
         if version is not None and version != cls.version:
@@ -179,15 +179,17 @@ class Model:
 
 def load_model(
     path: str | os.PathLike[str],
-    plugins: Iterable[str | os.PathLike[str]] = (),
+    plugins: Iterable[str | os.PathLike[str] | type] = (),
     device: torch.device | str = "cpu",
 ) -> Model:
     """Loads what `dgbench export` wrote. It downloads nothing, and runs no code from the file.
 
-    `plugins` are the plugin files that it needs, if any. Raises InputError.
+    `plugins` are the plugin files or classes that it needs, if any. Raises InputError.
     """
     manifest, weights = files.read(Path(path))
-    registry = Registry(Path(file).resolve() for file in plugins)
+    registry = Registry(
+        each if isinstance(each, type) else Path(each).resolve() for each in plugins
+    )
     registry.require_files()
     with blaming(str(path)):
         return Model(manifest, weights, registry, torch.device(device))

@@ -20,7 +20,7 @@ from dgbench.export.model import Model
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
 from dgbench.planning.plan import Plan
 from dgbench.planning.spec import Component
-from dgbench.selection import views
+from dgbench.selection import single_run
 from dgbench.selection.criteria import Criteria
 from dgbench.training import randomness
 from dgbench.training.data.frozen import FrozenFeatures
@@ -81,27 +81,24 @@ class Exporter:
         return _checkpoint(trainer)
 
     def _target_score(self, trainer: Trainer) -> float:
-        criteria, targets = self._criteria, self._run.spec.held_out
-        result = views.completed(trainer.result({}), criteria.needs)
-        return views.target_scores(criteria, targets, self._plan.score_target, result)[trainer.step]
+        result, scored = trainer.result({}), self._plan.score_target
+        return single_run.target_score(self._criteria, self._run, scored, result, trainer.step)
 
     def _train_choosing_a_step(self, trainer: Trainer) -> tuple[_Checkpoint, dict[str, Any]]:
-        criteria, spec = self._criteria, self._run.spec
-        [(name, rule)] = criteria.rules.items()
-        roles, kept, winner, scores = self._run.dataset.roles(()), None, None, dict[int, float]()
+        kept = best = None
         while not trainer.ended:
             trainer.advance()
-            self._progress(trainer.step, spec.steps)
+            self._progress(trainer.step, self._run.spec.steps)
             if trainer.evaluated_steps[-1:] == [trainer.step] and not trainer.diverged:
-                result = views.completed(trainer.result({}), criteria.needs)
-                scores = views.selection_scores(name, criteria, spec.hparams, roles, result, {})
-                if (winner := rule.choose([scores])) and winner[1] == trainer.step:
+                best = single_run.select_step(self._criteria, self._run, trainer.result({}))
+                if best and best.step == trainer.step:
                     kept = _checkpoint(trainer)
-        if winner is None:
+        if best is None:
             raise InputError("on all domains, it diverged before its first evaluation")
-        if kept is None or kept.step != winner[1]:  # a rule may change its mind about the past
-            kept = self._train_to(self._builder.trainer(self._run), winner[1])
-        return kept, {"step_rule": name, "validation_score": scores[winner[1]]}
+        if kept is None or kept.step != best.step:  # a rule may come to prefer an earlier step
+            kept = self._train_to(self._builder.trainer(self._run), best.step)
+        [rule] = self._criteria.rules
+        return kept, {"step_rule": rule, "validation_score": best.score}
 
     def _describe(self, trainer: Trainer) -> Manifest:
         run, registry, data = self._run, self._builder.registry, trainer.run_data

@@ -1,22 +1,13 @@
-"""Which labels a sweep may use: a dataset's own hierarchy, and the one that a file lays over it."""
+"""Which labels a sweep may use: a dataset's own hierarchy, or the one in the sweep file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
-from dgbench.api.hierarchy import checked_groups
-from dgbench.api.options import Options
+from dgbench.api.hierarchy import Hierarchy, checked_groups
 from dgbench.errors import InputError, under_key
-
-
-class HierarchyTable(Options):
-    """A `[hierarchy.DATASET]` table."""
-
-    groups: dict[str, Any] | None = None
-    coarse: list[str] | str | None = None
-    exact: list[str] | str | None = None
+from dgbench.hierarchy.sweep_table import HierarchyTable
 
 
 @dataclass(frozen=True)
@@ -24,6 +15,35 @@ class Labelling:
     #: Each group's classes, in the order of their first classes. Empty without a hierarchy.
     groups: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     coarse: tuple[str, ...] = ()
+
+    @property
+    def word_for_sources(self) -> str:
+        return "exactly labelled sources" if self.coarse else "source domains"
+
+    def counts_by_group(self, by_class: Mapping[str, int]) -> dict[str, int]:
+        """For a coarse domain, whose examples all carry the first class of their group."""
+        numbers = list(by_class.values())
+        return {name: numbers[members[0]] for name, members in self.groups.items()}
+
+
+def check_declared(dataset: Dataset) -> None:
+    """Raises InputError if the dataset's own hierarchy makes no sense."""
+    if not (dataset.class_groups or dataset.coarse_domains):
+        return
+    if not dataset.class_groups or not isinstance(dataset.class_groups, Mapping):
+        raise InputError("its `class_groups` should map each group's name to a list of classes")
+    if not set(dataset.coarse_domains) <= set(dataset.domains):
+        raise InputError("its `coarse_domains` should be a list of some of its `domains`")
+    labelling_of(dataset)
+
+
+def hierarchy_of_run(
+    groups: Mapping[str, tuple[int, ...]], coarse: tuple[str, ...]
+) -> Hierarchy | None:
+    if not groups:
+        return None
+    pairs = sorted((label, i) for i, members in enumerate(groups.values()) for label in members)
+    return Hierarchy(group_of=tuple(group for _, group in pairs), coarse_domains=coarse)
 
 
 def labelling_of(dataset: Dataset, table: HierarchyTable | None = None) -> Labelling:

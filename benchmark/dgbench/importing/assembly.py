@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dgbench import names
 from dgbench.api.selection import ExtraRun
 from dgbench.api.space import Value
+from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.importing import known
 from dgbench.importing.grouping import Row, Table, spelt
@@ -98,8 +99,8 @@ class Assembly:
         if size > MAX_RUNS:
             raise InputError(
                 f"with the runs that it lacks, the sweep would have {size:,}, and the most is "
-                f"{MAX_RUNS:,}. Import it in parts with --dataset. If a flag that differs from "
-                "run to run is splitting its rows, name it with --ignore"
+                f"{MAX_RUNS:,}. Import it in parts with {flag('dataset')}. If a flag that differs "
+                f"from run to run is splitting its rows, name it with {flag('ignore')}"
             )
 
     def _dataset(self, table: Table, needed: set[tuple[int, ...]], note: str | None) -> DatasetPlan:
@@ -143,7 +144,7 @@ class Assembly:
         if len(own) < len(self._seeds):
             yield (
                 f"These runs cover {len(own):,} of the sweep's {len(self._seeds):,} trials. To "
-                "read them, narrow the table with --trials, or import them alone."
+                "read them, narrow the table to those trials, or import them alone."
             )
         if self._seeds != list(range(len(self._seeds))):
             seeds = names.listing(map(str, self._seeds))

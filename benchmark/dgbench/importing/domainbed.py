@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from dgbench import names
-from dgbench.errors import InputError, under_key
+from dgbench.caller import flag, flag_key, under_flag
+from dgbench.errors import InputError
 from dgbench.files import names_in
 from dgbench.importing import known
 from dgbench.importing.assembly import SOURCE_HASH, Assembly, Entry
@@ -55,7 +56,9 @@ class Summary:
 def import_sweep(request: Request, store: Store, track: Track = lambda items, _: items) -> Summary:
     earlier = store.sweeps.plan(request.origin.name)
     if earlier and not earlier.imported_from:
-        raise InputError(f"{earlier.origin.name} is a launched sweep; choose another", "--name")
+        raise InputError(
+            f"{earlier.origin.name} is a launched sweep; choose another", flag_key("name")
+        )
     tally = Tally()
     with tempfile.TemporaryFile() as spool:
         scanner = Scanner(spool, tally, request.ignored, request.needs_done)
@@ -93,7 +96,7 @@ def _run_folders(sweeps: Sequence[Path]) -> list[Path]:
 def _of_datasets(runs: list[Found], request: Request) -> list[Found]:
     if not (runs and request.datasets):
         return runs
-    with under_key("--dataset"):
+    with under_flag("dataset"):
         present = sorted({run.dataset for run in runs})
         wanted = {names.match(typed, present, "dataset") for typed in request.datasets}
     return [run for run in runs if run.dataset in wanted]
@@ -110,7 +113,7 @@ def _nothing_found(request: Request, tally: Tally) -> InputError:
     if file := next(deeper, None):
         lines.append(f"There are runs in {file.parents[1]}; give that folder.")
     if tally.counts[Event.NOT_DONE]:
-        lines.append("If the done files were not copied, add --without-done.")
+        lines.append(f"If the done files were not copied, add {flag('without-done', True)}.")
     return InputError("\n".join(lines))
 
 

@@ -2,24 +2,25 @@
 
 import io
 import math
-import multiprocessing
 import os
+import pickle
+import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
 import torch
 
 from dgbench.api.images import Images
-from dgbench.errors import blaming
-from dgbench.launch.environment import environment
-from dgbench.launch.worker import worker_variables
+from dgbench.errors import InputError, blaming
+from dgbench.launch.worker import start_builder, worker_variables
 from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
@@ -70,19 +71,18 @@ class _DatasetCost:
     cache_bytes: int
 
 
+#: The seconds that a worker takes to start, and the costs of the algorithms and the datasets.
+_Measured = tuple[float, list[_Cost], dict[str, _DatasetCost]]
+
+
 def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate:
     """Every slot times the same steps at once, since workers slow each other down."""
     groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         groups[run.dataset.label, run.algorithm.label].append(run)
     ends = [[min(each, key=_batch_rows), max(each, key=_batch_rows)] for each in groups.values()]
-    slots, context = slots[: len(runs)], multiprocessing.get_context("spawn")
-    with (
-        environment(os.environ | worker_variables(plan.threads)),
-        ProcessPoolExecutor(len(slots), context, max_tasks_per_child=1) as pool,
-    ):
-        jobs = [pool.submit(_measure, plan, ends, slot, time.time()) for slot in slots]
-        measured = [job.result() for job in jobs]
+    slots = slots[: len(runs)]
+    measured = _in_processes(plan, ends, slots)
     run_seconds = {
         key: fmean(
             sum(_seconds(r, costs[i], data[key[0]]) for r in groups[key])
@@ -93,9 +93,8 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
     startup, costs, data = measured[0]
     trials = len({run.spec.trial for run in runs})
     shared = sum(run_seconds.values()) + sum(each.features for each in data.values())
-    own = 2 * startup + trials * sum(
-        each.loading for each in data.values()
-    )  # a launcher starts too
+    loading = trials * sum(each.loading for each in data.values())
+    own = 2 * startup + loading  # a launcher starts too
     rounds = math.ceil(len(runs) / len(slots))
     return Estimate(
         seconds=own + shared / len(runs) * rounds,
@@ -130,21 +129,48 @@ def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
     return cost.setup + spec.steps * step + _evaluations(spec) * evaluation + data.probe
 
 
-def _measure(
-    plan: Plan, ends: Sequence[Sequence[Run]], slot: Slot, submitted: float
-) -> tuple[float, list[_Cost], dict[str, _DatasetCost]]:
+def _in_processes(
+    plan: Plan, ends: Sequence[Sequence[Run]], slots: Sequence[Slot]
+) -> list[_Measured]:
+    """Not through multiprocessing, which would run the user's script again in each process."""
+    command = [sys.executable, "-c", f"from {__name__} import measure_file; measure_file()"]
+    variables = os.environ | worker_variables(plan.threads)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as started:
+        files, processes = [Path(folder, str(i)) for i in range(len(slots))], []
+        for file, slot in zip(files, slots, strict=True):
+            file.write_bytes(pickle.dumps((plan, ends, slot, time.time())))
+            processes.append(subprocess.Popen([*command, file], env=variables, stdout=2))
+            started.callback(processes[-1].wait)
+            started.callback(processes[-1].kill)
+        if any(process.wait() for process in processes):
+            raise InputError("a process that was timing the sweep died, perhaps for lack of memory")
+        answers = [pickle.loads(file.read_bytes()) for file in files]
+    for problem in (each for each in answers if isinstance(each, str)):
+        raise InputError(problem)
+    return answers
+
+
+def measure_file() -> None:
+    """Replaces the question in the file that the command line names by its answer."""
+    file = Path(sys.argv[1])
+    try:
+        answer: _Measured | str = _measure(*pickle.loads(file.read_bytes()))
+    except InputError as error:
+        answer = str(error)
+    file.write_bytes(pickle.dumps(answer))
+
+
+def _measure(plan: Plan, ends: Sequence[Sequence[Run]], slot: Slot, submitted: float) -> _Measured:
     if slot.gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
     costs, data = [], dict[str, _DatasetCost]()
-    with redirect_stdout(sys.stderr):
-        builder = RunBuilder(plan, torch.device(slot.device), rehearsal=True)
-        torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
-        startup = time.time() - submitted
-        for small, large in ends:
-            with blaming(f"{small.algorithm.label} on {small.dataset.label}"):
-                if small.dataset.label not in data:
-                    data[small.dataset.label] = _dataset_cost(builder, small)
-                costs.append(_cost(builder, [small, large][: 1 + (small is not large)]))
+    builder = start_builder(plan, lambda: torch.device(slot.device), rehearsal=True)
+    startup = time.time() - submitted
+    for small, large in ends:
+        with blaming(f"{small.algorithm.label} on {small.dataset.label}"):
+            if small.dataset.label not in data:
+                data[small.dataset.label] = _dataset_cost(builder, small)
+            costs.append(_cost(builder, [small, large][: 1 + (small is not large)]))
     return startup, costs, data
 
 

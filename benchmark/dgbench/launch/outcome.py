@@ -1,21 +1,9 @@
-"""How far a launch is, and how it ended, wherever it runs."""
+"""How a launch ended, wherever it ran."""
 
 from dataclasses import dataclass, field
 
 from dgbench.store import Store
 from dgbench.store.runs import State
-
-
-@dataclass(frozen=True)
-class Progress:
-    runs_ended: int
-    runs: int
-    running: int
-    steps_done: int
-    steps: int
-    seconds_left: float | None
-    #: What the SLURM jobs are doing, in words.
-    jobs: str = ""
 
 
 @dataclass
@@ -24,6 +12,8 @@ class Outcome:
     #: How many of them a local launch's own workers trained.
     trained: int = 0
     stopped: bool = False
+    #: Whether a signal to this process is what stopped it.
+    interrupted: bool = False
     #: Why the launch could not go on, if it could not.
     error: str | None = None
 

@@ -3,20 +3,18 @@
 import sys
 from collections.abc import Collection
 from contextlib import redirect_stdout
-from pathlib import Path
 
 import torch
 
 from dgbench.errors import blaming
 from dgbench.planning.backbones import stored_backbone
 from dgbench.planning.plan import Plan, Run
-from dgbench.registry import Registry
 from dgbench.training.run_builder import RunBuilder
 
 
 def fetch_weights(plan: Plan) -> None:
     """Raises InputError."""
-    registry = Registry(map(Path, plan.plugin_files))
+    registry = plan.registry()
     for dataset in plan.datasets:
         networks = [(dataset.backbone, dataset.backbone_options)]
         networks += [(dataset.frozen, dataset.frozen_options)] if dataset.frozen else []

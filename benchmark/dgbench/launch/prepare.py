@@ -1,19 +1,22 @@
 """What a launch does to the store before any worker starts."""
 
-import shlex
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from dgbench import names
-from dgbench.errors import under_key
+from dgbench.caller import flag, under_flag
+from dgbench.errors import InputError
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
+from dgbench.store.run_claims import StoreWriteError
 from dgbench.store.runs import FINISHED, DamagedFileError
 
 
 def algorithms_to_rerun(plan: Plan, typed: Iterable[str]) -> set[str]:
     labels = [algorithm.label for algorithm in plan.datasets[0].algorithms]
-    with under_key("--rerun"):
+    with under_flag("rerun"):
         return {names.match(name, labels, "algorithm") for name in typed}
 
 
@@ -27,15 +30,34 @@ def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]
     ]
 
 
+@dataclass(frozen=True)
+class Prepared:
+    #: As the store has it.
+    plan: Plan
+    #: Those that are left to train.
+    runs: list[Run]
+    total: int
+
+    def __str__(self) -> str:
+        done = self.total - len(self.runs)
+        left = f"{len(self.runs):,} to train" if self.runs else "nothing to train"
+        return f"{self.plan.origin.name}: {names.count(self.total, 'run')}, {done:,} done, {left}"
+
+
+@contextmanager
+def writing_to(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, StoreWriteError) as error:
+        raise InputError(f"cannot write to the store {store.root}: {error}") from error
+
+
 def prepare(
     plan: Plan, store: Store, rerun: Collection[str], warn: Callable[[str], None]
-) -> tuple[list[Run], int]:
-    """Records the sweep, and makes failed, damaged and `rerun` runs pending again.
-
-    Returns the runs that are left to train, and how many there are in all.
-    """
+) -> Prepared:
+    """Records the sweep, and makes failed, damaged and `rerun` runs pending again."""
     store.create()
-    store.sweeps.save(plan)
+    store.sweeps.save(plan := store.sweeps.keep_inputs(plan))
     states, begun = store.runs.states(), set(store.claims.begun())
     # By id, because a run that two rows share is listed under the first alone.
     rerun_ids = {run.id for run in plan.only(rerun).runs()}
@@ -64,9 +86,9 @@ def prepare(
         warn(
             f"the source of {label}, or of its backbone, has changed since it trained "
             f"{names.count(number, 'run')}. Nothing is discarded; to train {label} again, add "
-            f"--rerun {shlex.quote(label)}"
+            f"{flag('rerun', label)}"
         )
-    return left, total
+    return Prepared(plan, left, total)
 
 
 def _stored_source_hash(run: Run, store: Store, warn: Callable[[str], None]) -> str | None:

@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -25,6 +25,8 @@ from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError
 
 if TYPE_CHECKING:
     import torch
+
+    from dgbench.training.run_builder import RunBuilder
 
 #: How long a worker that was asked to stop may take to finish its step and save.
 STOP_GRACE_SECONDS = 30.0
@@ -74,13 +76,11 @@ class Worker:
                 lease.release()
 
     def _train(self, launch: Launch, stop: threading.Event) -> None:
-        with _imports_exempt_from_collection():
-            # Imported here, after the GPU is chosen and the launcher sees that this worker lives.
-            from dgbench.training.attempt import REPORT_SECONDS, Attempt
-            from dgbench.training.run_builder import RunBuilder
+        # After the GPU is chosen, and after the launcher has seen that this worker lives.
+        store, plan = Store(self.store_root), launch.plan()
+        builder = start_builder(plan, lambda: self._working_device(launch))
+        from dgbench.training.attempt import REPORT_SECONDS, Attempt
 
-            store, plan = Store(self.store_root), launch.plan()
-            builder = RunBuilder(plan, self._working_device(launch))
         holder = Holder.this_process(launch.key, self.name, self.job)
         report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
         for label in builder.edited_algorithms():
@@ -168,18 +168,28 @@ def worker_variables(threads: int) -> dict[str, str]:
     }
 
 
-@contextmanager
-def _imports_exempt_from_collection() -> Iterator[None]:
-    """Looking through torch's objects would take a fifth of a start, and a tenth of a small run."""
+def start_builder(
+    plan: Plan, choose_device: Callable[[], "torch.device"], rehearsal: bool = False
+) -> "RunBuilder":
+    """Does a worker's imports. Only for a process that a launch or an estimate has started.
+
+    They are hidden from the garbage collector. Looking through torch's objects would take a fifth
+    of a start, and a tenth of a small run.
+    """
+    if plan.origin.python:
+        plan.origin.python.trust_pickle()  # the launcher has checked whose it is
     gc.disable()
     try:
-        yield
         import torch
 
+        from dgbench.training.run_builder import RunBuilder
+
+        builder = RunBuilder(plan, choose_device(), rehearsal)
         torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
         gc.freeze()
     finally:
         gc.enable()
+    return builder
 
 
 def last_lines(log: Path, count: int = 60) -> str:

@@ -12,13 +12,18 @@ from dgbench.api.dataset import Dataset, checked_examples, out_size
 from dgbench.api.options import Options
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import InputError, blaming, under_key
-from dgbench.hierarchy.labelling import labelling_of
+from dgbench.hierarchy.labelling import check_declared, labelling_of
+from dgbench.hierarchy.requirements import check_target
 from dgbench.planning.plan import Target, roles
 
 
+def data_folder(data_dir: str | None) -> Path:
+    return Path(data_dir or platformdirs.user_cache_path("dgbench"))
+
+
 def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> Dataset:
-    """A prepared dataset whose declarations make sense. The default data folder is the cache."""
-    dataset = cls(options, Path(data_dir or platformdirs.user_cache_path("dgbench")))
+    """A prepared dataset whose declarations make sense."""
+    dataset = cls(options, data_folder(data_dir))
     dataset.prepare()
     for attribute in ("domains", "classes", "input_shape", "backbone"):
         if not hasattr(dataset, attribute):
@@ -31,17 +36,8 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
         raise InputError(f"its `input_shape` should be a tuple, such as ({dataset.input_shape},)")
     if isinstance(dataset.table_notes, str):
         raise InputError("its `table_notes` should be a list of sentences, and not one string")
-    if dataset.class_groups or dataset.coarse_domains:
-        _check_hierarchy(dataset)
+    check_declared(dataset)
     return dataset
-
-
-def _check_hierarchy(dataset: Dataset) -> None:
-    if not dataset.class_groups or not isinstance(dataset.class_groups, Mapping):
-        raise InputError("its `class_groups` should map each group's name to a list of classes")
-    if not set(dataset.coarse_domains) <= set(dataset.domains):
-        raise InputError("its `coarse_domains` should be a list of some of its `domains`")
-    labelling_of(dataset)
 
 
 def card(cls: type[Dataset]) -> str:
@@ -51,15 +47,15 @@ def card(cls: type[Dataset]) -> str:
 
 
 def class_counts(dataset: Dataset, trial: int) -> dict[str, dict[str, int]]:
-    """By class, or by group in a coarse domain."""
-    counts, groups = {}, labelling_of(dataset).groups
+    """By domain, and then by class or, where a domain has only those, by group."""
+    counts, labelling = {}, labelling_of(dataset)
     for domain in dataset.domains:
         labels = checked_examples(dataset, domain, trial).y
         numbers = np.bincount(labels, minlength=len(dataset.classes)).tolist()
         counts[domain] = dict(zip(dataset.classes, numbers, strict=True))
-        if domain in dataset.coarse_domains:
-            counts[domain] = {name: numbers[members[0]] for name, members in groups.items()}
-    return counts
+    return counts | {
+        domain: labelling.counts_by_group(counts[domain]) for domain in labelling.coarse
+    }
 
 
 def sources_without(typed: Sequence[str], dataset: Dataset, trial: int) -> list[str]:
@@ -77,7 +73,7 @@ def sources_without(typed: Sequence[str], dataset: Dataset, trial: int) -> list[
 def chosen_targets(
     typed: Sequence[str | list[str]], datasets: Mapping[str, Dataset]
 ) -> dict[str, dict[str, list[str]]]:
-    """Deals a sweep's `targets` to the datasets that have those domains."""
+    """Matches each of a sweep's `targets` to the datasets that have its domains."""
     chosen: dict[str, dict[str, list[str]]] = {label: {} for label in datasets}
     every_domain = dict.fromkeys(d for dataset in datasets.values() for d in dataset.domains)
     for entry in typed:
@@ -119,14 +115,8 @@ def plan_target(
         if not domains:
             raise InputError(f"{label} holds out no domain")
         targets = tuple(names.match(domain, dataset.domains, "domain") for domain in domains)
-        if unlabelled := [domain for domain in targets if domain in dataset.coarse_domains]:
-            raise InputError(f"{unlabelled[0]} has coarse labels only, so it cannot be scored")
         split = roles(dataset.domains, targets, coarse)
-        if split.coarse and not split.sources:
-            raise InputError(
-                f"holding out {label} leaves no exact domain to learn the classes from; "
-                "make more domains exact, or fix other `targets`"
-            )
+        check_target(label, split, dataset.coarse_domains)
         if not split.sources:
             raise InputError(f"holding out {label} leaves no source domain to train on")
     with under_key("rules"):

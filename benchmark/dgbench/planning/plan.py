@@ -7,13 +7,18 @@ expand into runs. A launch stores it; workers, `status` and `table` read it back
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from pydantic import Field
+
 from dgbench.api.dataset import OptimizerName, SamplerName
-from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.selection import Domains, ExtraRun
 from dgbench.api.space import Value
+from dgbench.hierarchy.labelling import hierarchy_of_run
+from dgbench.planning.python_inputs import PythonInputs
 from dgbench.planning.spec import Component, Precision, Record, RunSpec
+from dgbench.registry import Registry
 
 Select: TypeAlias = Literal["per-trial", "across-trials"]
 ScoreTarget: TypeAlias = Literal["split", "whole"]
@@ -34,13 +39,18 @@ class Origin(Record):
     """Where a sweep came from, so that it can be launched again."""
 
     name: str
-    #: An absolute path, or None for a sweep that is bundled or given on the command line.
+    #: An absolute path, or None for a sweep that has no file of the user's.
     file: str | None = None
     #: The sweep file's text or, for an imported sweep, the command that imported it.
     text: str
     overrides: tuple[str, ...] = ()
     #: An absolute path, or None for the default.
     data_dir: str | None = None
+    #: Only for a sweep that was given as a dict.
+    python: PythonInputs | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    def given_classes(self) -> list[type]:
+        return self.python.classes() if self.python else []
 
 
 class Target(Record):
@@ -107,8 +117,8 @@ class DatasetPlan(Record):
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return roles(self.domains, targets, self.coarse_domains)
 
-    def exact_sources(self) -> dict[str, list[int]]:
-        """How many there are, by target label and trial."""
+    def source_counts(self) -> dict[str, list[int]]:
+        """The number of sources that runs learn the classes from, by target label and trial."""
         return {
             column[0].label: [len(self.roles(target.domains).sources) for target in column]
             for column in zip(*self.targets, strict=True)
@@ -136,7 +146,7 @@ class DatasetPlan(Record):
             steps=self.steps,
             eval_every=self.eval_every,
             probe_steps=self.probe_steps,
-            hierarchy=self._hierarchy(holdout.coarse),
+            hierarchy=hierarchy_of_run(self.class_groups, holdout.coarse),
             average=algorithm.average,
             frozen=self.frozen,
             score_histograms=self.score_histograms,
@@ -145,13 +155,6 @@ class DatasetPlan(Record):
             image_cache=self.image_cache,
         )
         return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
-
-    def _hierarchy(self, coarse: tuple[str, ...]) -> Hierarchy | None:
-        if not self.class_groups:
-            return None
-        groups = enumerate(self.class_groups.values())
-        pairs = sorted((label, group) for group, members in groups for label in members)
-        return Hierarchy(group_of=tuple(group for _, group in pairs), coarse_domains=coarse)
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +202,29 @@ class Plan(Record):
     #: The tool that trained its runs, if dgbench did not. Such a sweep cannot be launched.
     imported_from: str | None = None
 
+    def registry(self) -> Registry:
+        """With all that training needs, which may mean loading a pickle. Not for tables."""
+        return Registry([*map(Path, self.plugin_files), *self.origin.given_classes()])
+
+    def with_data_dir(self, data_dir: str | None) -> "Plan":
+        origin = self.origin.model_copy(update={"data_dir": data_dir or self.origin.data_dir})
+        return self.model_copy(update={"origin": origin})
+
+    def with_inputs_in(self, folder: Path) -> "Plan":
+        """The same plan, with the data and classes that Python gave it in another folder."""
+        if not (inputs := self.origin.python):
+            return self
+        moved = {str(file): str(folder / file.name) for file in inputs.files}
+        datasets = tuple(
+            each.model_copy(update={"options": each.options | {"path": moved[path]}})
+            if (path := str(each.options.get("path"))) in moved
+            else each
+            for each in self.datasets
+        )
+        inputs = inputs.model_copy(update={"folder": str(folder)})
+        origin = self.origin.model_copy(update={"python": inputs})
+        return self.model_copy(update={"origin": origin, "datasets": datasets})
+
     def only(self, algorithms: Collection[str]) -> "Plan":
         """The part of this plan that trains the algorithms with these labels."""
         datasets = [
@@ -219,7 +245,7 @@ class Plan(Record):
             ):
                 for algorithm in dataset.algorithms:
                     first = candidate * algorithm.grid_size
-                    # In an imported sweep, some rows and trials may have fewer candidates.
+                    # A row may have fewer candidates than the sweep, in some trials.
                     end = min(first + algorithm.grid_size, len(algorithm.settings[trial]))
                     for setting in range(first, end):
                         for holdout, rules in purposes.items():

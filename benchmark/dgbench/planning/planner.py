@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
-from dgbench.api.metric import ALL_SUMS, GROUP_SUMS, HISTOGRAM_SUMS, SCORE_BINS, ones, require_sums
+from dgbench.api.metric import ALL_SUMS, HISTOGRAM_SUMS, SCORE_BINS, ones, require_sums
 from dgbench.api.selection import Domains, refuse_oracle_on_whole_target
 from dgbench.api.space import Value
-from dgbench.errors import InputError, blaming, dotted, under_key
+from dgbench.caller import flag
+from dgbench.errors import InputError, blaming, under_key
+from dgbench.hierarchy import requirements
 from dgbench.hierarchy.labelling import Labelling, labelling_of
 from dgbench.planning import sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
@@ -39,14 +41,16 @@ def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
             return _Planner(origin, warn).plan()
     except InputError as error:
         error.file = origin.file or origin.name
+        for file in origin.python.files if origin.python else ():
+            error.problem = error.problem.replace(f"{file}: ", "")  # the user gave no such file
         if _comes_from_override(error, origin.overrides):
-            error.file += ", with --set"
+            error.file += f", with {flag('set')}"
         raise
 
 
 @dataclass(frozen=True)
 class _Draft:
-    """A dataset's share of the sweep, before anything that grows with its size is worked out."""
+    """One dataset's part of the sweep, before the work that grows with the number of runs."""
 
     label: str
     entry: DatasetEntry
@@ -62,8 +66,8 @@ class _Planner:
         self.sweep = sweep_file.parse(origin)
         self.folder = sweep_file.folder_of(origin)
         self.plugin_files = list(dict.fromkeys(file.resolve() for file in self.sweep.plugins))
+        self.registry = Registry([*self.plugin_files, *origin.given_classes()])
         with under_key("plugins"):
-            self.registry = Registry(self.plugin_files)
             self.registry.require_files()
         self.resolver = Resolver(self.sweep, self.folder, self.registry, warn)
         self.rules = self.resolver.rules()
@@ -135,11 +139,11 @@ class _Planner:
                 )
 
     def _drafts(self, entries: Mapping[str, DatasetEntry]) -> list[_Draft]:
-        datasets, hierarchies = {}, self.resolver.hierarchies(entries)
+        datasets = {}
         for label, entry in entries.items():
             with under_key("datasets"), blaming(label):
-                options = entry.told_of(hierarchies.get(label))
-                datasets[label] = dataset = open_dataset(entry.cls, options, self.origin.data_dir)
+                dataset = open_dataset(entry.cls, entry.options, self.origin.data_dir)
+                datasets[label] = dataset
                 serious = [each.text for each in dataset.findings() if each.serious]
                 if dataset.may_hold_copies:
                     copies = [each.text for each in duplicates(dataset, 0) if each.serious]
@@ -151,9 +155,10 @@ class _Planner:
         drafts = []
         for label, dataset in datasets.items():
             with under_key("hierarchy", label):
-                labelling = labelling_of(dataset, hierarchies.get(label))
-            if not labelling.groups:
-                self._check_no_need_of_groups(label)
+                labelling = labelling_of(dataset, entries[label].hierarchy)
+            for key, name, needs in self._readers():
+                with under_key(key):
+                    requirements.check_reader(name, needs, label, labelling)
             config = resolve_training(label, dataset, self.sweep, self.registry, self.folder)
             drafts.append(
                 _Draft(label, entries[label], dataset, config, chosen.get(label), labelling)
@@ -166,15 +171,10 @@ class _Planner:
         return drafts
 
     def _readers(self) -> list[tuple[str, str, tuple[str, ...]]]:
-        """The key, name and needs of all that selection reads sums with."""
+        """Each rule and the metric that selects: its sweep key, name, and the sums it needs."""
         metric = self.sweep.select_metric
         readers = [("rules", name, rule.needs) for name, rule in self.rules.items()]
         return [*readers, ("select_metric", metric, self.registry.load("metric", metric).needs)]
-
-    def _check_no_need_of_groups(self, dataset: str) -> None:
-        for key, name, needs in self._readers():
-            if set(needs) & set(GROUP_SUMS):
-                raise InputError(_lacks_hierarchy(name, dataset), key)
 
     def _search(self, label: str, entry: AlgorithmEntry, draft: _Draft) -> Search:
         with under_key("algorithms"), blaming(f"{label} cannot run on {draft.label}"):
@@ -278,7 +278,8 @@ class _Planner:
             image_cache=caches_images(draft.config.seen, self.sweep),
         )
         if planned.coarse_domains:
-            self._check_exact_sources(planned)
+            counts = planned.source_counts()
+            requirements.check_exact_sources(draft.label, counts, self.sweep.probe, self.warn)
         return planned
 
     def _stores_histograms(self, draft: _Draft) -> bool:
@@ -300,20 +301,6 @@ class _Planner:
             )
         by_default = asked is None and dataset.score_histograms and bins <= MAX_BINS / 10
         return bool(asked or readers or by_default)
-
-    def _check_exact_sources(self, dataset: DatasetPlan) -> None:
-        for label, counts in dataset.exact_sources().items():
-            if min(counts) < max(counts):
-                self.warn(
-                    f"{dataset.label}, target {label}: the drawn targets leave from {min(counts)} "
-                    f"to {max(counts)} exact sources"
-                )
-            if self.sweep.probe and min(counts) < 2:
-                raise InputError(
-                    f"it tells the exactly labelled sources apart, and {dataset.label} has only "
-                    f"one with the target {label}",
-                    "probe",
-                )
 
     def _check_targets_agree(self, label: str, by_trial: Sequence[Sequence[Target]]) -> None:
         if not by_trial[0] or len({tuple(t.label for t in each) for each in by_trial}) > 1:
@@ -384,24 +371,15 @@ class _Planner:
 def _check_enough_sources(
     label: str, entry: AlgorithmEntry, draft: _Draft, runs: Sequence[Domains]
 ) -> None:
-    fewest = min(len(run.sources) for run in runs)
-    if fewest < entry.cls.min_domains:
-        kind = "exactly labelled sources" if draft.labelling.coarse else "source domains"
-        problem = f"{entry.cls.min_domains} {kind}, but the targets and rules leave {fewest}"
-    elif not entry.cls.uses_hierarchy or all(run.coarse for run in runs):
-        return
-    elif draft.labelling.groups:
-        problem = "a coarse source, but the hierarchy, targets and rules leave none"
-    else:
-        raise InputError(_lacks_hierarchy(label, draft.label), "algorithms")
-    raise InputError(f"{label} needs {problem} in some runs on {draft.label}", "algorithms")
-
-
-def _lacks_hierarchy(reader: str, dataset: str) -> str:
-    return (
-        f"{reader} needs a label hierarchy, and {dataset} has none; "
-        f"lay one over it with [{dotted('hierarchy', dataset)}]"
-    )
+    with under_key("algorithms"):
+        if (fewest := min(len(run.sources) for run in runs)) < entry.cls.min_domains:
+            raise InputError(
+                f"{label} needs {entry.cls.min_domains} {draft.labelling.word_for_sources}, but "
+                f"the targets and rules leave {fewest} in some runs on {draft.label}"
+            )
+        requirements.check_algorithm(
+            label, entry.cls.uses_hierarchy, draft.label, draft.labelling, runs
+        )
 
 
 def _comes_from_override(error: InputError, overrides: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Looking up the names in a sweep file, and dealing its tables to what they are about."""
+"""Looks up the names in a sweep file, and matches each TOML table to its algorithm or dataset."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,14 +10,18 @@ from dgbench.api.dataset import Dataset
 from dgbench.api.options import Options
 from dgbench.api.selection import SelectionRule
 from dgbench.errors import InputError, blaming, dotted, under_key
-from dgbench.hierarchy.labelling import HierarchyTable
+from dgbench.hierarchy.sweep_table import (
+    HierarchyTable,
+    options_with_table,
+    refuse_typed_option,
+    tables_by_dataset,
+)
 from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
 from dgbench.planning.search import Search, is_distribution
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry
 
 Warn = Callable[[str], None]
-HIERARCHY_OPTION = "hierarchy"
 
 
 @dataclass(frozen=True)
@@ -25,12 +29,7 @@ class DatasetEntry:
     name: str
     cls: type[Dataset]
     options: Options
-
-    def told_of(self, table: HierarchyTable | None) -> Options:
-        """A dataset that reads labels from a user's file needs to know which are groups."""
-        if table is None or HIERARCHY_OPTION not in self.cls.Options.model_fields:
-            return self.options
-        return self.options.model_copy(update={HIERARCHY_OPTION: table.model_dump()})
+    hierarchy: HierarchyTable | None = None
 
 
 class Resolver:
@@ -64,39 +63,18 @@ class Resolver:
                 cls = self.registry.load("dataset", name)
             with under_key("dataset", label):
                 options = {key: value for key, value in table.items() if key.casefold() != "kind"}
-                if HIERARCHY_OPTION in cls.Options.model_fields and names.find(
-                    "hierarchy", options
-                ):
-                    raise InputError(f"belongs under [{dotted('hierarchy', label)}]", "hierarchy")
+                refuse_typed_option(label, cls.Options, options)
                 entries[label] = DatasetEntry(name, cls, cls.Options.parse(options, self.folder))
+        kinds = {label: entry.name for label, entry in entries.items()}
+        found = tables_by_dataset(self.sweep.hierarchy, kinds, self._is_dataset, self.warn)
+        for label, given in found.items():
+            entry = entries[label]
+            options_used = options_with_table(entry.options, given)
+            entries[label] = DatasetEntry(entry.name, entry.cls, options_used, given)
         return entries
 
-    def hierarchies(self, entries: Mapping[str, DatasetEntry]) -> dict[str, HierarchyTable]:
-        """By dataset label, for those that have a table."""
-        labels, tables = list(entries), {}
-        bare = {
-            e.name: key for key, e in entries.items() if not names.find(key, self.sweep.hierarchy)
-        }
-        for typed, table in self.sweep.hierarchy.items():
-            with under_key("hierarchy", typed):
-                label = names.find(typed, labels)
-                if not label and names.find(typed, HierarchyTable.model_fields):
-                    raise InputError(f"belongs under [{dotted('hierarchy', labels[0])}]")
-                if not isinstance(table, dict):
-                    raise InputError("should be a table, with `groups` and `coarse`")
-                if label in tables:
-                    raise InputError("is given twice")
-                if label:
-                    tables[label] = HierarchyTable.parse(table)
-                elif kind := names.find(typed, bare):
-                    raise InputError(f"should go by the label: [{dotted('hierarchy', bare[kind])}]")
-                elif names.find(typed, self.sweep.dataset) or self.registry.has("dataset", typed):
-                    self.warn(
-                        f"[{dotted('hierarchy', typed)}] has no effect: it is not in `datasets`"
-                    )
-                else:
-                    raise InputError(names.unknown(typed, labels, "dataset"))
-        return tables
+    def _is_dataset(self, typed: str) -> bool:
+        return bool(names.find(typed, self.sweep.dataset)) or self.registry.has("dataset", typed)
 
     def algorithms(self) -> dict[str, AlgorithmEntry]:
         tables = self._tables("algorithm", self.sweep.algorithm, _base_of)

@@ -2,9 +2,11 @@
 
 import ast
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from dgbench import module_files
+from dgbench.given_classes.code_hash import RECORDED, CodeHash, code_hash
 from dgbench.seeds import digest
 
 _Definition = ast.FunctionDef | ast.ClassDef
@@ -15,9 +17,10 @@ def source_hash(*classes: type) -> str:
     """Covers the classes, their bases, what they use from their files, and their own imports.
 
     Comments, docstrings, layout, unrelated classes in the same file, dgbench itself and
-    installed libraries are left out.
+    installed libraries are left out. A class that has no file is hashed as it is in memory.
     """
     roots: dict[str, set[str]] = {}
+    in_memory = [found for cls in classes if (found := _hash_in_memory(cls))]
     for cls in classes:
         for base in cls.__mro__:
             if (top := _package(base.__module__)) not in _SKIPPED and top != "torch":
@@ -29,7 +32,15 @@ def source_hash(*classes: type) -> str:
         for name, wanted in roots.items()
     ]
     imported: set[str] = set()
-    code: list[str] = []
+    code = [each.digest for each in in_memory]
+
+    def follow(dotted_names: Iterable[str]) -> None:
+        for other, other_file in map(module_files.locate, dotted_names):
+            if other_file and other not in imported and _package(other) not in _SKIPPED:
+                imported.add(other)
+                queue.append((other, other_file, None))
+
+    follow(name for each in in_memory for name in each.imported)
     while queue:
         name, file, wanted = queue.pop()
         if file.suffix != ".py" or not file.is_file():
@@ -41,13 +52,15 @@ def source_hash(*classes: type) -> str:
             statements = _reachable(statements, wanted)
         code.append("\n".join(map(ast.unparse, statements)))
         package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-        for other, other_file in map(
-            module_files.locate, module_files.imported_names(statements, package)
-        ):
-            if other_file and other not in imported and _package(other) not in _SKIPPED:
-                imported.add(other)
-                queue.append((other, other_file, None))
+        follow(module_files.imported_names(statements, package))
     return digest(sorted(code))[:12]
+
+
+def _hash_in_memory(cls: type) -> CodeHash | None:
+    if cls in RECORDED:
+        return RECORDED[cls]
+    has_file = hasattr(sys.modules.get(cls.__module__), "__file__")
+    return None if has_file and cls.__module__ != "__main__" else code_hash(cls)
 
 
 def _package(module: str) -> str:

@@ -13,6 +13,7 @@ from dgbench import names
 from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.options import Options
 from dgbench.api.space import SHARED_SPACE
+from dgbench.caller import flag, flag_key
 from dgbench.errors import InputError, under_key
 from dgbench.planning.plan import Origin, ScoreTarget, Select
 from dgbench.planning.slurm_settings import Slurm
@@ -21,6 +22,7 @@ from dgbench.planning.spec import Precision
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
 MAX_TRIALS = 10_000
+_LIST_EXAMPLE = 'algorithms=["ERM", "CORAL"]'
 
 # What DomainBed and habit call some of the keys.
 _OTHER_NAMES = {
@@ -133,13 +135,18 @@ def read_toml_text(path: Path, what: str) -> str:
 
 def folder_of(origin: Origin) -> Path:
     """What the sweep's paths are relative to."""
+    if origin.python:
+        return Path(origin.python.working_folder)
     return Path(origin.file).parent if origin.file else Path.cwd()
 
 
 def parse(origin: Origin) -> SweepFile:
-    sweep = SweepFile.parse(
-        with_overrides(load_toml(origin.text), origin.overrides), folder_of(origin)
-    )
+    table = load_toml(origin.text)
+    if inputs := origin.python:
+        for label, name in inputs.data_files.items():
+            datasets = table[names.match("dataset", table, "key")]
+            datasets[label]["path"] = str(Path(inputs.folder, name))
+    sweep = SweepFile.parse(with_overrides(table, origin.overrides), folder_of(origin))
     with under_key("slurm"):
         Slurm.parse(sweep.slurm)
     return sweep
@@ -180,7 +187,9 @@ def with_overrides(table: Table, overrides: Iterable[str]) -> Table:
         for part in parents:
             inner = inner.setdefault(names.find(part, inner) or part, {})
             if not isinstance(inner, dict):
-                raise InputError(f"--set {override}: {part} is a value, and has no keys below it")
+                raise InputError(
+                    f"{_as_typed(override)}: {part} is a value, and has no keys below it"
+                )
         inner[names.find(leaf, inner) or leaf] = value
     return table
 
@@ -194,10 +203,10 @@ def parse_override(override: str) -> tuple[list[str], Any]:
         or not typed_value
         or not re.fullmatch(rf"(?:{part})(?:\.(?:{part}))*", typed_key)
     ):
-        raise InputError(f"--set {override}: expected KEY=VALUE, such as trials=5")
+        raise InputError(f"{_as_typed(override)}: expected KEY=VALUE, such as trials=5")
     key = [word.strip("\"'") for word in re.findall(part, typed_key)]
     if len(key) > MAX_NESTING:
-        raise InputError(f"--set: a key can have at most {MAX_NESTING} parts")
+        raise InputError(f"{flag_key('set')}: a key can have at most {MAX_NESTING} parts")
     try:
         return key, load_toml(f"value = {typed_value}")["value"]
     except InputError:
@@ -205,6 +214,10 @@ def parse_override(override: str) -> tuple[list[str], Any]:
             # A bare word, as in sampler=pooled, or a number that TOML finds too terse: .001
             return key, float(typed_value) if re.fullmatch(r"\.\d+", typed_value) else typed_value
         raise InputError(
-            f"--set {override}: the value is not valid TOML. Names in a list need quotes, which "
-            'the shell must not remove: --set \'algorithms=["ERM", "CORAL"]\''
+            f"{_as_typed(override)}: the value is not valid TOML. Names in a list need quotes, "
+            f"as in {flag('set', _LIST_EXAMPLE)}"
         ) from None
+
+
+def _as_typed(override: str) -> str:
+    return f"{flag_key('set')} {override}"

@@ -1,61 +1,38 @@
 """A sweep as pandas DataFrames. docs/python.md lists their columns."""
 
-import os
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from dgbench import names
-from dgbench.errors import InputError, blaming
+from dgbench.errors import blaming
 from dgbench.planning.plan import Plan, Run
 from dgbench.selection import selector
-from dgbench.selection.criteria import Criteria, load_criteria
-from dgbench.store import DEFAULT_ROOT, Store
+from dgbench.selection.criteria import Criteria
+from dgbench.store import Store
 from dgbench.store.results import Result
 
 _CELL = ["dataset", "target", "algorithm", "rule", "metric", "trial"]
 _RUN = ["run", "dataset", "algorithm", "trial", "candidate", "held_out"]
 
 
-def read_sweep(
-    name: str | os.PathLike[str],
-    store: str | os.PathLike[str] | None = None,
-    *,
-    rules: str | Sequence[str] = (),
-    metric: str = "accuracy",
-    plugins: Sequence[str | os.PathLike[str]] = (),
-) -> "SweepFrames":
-    """A launched or imported sweep's `scores`, `selections`, `evaluations` and `runs`.
-
-    `name` is the sweep's name or its file. `store` defaults to DGBENCH_STORE, or else to
-    results/store, and `rules` to the sweep's own. `plugins` are files with further rules or
-    metrics. Raises InputError for a name, rule or metric that is unknown or does not apply.
-    """
-    opened = Store(Path(store or os.environ.get("DGBENCH_STORE") or DEFAULT_ROOT))
-    name = os.fspath(name)
-    name = Path(name).stem if name.casefold().endswith(".toml") else name
-    plan = opened.sweeps.plan(name)
-    if plan is None:
-        problem = names.unknown(name, opened.sweeps.names(), "sweep")
-        raise InputError(f"{problem} (The store is {opened.root}.)")
-    rules = [rules] if isinstance(rules, str) else rules
-    return SweepFrames(plan, load_criteria(plan, rules, metric, list(map(Path, plugins))), opened)
-
-
-class SweepFrames:
+class Frames(ABC):
     """Each frame is read from the store when it is first used, and then kept."""
 
-    def __init__(self, plan: Plan, criteria: Criteria, store: Store) -> None:
-        self._plan, self._criteria = plan, criteria
-        self._read = selector.reader(store, criteria)
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._plan, self._store = plan, store
 
-    def __repr__(self) -> str:
-        return f"<sweep {self._plan.origin.name}: .scores, .selections, .evaluations, .runs>"
+    @cached_property
+    @abstractmethod
+    def _criteria(self) -> Criteria: ...
+
+    @cached_property
+    def _read(self) -> selector.Reader:
+        return selector.reader(self._store, self._criteria)
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -83,7 +60,7 @@ class SweepFrames:
                 dict(zip(_RUN, _place(run), strict=True))
                 | {"fold": run.spec.fold[0] if run.spec.fold else None}
                 | {"state": state, "seconds": seconds}
-                | _hparams(run)
+                | hparam_columns(run.spec.hparams)
             )
         return pd.DataFrame(lines).astype({"fold": "Int64", "seconds": float})
 
@@ -138,8 +115,8 @@ def _place(run: Run) -> tuple[object, ...]:
     return run.id, *labels, run.spec.trial, run.candidate, "+".join(run.spec.held_out)
 
 
-def _hparams(run: Run) -> dict[str, Any]:
-    return {f"hparams.{name}": value for name, value in run.spec.hparams.items()}
+def hparam_columns(hparams: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"hparams.{name}": value for name, value in hparams.items()}
 
 
 def _choice(chosen: selector.Selection | None) -> dict[str, Any]:
@@ -151,5 +128,5 @@ def _choice(chosen: selector.Selection | None) -> dict[str, Any]:
         "run": chosen.run_id,
         "candidate": chosen.candidate,
         "step": chosen.step,
-        **_hparams(chosen.run),
+        **hparam_columns(chosen.run.spec.hparams),
     }

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dgbench import names
-from dgbench.errors import InputError, under_key
+from dgbench.caller import flag_key, under_flag
+from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 
 
 @dataclass(frozen=True)
 class Omitted:
-    """What narrowing left out. A claim has to answer for it."""
+    """What narrowing left out. The tests and their notes have to account for it."""
 
     datasets: Sequence[str] = ()
     #: Both by the label of a dataset that was kept.
@@ -35,18 +36,18 @@ def narrowed(
     """An empty list keeps all. A dataset that has none of the targets or algorithms is left out."""
     kept = list(plan.datasets)
     if datasets:
-        with under_key("--dataset"):
+        with under_flag("dataset"):
             wanted = {names.match(name, [d.label for d in kept], "dataset") for name in datasets}
         kept = [dataset for dataset in kept if dataset.label in wanted]
     if targets:
         known = dict.fromkeys(target.label for dataset in kept for target in dataset.targets[0])
-        with under_key("--target"):
+        with under_flag("target"):
             wanted = {names.match(name, known, "target") for name in targets}
         kept = [_with_targets(dataset, wanted) for dataset in kept]
     if algorithms:
         kept = [dataset for dataset in kept if dataset.targets[0]]
         known = dict.fromkeys(a.label for dataset in kept for a in dataset.algorithms)
-        with under_key("--algorithm"):
+        with under_flag("algorithm"):
             wanted = {names.match(name, known, "algorithm") for name in algorithms}
         kept = [_with_algorithms(dataset, wanted) for dataset in kept]
     left = tuple(dataset for dataset in kept if dataset.targets[0] and dataset.algorithms)
@@ -54,14 +55,16 @@ def narrowed(
 
 
 def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
-    """The plan that the sweep would have had with fewer of each, since no draw depends on them."""
+    """The first trials and candidates. They are what a smaller sweep would have drawn."""
     trials, candidates = trials or plan.trials, candidates or plan.candidates
     for noun, asked, has in [
         ("trial", trials, plan.trials),
         ("candidate", candidates, plan.candidates),
     ]:
         if asked > has:
-            raise InputError(f"{plan.origin.name} has only {names.count(has, noun)}", f"--{noun}s")
+            raise InputError(
+                f"{plan.origin.name} has only {names.count(has, noun)}", flag_key(f"{noun}s")
+            )
     datasets = tuple(_beginning_of(dataset, trials, candidates) for dataset in plan.datasets)
     return plan.model_copy(
         update={"datasets": datasets, "trials": trials, "candidates": candidates}

@@ -47,11 +47,11 @@ class Selection:
 
 @dataclass(frozen=True)
 class ScoredRun:
-    """One setting in one trial."""
+    """The main run of one setting in one trial, with the score of each checkpoint."""
 
     run: Run
     probe: Probe | None
-    #: Both by step. The rule sees the first alone.
+    #: The rule's scores and the target's, by step. The rule never sees the second.
     scores: Mapping[int, float]
     target_scores: Mapping[int, float]
 
@@ -60,7 +60,7 @@ class ScoredRun:
 
 
 class Finished(NamedTuple):
-    """What a report says of how a run was made. An imported one may have recorded none of it."""
+    """How a run was made, as far as it recorded that."""
 
     seconds: float
     device: str
@@ -93,9 +93,9 @@ class Row:
     each_setting: dict[str, list[list[Selection | None]]] = field(default_factory=dict)
     #: The runs that it needs and lacks, by id.
     gaps: dict[str, tuple[Run, Gap]] = field(default_factory=dict)
-    #: The ids of those that an import lacks, and that the rules were allowed to choose without.
+    #: The ids of lacking runs that the rules were allowed to choose without.
     excused: set[str] = field(default_factory=set)
-    #: Cells that have all their runs and still nothing to report.
+    #: The targets that have all their runs, and still no score.
     unscored: list[str] = field(default_factory=list)
     #: The invariance probe's floor, by target label and trial.
     probe_floors: dict[tuple[str, int], float] = field(default_factory=dict)
@@ -234,7 +234,7 @@ class _RowSelector:
                 row.gaps[run.id] = run, result
                 continue
             results.append(result)
-            if result.provenance.get("excused"):  # an import's stand-in for a run never made
+            if result.provenance.get("excused"):  # it stands in for a run that was never made
                 row.excused.add(run.id)
             else:
                 row.finished[run.id] = Finished.of(result.provenance)

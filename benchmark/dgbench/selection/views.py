@@ -1,4 +1,4 @@
-"""The wall between the target and the rules: what each side may see of a run's result."""
+"""Hides the target from the rules, and scores it for the tables."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from dgbench.api.selection import Candidate, Domains, Evaluations, ExtraRun, Spl
 from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming
 from dgbench.planning.plan import ScoreTarget
-from dgbench.selection.criteria import NO_COUNTS, Criteria, RecordedAccuracy
+from dgbench.selection.criteria import Criteria
 from dgbench.store.results import Result
 
 
@@ -29,7 +29,7 @@ class _GroupSums(dict[str, NDArray[np.float64]]):
 
 
 def completed(result: Result, needs: Collection[str]) -> Result:
-    """Where the data have no subgroups, each domain is one."""
+    """Adds the subgroup sums where the data have no subgroups, taking each domain for one."""
     lacking = set(needs).intersection(SUBGROUP_SUMS).difference(result.sums)
     if not lacking:
         return result
@@ -103,8 +103,6 @@ def target_sums(targets: tuple[str, ...], score_target: ScoreTarget, main: Resul
 
 def class_score(criteria: Criteria, sums: Sums, classes: Sequence[int]) -> float:
     """The metric of one checkpoint on these classes. NaN if the target has none of them."""
-    if isinstance(criteria.metric, RecordedAccuracy):
-        raise InputError(f"there are no scores by class, since imported runs {NO_COUNTS}")
     if set(criteria.metric.needs) & set(GROUP_SUMS):
         raise InputError(f"{criteria.metric_name} scores groups, and cannot be split by class")
     narrowed = {name: sums[name][:, classes] for name in ("examples", *criteria.metric.needs)}

@@ -3,10 +3,11 @@
 import json
 import re
 import secrets
+import shutil
 import time
 from pathlib import Path
 
-from dgbench.files import names_in, write_atomically
+from dgbench.files import names_in, replacing, write_atomically
 from dgbench.planning.plan import Plan
 from dgbench.seeds import digest
 from dgbench.store.launches import Launch as Launch
@@ -25,12 +26,29 @@ class Sweeps:
     def plan(self, name: str) -> Plan | None:
         """The sweep as it was last launched."""
         file = self.folder_of(name) / "plan.json"
-        return read_plan(file) if file.exists() else None
+        # The store may have been moved since.
+        return read_plan(file).with_inputs_in(self.inputs_of(name)) if file.exists() else None
 
     def save(self, plan: Plan) -> None:
         folder = self.folder_of(plan.origin.name)
         write_atomically(folder / "plan.json", plan.model_dump_json().encode())
         write_atomically(folder / "name", json.dumps(plan.origin.name).encode())
+
+    def keep_inputs(self, plan: Plan) -> Plan:
+        """Copies the data and classes that Python gave into the store, and returns their plan."""
+        inputs, folder = plan.origin.python, self.inputs_of(plan.origin.name)
+        if not inputs or Path(inputs.folder) == folder:
+            return plan
+        for file in inputs.files:
+            with file.open("rb") as source, replacing(folder / file.name) as copy:
+                shutil.copyfileobj(source, copy)
+        plan = plan.with_inputs_in(folder)
+        assert plan.origin.python
+        plan.origin.python.trust_pickle(from_now_on=True)
+        return plan
+
+    def inputs_of(self, name: str) -> Path:
+        return self.folder_of(name) / "inputs"
 
     def new_launch(self, plan: Plan) -> Launch:
         now = time.time_ns()

@@ -18,8 +18,10 @@ class Kind(Enum):
     RESULTS = "results and failures"
     CHECKPOINTS = "unfinished runs' checkpoints"
     SWEEPS = "plans, and the logs of live and latest launches"
+    INPUTS = "data and classes given in Python"
+    OLD_INPUTS = "data and classes of earlier launches"
     OLD_LAUNCHES = "logs of earlier launches"
-    REPLACED = "results set aside by --rerun, a retry or damage"
+    REPLACED = "results set aside by a rerun, a retry or damage"
     LEFTOVERS = "leftovers of finished runs"
     UNUSED = "results and checkpoints in no sweep"
     IMPORTED = "imported results in no sweep, which no launch can make again"
@@ -27,7 +29,7 @@ class Kind(Enum):
 
 
 #: Nothing reads these, and deleting them costs no training.
-WASTE = (Kind.OLD_LAUNCHES, Kind.REPLACED, Kind.LEFTOVERS)
+WASTE = (Kind.OLD_LAUNCHES, Kind.OLD_INPUTS, Kind.REPLACED, Kind.LEFTOVERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +53,14 @@ class Inventory:
         self._live = {e.key for launches in self._launches.values() for e in launches if is_live(e)}
         #: By sweep.
         self.run_ids: dict[str, set[str]] = {}
+        self._inputs: dict[str, set[str]] = {}
         for name, launches in self._launches.items():
             plans = [] if name in forget else [store.sweeps.plan(name)]
             plans += [launch.plan() for launch in launches if launch.key in self._live]
             distinct = [plan for i, plan in enumerate(plans) if plan and plan not in plans[:i]]
             self.run_ids[name] = {run.id for plan in distinct for run in plan.runs()}
+            given = [plan.origin.python for plan in distinct if plan.origin.python]
+            self._inputs[name] = {file.name for each in given for file in each.files}
 
     def is_running(self, sweep: str) -> bool:
         return any(launch.key in self._live for launch in self._launches[sweep])
@@ -85,6 +90,11 @@ class Inventory:
             yield _item(Kind.FORGOTTEN, folder)
             return
         yield from (_item(Kind.SWEEPS, file) for file in folder.iterdir() if file.is_file())
+        inputs = self._store.sweeps.inputs_of(name)
+        for file in names_in(inputs):
+            yield _item(
+                Kind.INPUTS if file in self._inputs[name] else Kind.OLD_INPUTS, inputs / file
+            )
         for launch in launches:
             is_kept = launch is launches[-1] or launch.key in self._live
             yield _item(Kind.SWEEPS if is_kept else Kind.OLD_LAUNCHES, launch.folder)

@@ -1,6 +1,8 @@
 """Choosing a device, and setting torch up to give comparable results on it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from dgbench.errors import InputError
+from dgbench.training import randomness
 
 
 def choose_device(requested: str = "auto") -> torch.device:
@@ -19,7 +22,7 @@ def choose_device(requested: str = "auto") -> torch.device:
     if requested == "auto":
         return torch.device(next(name for name, found in available.items() if found))
     if not available[requested]:
-        raise InputError(f"--device {requested}: torch finds no such device on this machine")
+        raise InputError(f"torch finds no such device on this machine: {requested}")
     return torch.device(requested)
 
 
@@ -56,6 +59,24 @@ def configure(device: torch.device, threads: int, precision: str = "fp32") -> No
         # cuDNN would convolve with 10-bit mantissas on recent GPUs, and in full on older ones.
         torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+
+
+@contextmanager
+def settings_restored(device: torch.device) -> Iterator[None]:
+    """Undoes `configure`, and any seeding, for a process that is the user's own."""
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    backends = [torch.backends.cudnn, torch.backends.cuda.matmul] if device.type == "cuda" else []
+    allow_tf32 = [backend.allow_tf32 for backend in backends]
+    generators = randomness.get_state(device)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)
+        for backend, allowed in zip(backends, allow_tf32, strict=True):
+            backend.allow_tf32 = allowed
+        randomness.set_state(generators, device)
 
 
 def describe(device: torch.device) -> str:

@@ -5,7 +5,6 @@ import platform
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,7 +18,6 @@ from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
 from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
-from dgbench.registry import Registry
 from dgbench.training import devices
 from dgbench.training.data.frozen import FrozenFeatures
 from dgbench.training.data.trial_data import TrialData
@@ -30,7 +28,7 @@ class RunBuilder:
     def __init__(self, plan: Plan, device: torch.device, rehearsal: bool = False) -> None:
         """A rehearsal builds runs but does not train them, so it fills no cache."""
         self.plan, self.device, self._rehearsal = plan, device, rehearsal
-        self.registry = Registry(map(Path, plan.plugin_files))
+        self.registry = plan.registry()
         self.registry.require_files()
         self._datasets: dict[str, Dataset] = {}
         self._data: dict[str, tuple[int, TrialData]] = {}

@@ -40,7 +40,7 @@ def check_store_path(store: Store) -> None:
     if found := re.search("%[jtAa]", str(store.root)):
         raise InputError(
             f"{store.root}: submitit reads {found[0]} in a path as a pattern; "
-            "choose a --store without it"
+            "choose a store without it"
         )
 
 

@@ -1,15 +1,17 @@
 """Keeps workers running on this machine until every run has ended, or the launch is stopped."""
 
 import signal
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dgbench.launch.local.executor import LocalJob
-from dgbench.launch.outcome import Outcome, Progress, out_of_room
+from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.launch.worker_pool import Slot, WorkerPool
 from dgbench.planning.plan import Plan, Run
+from dgbench.progress import Progress, Reporter
 from dgbench.store import Store
 from dgbench.store.launches import Event
 from dgbench.store.run_claims import Activity
@@ -26,10 +28,9 @@ class Supervisor:
         runs: Sequence[Run],
         store: Store,
         slots: Sequence[Slot],
-        tell: Callable[[str], None],
-        show: Callable[[Progress], None],
+        reporter: Reporter,
     ) -> None:
-        self._store, self._tell, self._show = store, tell, show
+        self._store, self._reporter, self._tell = store, reporter, reporter.tell
         self._runs = {run.id: run for run in runs}
         self._open = set(self._runs)
         self._launch = launch = store.sweeps.new_launch(plan)
@@ -57,6 +58,7 @@ class Supervisor:
             lease.release()
         if self._launch.ran_out_of_room():
             self._outcome.error = self._outcome.error or out_of_room(self._store)
+        self._outcome.interrupted = bool(self._interrupts)
         return self._outcome
 
     def _tick(self) -> bool:
@@ -65,14 +67,16 @@ class Supervisor:
         if not outcome.stopped and (self._interrupts or self._launch.stop_requested()):
             outcome.stopped = True
             self._request_stop()
-            self._tell("Stopping: workers are saving their checkpoints. Ctrl-C ends them at once.")
+            self._tell(
+                "Stopping: workers are saving their checkpoints. Interrupt again to kill them."
+            )
         if self._interrupts > 1:
             pool.stop_workers(grace_seconds=0)
         for event in pool.poll():
             self._handle(event)
         active = self._store.claims.active(self._open.__contains__)
         self._rescan(force=bool(pool.free_slots) and pool.unclaimed(self._open, active) > 0)
-        self._show(self._progress(active))
+        self._reporter.send(self._progress(active))
         if outcome.stopped or not self._open:
             return bool(pool)
         pool.start_workers(pool.unclaimed(self._open, active))
@@ -94,8 +98,10 @@ class Supervisor:
                 if event.step:
                     self._steps_resumed += event.step
                     self._tell(f"{run}: resumed from step {event.step}")
+            case "notice" if not run:
+                self._reporter.warn(event.text)
             case "notice" | "left" | "crowded" | "died":
-                self._tell(f"{run or 'Warning'}: {event.text}")
+                self._tell(f"{run}: {event.text}")
             case "done" | "diverged" | "failed":
                 self._outcome.trained += event.kind != "failed"
                 self._end(event.run_id, event.kind)
@@ -139,6 +145,9 @@ class Supervisor:
         def count(*_: object) -> None:
             self._interrupts += 1
 
+        if threading.current_thread() is not threading.main_thread():  # it gets no signals
+            yield
+            return
         before = {
             number: signal.signal(number, count) for number in (signal.SIGINT, signal.SIGTERM)
         }

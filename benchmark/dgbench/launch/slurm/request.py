@@ -12,6 +12,7 @@ import platformdirs
 
 from dgbench import names
 from dgbench.api.options import Options
+from dgbench.caller import flag
 from dgbench.errors import InputError, under_key
 from dgbench.planning import sweep_file
 from dgbench.planning.plan import Plan
@@ -91,7 +92,7 @@ def _request(
     options: dict[str, str | bool] = {k: v for k, v in settings.extra.items() if v is not False}
     gpus = _add_gpus(options, settings.gpus)
     if device == "mps" or (device == "cuda" and not gpus):
-        raise InputError(f"--device {device}, but the jobs ask for no such GPU", "gpus")
+        raise InputError(f"{flag('device', device)}, but the jobs ask for no such GPU", "gpus")
     if settings.runs_per_gpu and not gpus:
         warn("slurm.runs_per_gpu has no effect, since the jobs ask for no GPU")
     if gpus:

@@ -12,6 +12,7 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from dgbench import names
+from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.launch.environment import environment, sigint_blocked
 from dgbench.launch.slurm import cluster, queue
@@ -32,7 +33,7 @@ def check_store_path(store: Store, warn: Callable[[str], None]) -> None:
     if "%" in root or "\\" in root or not root.isprintable():
         raise InputError(
             f"{root}: SLURM reads % and \\ in a path as part of a pattern, and takes one line; "
-            "choose a --store without them"
+            "choose a store without them"
         )
     if any(store.root.is_relative_to(folder) for folder in _NODE_LOCAL_FOLDERS):
         warn(f"the store is {root}, which on most clusters the other nodes cannot see")
@@ -42,13 +43,13 @@ def find_cluster() -> Cluster:
     for command in ("sbatch", "srun", "squeue", "scontrol", "scancel"):
         if not shutil.which(command):
             raise InputError(
-                f"--on slurm: {command} is not on the PATH. Launch from a cluster's login node, "
-                "after any `module load slurm`"
+                f"{flag('on', 'slurm')}: {command} is not on the PATH. Launch from a cluster's "
+                "login node, after any `module load slurm`"
             )
     try:
         return cluster.describe()
     except SlurmError as error:
-        raise InputError(f"--on slurm: SLURM does not answer: {error}") from error
+        raise InputError(f"{flag('on', 'slurm')}: SLURM does not answer: {error}") from error
 
 
 def check_request(request: Request, warn: Callable[[str], None]) -> None:

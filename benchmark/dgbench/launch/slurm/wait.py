@@ -1,17 +1,18 @@
-"""`--wait`: replacing lost jobs from the login node, until every run has ended."""
+"""Waiting for a SLURM launch: replacing lost jobs from the login node, until all runs end."""
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from dgbench import names
-from dgbench.launch.outcome import Outcome, Progress, out_of_room
+from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.slurm import cluster, queue
 from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
 from dgbench.launch.worker import MOST_SETBACKS, last_lines
 from dgbench.planning.plan import Run
+from dgbench.progress import Progress, Reporter
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED
 
@@ -26,10 +27,9 @@ class Waiter:
         self,
         submitter: Submitter,
         runs: Sequence[Run],
-        tell: Callable[[str], None],
-        show: Callable[[Progress], None],
+        reporter: Reporter,
     ) -> None:
-        self._submitter, self._tell, self._show = submitter, tell, show
+        self._submitter, self._reporter, self._tell = submitter, reporter, reporter.tell
         self._store, self._launch = submitter.store, submitter.launch
         self._runs = {run.id: run for run in runs}
         self._open = set(self._runs)
@@ -37,7 +37,7 @@ class Waiter:
         self._plan_stamp = self._launch.plan_stamp()
         self._furthest: dict[str, int] = {}
         self._ending_since: dict[str, float] = {}
-        self._said = {f"Warning: {note}" for note in self._launch.notes()}
+        self._warned = set(self._launch.notes())
         #: Jobs submitted or refused since a run last got further.
         self._spent = 0
         self._refusal: str | None = None
@@ -65,10 +65,10 @@ class Waiter:
         active = {id_: each for id_, each in found.living(active).items() if id_ in self._open}
         self._note_steps(active)
         for note in self._launch.notes():
-            self._say_once(f"Warning: {note}")
+            self._warn_once(note)
         jobs = found.jobs([self._launch])
         is_known = self._launch.key in found.by_launch
-        self._show(self._progress(active, queue.in_words(jobs) if is_known else "unknown"))
+        self._reporter.send(self._progress(active, queue.in_words(jobs) if is_known else "unknown"))
         if not self._open:
             return False
         if self._launch.stop_requested():
@@ -77,10 +77,10 @@ class Waiter:
                 self._outcome.error = out_of_room(self._store)
             return False
         if not is_known:
-            self._say_once(f"Warning: the queue cannot be read for now: {found.problem}")
+            self._warn_once(f"the queue cannot be read for now: {found.problem}")
             return True
         if held := queue.holds_in_words(jobs):
-            self._say_once(f"Warning: {held}")
+            self._warn_once(held)
         return self._top_up(self._without_stuck(jobs), active)
 
     def _note_ended_runs(self) -> None:
@@ -126,7 +126,7 @@ class Waiter:
             submitter.submit(lacking)
         except SlurmError as error:
             self._refusal = str(error)
-            self._say_once(f"Warning: SLURM takes no more jobs for now: {error}")
+            self._warn_once(f"SLURM takes no more jobs for now: {error}")
         if added := len(submitter.submitted) - before:
             self._tell(f"Submitted {names.count(added, 'job')} in place of lost or refused ones.")
         # Beside jobs that wait, a refusal is a limit on the queue, and passes when they end.
@@ -143,10 +143,10 @@ class Waiter:
         said = last_lines(latest, 10).rstrip()
         return f"jobs keep ending, and no run gets further. {latest} ends:\n{said}"
 
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._tell(message)
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._reporter.warn(message)
 
     def _progress(self, active: Mapping[str, Activity], jobs: str) -> Progress:
         steps = sum(run.spec.steps for run in self._runs.values())

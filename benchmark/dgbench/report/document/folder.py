@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from dgbench import names
+from dgbench.importing.run_source import source_of
 from dgbench.report.document import markup, portable
 from dgbench.report.document.markup import Bullets, Code, Folded, Heading, Part, Picture
 from dgbench.report.layout import Layout, Table
@@ -170,15 +171,16 @@ def _provenance(score_sets: Sequence[ScoreSet], command: str) -> Iterator[Part]:
         f"{names.count(count, 'run')}. Device: {device}. Software: {software}."
         for (device, software), count in machines.most_common()
     ]
-    if plan.imported_from:
-        facts.insert(0, f"Imported from {plan.imported_from}, which trained the runs.")
-    yield Bullets([*facts, f"{_SIGNATURE} {version('dgbench')}."])
-    if not plan.imported_from:
+    source = source_of(plan)
+    yield Bullets([*source.provenance_notes, *facts, f"{_SIGNATURE} {version('dgbench')}."])
+    if source.can_launch:
         yield Folded("The versions of the algorithms and the data", _versions(score_sets))
         yield Folded(
             "The sweep file", Code("toml", portable.without_folders(plan.origin.text).strip())
         )
     yield Heading(2, "To reproduce it")
+    if plan.origin.python:
+        yield "The sweep was launched from Python, so a new store needs that script or notebook."
     yield Code("bash", f"{portable.launch_command(plan)}\n{command}")
 
 

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Plan
 
 #: The folders of an absolute path that is a quoted string, or a bare value after `=`.
@@ -18,11 +19,8 @@ def without_folders(text: str) -> str:
 def launch_command(plan: Plan, arguments: Sequence[str] = ()) -> str:
     """From the sweep file's folder, with the default store and data."""
     origin = plan.origin
-    if plan.imported_from:
-        # Its folders are absolute, so only a flag starts with a dash.
-        given = [w for w in shlex.split(origin.text) if re.match("--(?!name=)", w)]
-        tool = plan.imported_from.casefold()
-        return shlex.join(["dgbench", "import", tool, "DIR", "--name", origin.name, *given])
+    if command := source_of(plan).import_command(with_folders=False):
+        return command
     flags = [word for override in origin.overrides for word in ("--set", without_folders(override))]
     sweep = Path(origin.file).name if origin.file else origin.name
     return shlex.join(["dgbench", "sweep", "launch", sweep, *flags, *arguments])

@@ -1,4 +1,4 @@
-"""The plots by name. The one against a hyperparameter is in plots.py."""
+"""The plots by name. The one against a hyperparameter is in sensitivity.py."""
 
 from collections.abc import Sequence
 

@@ -5,7 +5,8 @@ import itertools
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import fontManager
 
+from dgbench.caller import flags
 from dgbench.errors import InputError
 
 FORMATS = ("png", "pdf", "svg")
@@ -62,8 +64,8 @@ def stack(blocks: Sequence[Block]) -> Figure:
     ]
     if max(width, sum(heights)) > _MOST_INCHES:
         raise TooLargeError(
-            "this plot would be too large to read; narrow it with --dataset, --rule, --target or "
-            "--algorithm"
+            "this plot would be too large to read; narrow it with "
+            + flags("dataset", "rule", "target", "algorithm")
         )
     figure = Figure((width, sum(heights)), layout="constrained")
     grid = figure.add_gridspec(len(blocks), height_ratios=heights)
@@ -120,14 +122,20 @@ def short(name: str, letters: int = 28) -> str:
     return name if len(name) <= letters else f"{name[: half - 1]}…{name[-half:]}"
 
 
-def encode(draw: Callable[[], Figure], file_format: str, dpi: int = 150) -> bytes:
-    """It takes a function, because the style must hold while the figure is made."""
-    file = io.BytesIO()
+@contextmanager
+def styled() -> Iterator[None]:
+    """The style must hold both while a figure is made and while it is drawn."""
     installed = set(fontManager.get_font_names())
     fonts = [*mpl.rcParams["font.family"], *(f for f in _FALLBACK_FONTS if f in installed)]
     with mpl.rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():
-        # The box that stands for such a letter is plain to see.
+        # Such a letter is drawn as a box, which the user will see.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def encode(draw: Callable[[], Figure], file_format: str, dpi: int = 150) -> bytes:
+    file = io.BytesIO()
+    with styled():
         draw().savefig(file, format=file_format, dpi=dpi, metadata=_METADATA.get(file_format))
     return file.getvalue()
 

@@ -14,7 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from dgbench import names
-from dgbench.errors import InputError, under_key
+from dgbench.caller import under_flag
+from dgbench.errors import InputError
 from dgbench.report.plots import figures
 from dgbench.report.plots.figures import BLUE, COLOURS, GREY, RED, Block, short
 from dgbench.report.plots.score_plots import footer, title
@@ -58,7 +59,7 @@ def curves(standings: Standings, read: Reader) -> Block:
 
 def logged(standings: Standings, read: Reader, typed: str) -> Block:
     found = {label: search.logged_curves(row, read) for label, row in standings.rows.items()}
-    with under_key("--log"):
+    with under_flag("log"):
         name = names.match(typed, {name: 0 for each in found.values() for name in each}, "curve")
     by_panel = {k: {name: (each[name], BLUE, "-")} for k, each in found.items() if name in each}
     text = f"The runs that the rule chose: {_averaging(standings)} Each panel has its own scale."

@@ -3,7 +3,6 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dgbench import names
+from dgbench.caller import flags
 from dgbench.errors import InputError
 from dgbench.report.plots import figures
 from dgbench.report.scores.axis import Axis
@@ -19,14 +19,9 @@ from dgbench.report.scores.measures import WHOLE
 from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.report.statistics.means import summarise
 
-FORMATS = figures.FORMATS
 MAX_PANELS = 100
 
 _COLUMNS, _MOST_COLUMNS, _WIDTH, _HEIGHT = 4, 6, 4.6, 3.4
-
-
-def save(score_sets: Sequence[ScoreSet], path: Path, rule_scores: Sequence[ScoreSet] = ()) -> None:
-    figures.save(lambda: draw(score_sets, rule_scores), path)
 
 
 def draw(score_sets: Sequence[ScoreSet], rule_scores: Sequence[ScoreSet] = ()) -> Figure:
@@ -37,7 +32,7 @@ def draw(score_sets: Sequence[ScoreSet], rule_scores: Sequence[ScoreSet] = ()) -
     if len(panels) > MAX_PANELS:
         raise InputError(
             f"this plot would have {len(panels):,} panels, and the limit is {MAX_PANELS}; "
-            "narrow it with --dataset, --target or --rule"
+            f"narrow it with {flags('dataset', 'target', 'rule')}"
         )
     n_rules = len({score_set.rule for score_set in score_sets})
     has_row_per_dataset = len(panels) == len(score_sets) and 1 < n_rules <= _MOST_COLUMNS

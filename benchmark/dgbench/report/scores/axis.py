@@ -9,7 +9,7 @@ from typing import Self
 
 from dgbench import names
 from dgbench.api.space import Value
-from dgbench.errors import under_key
+from dgbench.caller import under_flag
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 
 #: Random draws with more distinct values than this are grouped, into `RANGES` ranges.
@@ -63,7 +63,7 @@ class Axis:
 def find_hparam(typed: str, plan: Plan) -> str:
     settings = [a.settings[0][0] for dataset in plan.datasets for a in dataset.algorithms]
     known = dict.fromkeys(name for setting in settings for name in setting)
-    with under_key("--by"):
+    with under_flag("by"):
         return names.match(typed, known, "hyperparameter")
 
 

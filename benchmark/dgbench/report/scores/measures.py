@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dgbench import names
-from dgbench.errors import InputError, under_key
+from dgbench.caller import under_flag
+from dgbench.errors import InputError
+from dgbench.hierarchy.notes import probe_notes
 from dgbench.planning.plan import DatasetPlan, Plan, Target
 from dgbench.selection import views
 from dgbench.selection.criteria import Criteria
@@ -65,7 +67,7 @@ class ClassMeasure(Measure):
         self._read = read
         self._sets = {}
         for dataset in plan.datasets:
-            with under_key("--classes"):
+            with under_flag("classes"):
                 self._sets[dataset.label] = class_sets(typed, dataset)
 
     def subject(self, dataset: DatasetPlan) -> str:
@@ -122,7 +124,7 @@ class ProbeMeasure(Measure):
             "The floor is the accuracy of the best guess from the class alone. Features that "
             "determine the class give at least that much away, though a probe with few examples "
             "can fall a little short of it.",
-            *(["It leaves out the coarse sources."] if dataset.coarse_domains else []),
+            *probe_notes(dataset),
             *(["Only a run that reached its last step has a probe."] if has_holes else []),
         ]
 

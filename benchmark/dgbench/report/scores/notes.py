@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dgbench import names
+from dgbench.hierarchy.notes import label_notes
+from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 from dgbench.planning.spec import Component
 from dgbench.report.scores.axis import Axis, has
@@ -38,7 +40,7 @@ def caption(
     return (
         f"{subject}{against}, {over_trials(plan)}. "
         f"Rule: {rule_phrase(plan, criteria, rule, chooses_setting=not by)}. "
-        f"{budget_sentence(plan, dataset)}"
+        f"{budget_sentence(dataset)}"
     )
 
 
@@ -54,22 +56,20 @@ def rule_phrase(plan: Plan, criteria: Criteria, name: str, chooses_setting: bool
     return f"{name}{oracle}, by {rule.selects_by or plan.select_metric}{across}"
 
 
-def budget_sentence(plan: Plan, dataset: DatasetPlan) -> str:
+def budget_sentence(dataset: DatasetPlan) -> str:
     backbone = dataset.backbone.title
     if dataset.frozen:
         backbone = f"{dataset.frozen.title}, FROZEN, with {backbone} trained on its features"
-    most, bound = _candidates(plan, dataset)
+    most, bound = _candidates(dataset)
     return (
         f"Backbone: {backbone}; {names.count(dataset.steps, 'step')}; "
         f"{bound}{names.count(most, 'candidate')} per trial."
     )
 
 
-def _candidates(plan: Plan, dataset: DatasetPlan) -> tuple[int, str]:
-    """With "up to " if some search had fewer. An import's datasets need not have the plan's."""
-    if not plan.imported_from:
-        return plan.candidates, ""
-    counts = {len(trial) for algorithm in dataset.algorithms for trial in algorithm.settings}
+def _candidates(dataset: DatasetPlan) -> tuple[int, str]:
+    """The most that any search had, with "up to " if some had fewer."""
+    counts = {len(trial) // a.grid_size for a in dataset.algorithms for trial in a.settings}
     return max(counts), "up to " * (len(counts) > 1)
 
 
@@ -111,13 +111,13 @@ def notes(
     """For the rows of one dataset and rule, which were compared with the `hidden` ones too."""
     return [
         *_protocol(plan, criteria, rows),
-        *_labels(rows),
+        *map(Note, label_notes(rows[0].dataset, [row.algorithm for row in rows])),
         *_methods(rows),
         coverage(rows),
         *_size(plan, rows[0].dataset),
-        *_budgets(plan, [*rows, *hidden]),
-        *_mishaps(rows),
-        *([] if plan.imported_from else _sources(rows, relaunch)),
+        *_budgets([*rows, *hidden]),
+        *_runs_that_went_wrong(rows),
+        *_changed_source(rows, relaunch),
         *_holes(plan, rows, relaunch),
     ]
 
@@ -127,10 +127,10 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     data = dataset.components[0]
     in_effect = {k: v for k, v in data.options.items() if not (dataset.frozen and k == "augment")}
     parts = {
-        "Data": [*([data.name] if data.name != dataset.label else []), *_spelt(in_effect)],
+        "Data": [*([data.name] if data.name != dataset.label else []), *_as_toml(in_effect)],
         "Frozen": _own_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
         "Backbone": [
-            *_spelt(_besides_model(dataset.backbone)),
+            *_as_toml(_besides_model(dataset.backbone)),
             *_own_weights(dataset.backbone, dataset.backbone_options),
         ],
         "Training": [
@@ -148,7 +148,7 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     found = [
         Note(" ".join(f"{name}: {', '.join(words)}." for name, words in parts.items() if words))
     ]
-    if rule_options := _spelt(rule.options.without_paths()):
+    if rule_options := _as_toml(rule.options.without_paths()):
         found.append(Note(f"Rule: {', '.join(rule_options)}."))
     if dataset.frozen:
         found.append(Note("Frozen features are computed once, without augmentation."))
@@ -158,30 +158,6 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     if rule.oracle and plan.select == "across-trials" and plan.trials > 1:
         found.append(Note("Across trials, the oracle selects on examples that other trials score."))
     return found
-
-
-def _labels(rows: Sequence[Row]) -> list[Note]:
-    dataset = rows[0].dataset
-    if not dataset.coarse_domains:
-        return []
-    groups = "; ".join(
-        f"{name} ({names.listing([dataset.classes[i] for i in members])})"
-        for name, members in dataset.class_groups.items()
-    )
-    found = [f"Coarse labels only in {names.listing(dataset.coarse_domains)}. Groups: {groups}."]
-    targets = {domain for trial in dataset.targets for target in trial for domain in target.domains}
-    if targets.intersection(dataset.coarse_domains):
-        found[0] += " As a target, such a domain is not trained on, and its classes are scored."
-    exact = dataset.exact_sources()
-    amounts = {label: _span(counts) for label, counts in exact.items()}
-    distinct = set(amounts.values())
-    each = "; ".join(f"{amount} for {label}" for label, amount in amounts.items())
-    found[0] += f" Exactly labelled sources: {distinct.pop() if len(distinct) == 1 else each}."
-    if unaware := [row.algorithm.label for row in rows if not row.algorithm.uses_hierarchy]:
-        found.append(f"Trained on the exactly labelled sources alone: {', '.join(unaware)}.")
-        if any(1 in counts for counts in exact.values()):
-            found[1] += " With one such source, a penalty that compares domains does nothing."
-    return list(map(Note, found))
 
 
 def _methods(rows: Sequence[Row]) -> list[Note]:
@@ -213,7 +189,7 @@ def _own_weights(backbone: Component, options: Mapping[str, object]) -> list[str
     return [f"weights from a local file with checksum {backbone.fingerprint[:12]}"]
 
 
-def _spelt(options: Mapping[str, object]) -> list[str]:
+def _as_toml(options: Mapping[str, object]) -> list[str]:
     return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items()]
 
 
@@ -228,17 +204,17 @@ def coverage(rows: Sequence[Row]) -> Note:
 
 
 def _size(plan: Plan, dataset: DatasetPlan) -> list[Note]:
-    most, bound = _candidates(plan, dataset)
+    most, bound = _candidates(dataset)
     if (most, plan.trials) == (_USUAL_CANDIDATES, _USUAL_TRIALS):
         return []
     usual = f"{_USUAL_CANDIDATES} candidates by {_USUAL_TRIALS} trials"
     return [Note(f"The usual protocol is {usual}; this is {bound}{most:,} by {plan.trials:,}.")]
 
 
-def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
+def _budgets(rows: Sequence[Row]) -> list[Note]:
     tried = {row.algorithm.label: _distinct_settings(row.algorithm) for row in rows}
     amounts = set(tried.values())
-    if amounts == {f"{_candidates(plan, rows[0].dataset)[0]:,}"}:
+    if amounts == {f"{_candidates(rows[0].dataset)[0]:,}"}:
         return []
     if len(amounts) == 1:
         return [Note(f"Distinct settings per trial, in every row: {amounts.pop()}.")]
@@ -251,15 +227,10 @@ def _budgets(plan: Plan, rows: Sequence[Row]) -> list[Note]:
 
 def _distinct_settings(algorithm: AlgorithmPlan) -> str:
     """Grids multiply the candidates, and fixed values can make candidates coincide."""
-    return _span([len({tuple(s.items()) for s in settings}) for settings in algorithm.settings])
+    return names.span([len({tuple(s.items()) for s in trial}) for trial in algorithm.settings])
 
 
-def _span(counts: Sequence[int]) -> str:
-    low, high = min(counts), max(counts)
-    return f"{low:,}" if low == high else f"{low:,} to {high:,}"
-
-
-def _mishaps(rows: Sequence[Row]) -> list[Note]:
+def _runs_that_went_wrong(rows: Sequence[Row]) -> list[Note]:
     found = []
     if counts := [f"{row.algorithm.label} {len(row.diverged):,}" for row in rows if row.diverged]:
         text = f"Diverged runs, whose earlier checkpoints still compete: {', '.join(counts)}."
@@ -275,7 +246,7 @@ def _mishaps(rows: Sequence[Row]) -> list[Note]:
     return found
 
 
-def _sources(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
+def _changed_source(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
     found = []
     for row in rows:
         label, versions = row.algorithm.label, len(row.source_hashes)
@@ -299,7 +270,7 @@ def _holes(plan: Plan, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
             room -= len(runs)
             named = f": {'; '.join(runs)}{'; and more' if len(row.gaps) > len(runs) else ''}"
             found.append(Note(f"{row.algorithm.label} has {summary}{named if runs else ''}."))
-    if found and plan.imported_from:
+    if found and not source_of(plan).can_launch:
         found.append(Note("Cells that lack a run are left empty."))
     elif found:
         more = []

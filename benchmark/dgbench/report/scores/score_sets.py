@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan
 from dgbench.report.scores.axis import Axis, has
@@ -104,7 +105,7 @@ def make_score_sets(
         kept = [d for d in plan.datasets if any(has(a, by) for a in d.algorithms)]
         plan = plan.model_copy(update={"datasets": tuple(kept)})
         if any(len(measure.parts(dataset)) > 1 for dataset in kept):
-            raise InputError("--by can be combined with one set of classes, but not with several")
+            raise InputError(f"{flag('by')} can be combined with only one set of classes")
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in select(plan, measure.criteria, read, bool(by), keep_scored_runs):
         groups[row.dataset.label, row.rule].append(row)

@@ -89,7 +89,7 @@ def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
     """The expected target score of a search of each size, as candidates × trials.
 
     It is the mean, over every subset of that many candidates, of what the rule would report. So
-    the last line is the table's. A row with a hole gives NaN. An imported search may have had fewer
+    the last line is the table's. A row with a hole gives NaN. A search may have had fewer
     candidates than others: it is drawn from its own, and the lines end with the row's largest.
     """
     plan = measure.plan

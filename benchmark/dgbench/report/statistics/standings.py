@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dgbench import names
-from dgbench.errors import under_key
+from dgbench.caller import under_flag
 from dgbench.report.layout import Layout, Units
 from dgbench.report.scores.measures import WHOLE, Measure
 from dgbench.report.scores.notes import TRANSDUCTIVE_MARK
@@ -95,7 +95,7 @@ def _baseline(score_sets: Sequence[ScoreSet], layout: Layout) -> str | None:
     )
     if layout.baseline is None:
         return DEFAULT_BASELINE if DEFAULT_BASELINE in labels else None
-    with under_key("--baseline"):
+    with under_flag("baseline"):
         return names.match(layout.baseline, labels, "algorithm")
 
 

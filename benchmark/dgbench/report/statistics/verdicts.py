@@ -1,10 +1,11 @@
 """The statistics in words: the notes under a table, and the verdict of a report."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 
 from dgbench import names
+from dgbench.caller import flag
+from dgbench.importing.run_source import source_of
 from dgbench.report.scores.notes import TRANSDUCTIVE_MARK, Note
 from dgbench.report.statistics import paired
 from dgbench.report.statistics.paired import Difference
@@ -27,7 +28,7 @@ def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
         f"{_legend(standings) if with_legend else ''} {_method(standings)}".strip(),
         _hidden(standings),
         _incomplete(standings),
-        _steady(standings),
+        _constant_differences(standings),
         _power(standings),
         *_narrowed(standings),
     ]
@@ -62,32 +63,15 @@ def verdict(standings: Standings) -> list[str]:
 
 
 def never_held_out(standings: Standings) -> list[str]:
-    """An import's targets are those that it found runs for, and some may have been lost."""
-    if not standings.measure.plan.imported_from:
-        return []
-    never = [
-        f"{domain} ({score_set.dataset})"
-        for score_set in standings.score_sets
-        for domain in score_set.rows[0].dataset.domains
-        if domain not in [*score_set.targets, *score_set.omitted.targets.get(score_set.dataset, ())]
-    ]
-    text = f"Never held out, and so not in the average: {names.listing(never, _MOST_NAMED)}."
-    return [text] if never else []
+    return source_of(standings.measure.plan).never_held_out(
+        (each.rows[0].dataset, [*each.targets, *each.omitted.targets.get(each.dataset, ())])
+        for each in standings.score_sets
+    )
 
 
 def counted_twice(standings: Standings) -> list[str]:
-    """An import makes a table for each of a dataset's settings, and a summary has them all."""
-    if not standings.measure.plan.imported_from:
-        return []
-    tables = Counter(
-        score_set.rows[0].dataset.components[0].name for score_set in standings.score_sets
-    )
-    return [
-        f"{name} counts {count} times in the average, once for each of its settings; "
-        "--dataset chooses among them."
-        for name, count in tables.items()
-        if count > 1
-    ]
+    datasets = (each.rows[0].dataset for each in standings.score_sets)
+    return source_of(standings.measure.plan).counted_twice(datasets)
 
 
 def why_untested(standings: Standings) -> str | None:
@@ -136,13 +120,12 @@ def _method(standings: Standings) -> str:
         text += " algorithms"
     text += ": if trials differ by roughly normal noise, the chance of any false claim here is "
     text += f"at most {paired.ALPHA:.0%}."
-    if plan.imported_from:
-        text += " These runs were not seeded in pairs, and are paired by each trial's split alone."
+    text = " ".join([text, *source_of(plan).test_notes])
     if plan.select == "across-trials":
         text += " The trials share one search, whose variance the tests leave out."
     if comparison.baseline is None:
         wanted = standings.layout.baseline or DEFAULT_BASELINE
-        text += f" There is no {wanted} to compare with; --baseline names another."
+        text += f" There is no {wanted} to compare with; {flag('baseline')} names another."
     return text
 
 
@@ -169,7 +152,7 @@ def _incomplete(standings: Standings) -> str | None:
     return text
 
 
-def _steady(standings: Standings) -> str | None:
+def _constant_differences(standings: Standings) -> str | None:
     comparison, found = standings.comparison, []
     steady = {
         label: difference.mean
@@ -225,7 +208,7 @@ def _against_baseline(standings: Standings) -> list[str]:
     comparison, units = standings.comparison, standings.units
     baseline, differences = comparison.baseline, comparison.differences
     if baseline is None:
-        return ["There is no baseline to compare with; --baseline names one."]
+        return [f"There is no baseline to compare with; {flag('baseline')} names one."]
     if not differences:
         return []
     best_first = [label for label in comparison.means if label in differences]
@@ -262,9 +245,7 @@ def _caveats(standings: Standings) -> list[str]:
         found.append(f"Some runs never left their warm-up: {_listed(standings, early)}.")
     if plan.select == "across-trials":
         found.append("The trials share one search, whose variance the tests leave out.")
-    if plan.imported_from:
-        found.append(f"The runs come from {plan.imported_from}, and were not seeded in pairs.")
-    return found
+    return [*found, *source_of(plan).verdict_notes]
 
 
 def _score(standings: Standings, label: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from statistics import median
 
 from dgbench.api.space import Value
+from dgbench.importing.run_source import source_of
 from dgbench.report.layout import HOLE, Table
 from dgbench.report.scores.notes import Note, budget_sentence, rule_phrase
 from dgbench.report.statistics.standings import Standings
@@ -30,7 +31,7 @@ def choices_table(standings: Standings) -> Table:
     caption = (
         f"{score_set.dataset}: the checkpoint chosen in each trial, and its {measure.label}. "
         f"Rule: {rule_phrase(measure.plan, measure.criteria, score_set.rule)}. "
-        f"{budget_sentence(measure.plan, score_set.rows[0].dataset)}"
+        f"{budget_sentence(score_set.rows[0].dataset)}"
     )
     header = ["Algorithm", "Target", "Trial", "Candidate", "Step", "Score", "Hyperparameters"]
     notes = [*([Note(f"In every run: {_spelt(fixed)}.")] if fixed else []), *score_set.notes]
@@ -39,11 +40,11 @@ def choices_table(standings: Standings) -> Table:
 
 def cost_table(standings: Standings) -> Table:
     [score_set], rows = standings.score_sets, standings.rows
-    devices = sorted({each.device for row in rows.values() for each in row.finished.values()})
-    baseline, plan = standings.comparison.baseline, standings.measure.plan
+    baseline, source = standings.comparison.baseline, source_of(standings.measure.plan)
+    runs = [each for row in rows.values() for each in row.finished.values()]
+    devices = sorted({each.device for each in runs}) if source.records_device else []
     # A ratio of times on different machines would say nothing about the algorithms.
-    is_one_device = len(devices) == 1 and not plan.imported_from
-    unit = _typical(rows[baseline]) if baseline in rows and is_one_device else math.nan
+    unit = _typical(rows[baseline]) if baseline in rows and len(devices) == 1 else math.nan
     body = []
     for label, row in rows.items():
         lacking = len(row.gaps) + len(row.excused)
@@ -59,26 +60,18 @@ def cost_table(standings: Standings) -> Table:
             ]
         )
     header = ["Algorithm", "Runs", "Per run", *([f"× {baseline}"] * (baseline in rows)), "In all"]
-    found = [
-        "Runs: all that this rule needs. Per run: the median wall-clock time of those that did not "
-        "diverge. It depends on the drawn batch size, and on what else the machine was doing."
-    ]
-    if plan.imported_from:
-        found = [
-            "Runs: all that this rule needs. Per run: the median time of the updates, without "
-            f"evaluation. {plan.imported_from} records no device, so the times get no ratio."
-        ]
-    elif len(devices) > 1:
+    found = [f"Runs: all that this rule needs. Per run: {source.time_per_run}"]
+    if len(devices) > 1:
         found.append(f"These times cannot be compared, as they come from: {'; '.join(devices)}.")
     elif devices:
         found.append(f"Device: {devices[0]}.")
-    if any(math.isnan(each.seconds) for row in rows.values() for each in row.finished.values()):
+    if any(math.isnan(each.seconds) for each in runs):
         found.append("Some runs did not record their time.")
     if any(row.gaps or row.excused for row in rows.values()):
         found.append("A row that lacks a run has no total.")
     caption = (
         f"{score_set.dataset}: the cost of training. Rule: {score_set.rule}. "
-        f"{budget_sentence(plan, score_set.rows[0].dataset)}"
+        f"{budget_sentence(score_set.rows[0].dataset)}"
     )
     return Table(caption, header, body, list(map(Note, found)))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.report.layout import HOLE, Table
 from dgbench.report.scores.notes import Note, rule_phrase
@@ -22,7 +23,9 @@ COLUMNS = [
 def having_baseline(every: Sequence[Standings]) -> list[Standings]:
     found = [standings for standings in every if standings.comparison.baseline]
     if not found:
-        raise InputError(f"this sweep has no {DEFAULT_BASELINE}; name a baseline with --baseline")
+        raise InputError(
+            f"this sweep has no {DEFAULT_BASELINE}; name a baseline with {flag('baseline')}"
+        )
     if not (found := [standings for standings in found if rivals(standings)]):
         raise InputError("there is no algorithm besides the baseline to compare with it")
     return found

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from dgbench import names
-from dgbench.errors import under_key
+from dgbench.caller import under_flag
 from dgbench.report.layout import HOLE, Layout, Table, Units
 from dgbench.report.scores.measures import WHOLE
 from dgbench.report.scores.notes import Note
@@ -79,7 +79,7 @@ def score_cells(
 
 
 def _gains(score_set: ScoreSet, layout: Layout, *typed: str) -> tuple[str, list[list[str]]]:
-    with under_key("--gain"):
+    with under_flag("gain"):
         first, second = (names.match(name, score_set.scores, "algorithm") for name in typed)
     by_part = []
     for part in score_set.parts:

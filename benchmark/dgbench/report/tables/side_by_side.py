@@ -43,7 +43,7 @@ def across_rules(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -
 
 
 def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, str]:
-    """By label. In an imported sweep, a dataset may lack some."""
+    """By label. A dataset may lack some of them."""
     marked = {
         label: score_set.marked(label) for score_set in score_sets for label in score_set.scores
     }

@@ -13,6 +13,7 @@ from dgbench.api.batch import Batch, CoarseBatch
 from dgbench.api.dataset import Preprocessing, fits_preprocessing
 from dgbench.api.selection import Split
 from dgbench.api.task import Task
+from dgbench.hierarchy.run_labels import visible_labels
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
 from dgbench.training.data.samplers import SAMPLERS
@@ -73,8 +74,7 @@ class RunData:
         self._spec, self._data = spec, data
         self.device, self.items, self.hierarchy = data.device, data.items, spec.hierarchy
         self.coarse_domains = spec.hierarchy.coarse_domains if spec.hierarchy else ()
-        #: By row. A coarse domain's are its groups, so nothing below can depend on its classes.
-        self.labels = self._visible_labels()
+        self.labels = visible_labels(data.labels, data.spans, spec.hierarchy)
         #: What every run evaluates, whatever the rules, so that sweeps can share it.
         self.evaluated: dict[Split, Rows] = {}
         #: By exactly labelled source.
@@ -149,14 +149,6 @@ class RunData:
         else:
             x = self.inputs(row)
         return label, {"x": x, "domain": domain, "index": index, "sizes": sizes}
-
-    def _visible_labels(self) -> Rows:
-        if not self.hierarchy:
-            return self._data.labels
-        labels, group_of = self._data.labels.copy(), np.array(self.hierarchy.group_of)
-        for span in map(self._data.spans.__getitem__, self.coarse_domains):
-            labels[span] = group_of[labels[span]]
-        return labels
 
     def _fit_preprocessing(self) -> Preprocessing | None:
         dataset = self._data.dataset

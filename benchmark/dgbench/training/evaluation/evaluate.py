@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from dgbench.api.algorithm import Algorithm
-from dgbench.api.metric import GROUP_SUMS, SUMS
+from dgbench.api.metric import SUMS
 from dgbench.api.selection import Split
+from dgbench.hierarchy.run_labels import group_sums
 from dgbench.training import randomness
 from dgbench.training.data.run_data import RunData
 from dgbench.training.data.splits import Rows
-from dgbench.training.evaluation.sums import class_sums, group_sums, histogram_sums, subgroup_sums
+from dgbench.training.evaluation.sums import class_sums, histogram_sums, subgroup_sums
 from dgbench.training.state.undo import Undo
 
 # Fixed, since the batch affects rounding and anything that adapts to it.
@@ -62,8 +63,7 @@ def _sums(
     if plain:
         return sums
     if data.hierarchy:
-        by_group = group_sums(logits, data.labels[rows], data.hierarchy, exact)
-        sums.update(zip(GROUP_SUMS, by_group, strict=True))
+        sums |= group_sums(logits, data.labels[rows], data.hierarchy, exact, class_sums)
     if data.score_histograms:
         sums |= histogram_sums(*scored)
     if data.subgroups is not None:

@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from dgbench.api.hierarchy import Hierarchy
-from dgbench.api.metric import CONFIDENCE_BINS, GROUP_SUMS, SCORE_BINS, SUMS
+from dgbench.api.metric import CONFIDENCE_BINS, SCORE_BINS, SUMS
 from dgbench.training.data.splits import Rows
 
 # Score bins are even in asinh(log-odds / _FINEST): narrow near 0, and 1.1% wide far from it.
@@ -29,24 +28,6 @@ def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
         "loss": np.bincount(labels, losses, n_classes),
     }
     return np.array([sums[name] for name in SUMS], dtype=np.float64)
-
-
-def group_sums(
-    logits: torch.Tensor, labels: Rows, hierarchy: Hierarchy, exact: bool
-) -> NDArray[np.float64]:
-    """`labels` are classes if `exact`, and else groups, which have no loss within the group."""
-    groups = np.array(hierarchy.group_of)[labels] if exact else labels
-    group_logits = hierarchy.group_logits(logits.double())
-    of_groups = dict(zip(SUMS, class_sums(group_logits, groups), strict=True))
-    within = np.zeros(len(labels))
-    if exact:  # −log p(y | x, z)
-        every = np.arange(len(labels))
-        within = group_logits.numpy()[every, groups] - logits.double().numpy()[every, labels]
-    sums = {
-        **{f"group_{name}": values for name, values in of_groups.items()},
-        "within_group_loss": np.bincount(groups, within, hierarchy.n_groups),
-    }
-    return np.array([sums[name] for name in GROUP_SUMS], dtype=np.float64)
 
 
 def histogram_sums(logits: torch.Tensor, labels: Rows) -> dict[str, NDArray[Any]]:

@@ -1,6 +1,7 @@
 """The kind `arrays`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -33,6 +34,14 @@ class Arrays(OwnData):
 
     Options = ArraysOptions
     options: ArraysOptions
+
+    @classmethod
+    def save_data(cls, data: Any, options: Mapping[str, Any], folder: Path) -> Path:
+        if not isinstance(data, Mapping):
+            raise dg.InputError("give a dict with the arrays x, y and domain")
+        arrays: dict[str, Any] = {str(k): _savable(str(k), values) for k, values in data.items()}
+        np.savez(folder / "data.npz", **arrays)
+        return folder / "data.npz"
 
     def read(self) -> None:
         options = self.options
@@ -72,6 +81,20 @@ class Arrays(OwnData):
     ) -> dg.NewInputs:
         x = np.asarray(super().read_inputs(source, recipe, settings).x)
         return dg.NewInputs(_channels_first(x, recipe["channels"]))
+
+
+def _savable(name: str, values: Any) -> NDArray[Any]:
+    """An array that an .npz file holds without a pickle."""
+    import pandas as pd  # slow to import, and workers do not need it
+
+    array = np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
+    if array.dtype != object:
+        return array
+    if name.casefold() == "x":
+        return np.asarray(np.where(pd.isna(array), np.nan, array), np.float64)
+    if pd.isna(array).any():
+        raise dg.InputError(f"{name} has missing values; leave those examples out")
+    return array.astype(str)
 
 
 def _words(name: str, values: NDArray[Any], examples: int) -> Words:

@@ -3,9 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
@@ -16,7 +19,7 @@ from dgbench_plugins.datasets.own.base import ImageOptions, OwnData, OwnOptions,
 from dgbench_plugins.datasets.own.encoder import Encoder
 from dgbench_plugins.datasets.own.new_rows import image_paths, read_new_rows
 from dgbench_plugins.datasets.own.suspects import suspects
-from dgbench_plugins.datasets.own.table_files import Cells, FileOptions, open_cells
+from dgbench_plugins.datasets.own.table_files import Cells, FileOptions, arrow_table, open_cells
 from dgbench_plugins.datasets.own.words import Words, gaps, key, match
 
 _ROLES = ("label", "domain", "group", "subgroup", "image")
@@ -38,7 +41,7 @@ class TableOptions(OwnOptions, FileOptions, ImageOptions):
 
 
 class Table(OwnData):
-    """Your own CSV, Excel or Parquet file, with a row for each example.
+    """Your own CSV, Excel or Parquet file, or DataFrame, with a row for each example.
 
     `label` and `domain` name two of its columns. The others are the inputs, or else `image` names
     one of image paths. Each run standardises numbers, fills in and flags missing ones, and gives
@@ -48,6 +51,18 @@ class Table(OwnData):
     Options = TableOptions
     options: TableOptions
     has_missing_values = True
+
+    @classmethod
+    def save_data(cls, data: Any, options: Mapping[str, Any], folder: Path) -> Path:
+        table = arrow_table(data)
+        # A file's image paths are relative to that file, and these are relative to the caller.
+        image = [key(str(value)) for name, value in options.items() if name.casefold() == "image"]
+        for position in [i for i, name in enumerate(table.column_names) if key(name) in image]:
+            files = Words.of(table[position].cast(pa.string()).fill_null("").to_pylist())
+            paths = [str(Path(path).absolute()) for path in image_paths(files, data)]
+            table = table.set_column(position, table.column_names[position], pa.array(paths))
+        pyarrow.parquet.write_table(table, folder / "data.parquet")
+        return folder / "data.parquet"
 
     def read(self) -> None:
         options = self.options

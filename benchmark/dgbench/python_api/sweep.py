@@ -1,0 +1,267 @@
+"""A launched sweep in Python: its DataFrames, tables, plots, report and models."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, Unpack
+
+import pydantic
+from typing_extensions import TypedDict
+
+from dgbench.planning.plan import Plan
+from dgbench.python_api import calls
+from dgbench.python_api.calls import Device, Names, PathLike, Plugins, Positive
+from dgbench.python_api.frames import Frames
+from dgbench.report.layout import Order
+from dgbench.selection.criteria import Criteria, load_criteria
+from dgbench.store import Store
+from dgbench.workflow import logs, lookup, status
+from dgbench.workflow.scores import Query
+from dgbench.workflow.table import TableStyle, make_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+else:
+    Figure = Any  # matplotlib is slow to import
+
+Shown: TypeAlias = Literal["scores", "summary", "differences", "choices", "cost"]
+PlotKind: TypeAlias = Literal["differences", "heatmap", "curves", "validation", "candidates"]
+Pair: TypeAlias = tuple[str | type, str | type]
+
+#: The keywords that take several values, with their fields of a `Query`.
+_REPEATABLE = {
+    "rule": "rules",
+    "dataset": "datasets",
+    "target": "targets",
+    "algorithm": "algorithms",
+    "classes": "classes",
+}
+
+
+class Scope(TypedDict, total=False):
+    """The keywords that choose which scores a table, a plot or a report has."""
+
+    rule: Names
+    metric: str | None
+    dataset: Names
+    target: Names
+    algorithm: Names
+    trials: Positive | None
+    candidates: Positive | None
+    baseline: str | type | None
+    order: Order | None
+    digits: Annotated[int, pydantic.Field(ge=0, le=10)] | None
+    detect: Annotated[float, pydantic.Field(ge=1e-9, allow_inf_nan=False)] | None
+
+
+class Breakdown(Scope, total=False):
+    """Those of a table or a plot, which can also divide the scores or report something else."""
+
+    classes: str | Sequence[str]
+    per_class: bool
+    by: str | None
+    probe: bool
+    rule_score: bool
+
+
+@calls.checked
+def read_sweep(
+    name: PathLike,
+    store: PathLike | None = None,
+    *,
+    rules: Names = (),
+    metric: str = "accuracy",
+    plugins: Plugins = (),
+) -> "SweepFrames":
+    """A launched or imported sweep.
+
+    `name` is the sweep's name or its file. `store` defaults to DGBENCH_STORE, or else to
+    results/store, and `rules` to the sweep's own. `plugins` are files or classes with further rules
+    or metrics. Raises InputError for a name, rule or metric that is unknown or does not apply.
+    """
+    opened = lookup.open_store(store)
+    with calls.reporting() as reporter:
+        plan = lookup.launched_plan(os.fspath(name), opened, reporter)
+    query = Query(rules=calls.names_of(rules), metric=metric, plugins=calls.plugins_of(plugins))
+    sweep = SweepFrames(plan, opened, query)
+    # A sweep whose rule is in a pickle can still be followed and cancelled without that rule.
+    if not (plan.origin.python and plan.origin.python.pickled) or rules or metric != "accuracy":
+        _ = sweep._criteria
+    return sweep
+
+
+class TableText(str):
+    """A table's text. Jupyter renders it, if it is markdown or HTML."""
+
+    _format: str
+
+    def __new__(cls, text: str, text_format: str = "") -> Self:
+        self = super().__new__(cls, text)
+        self._format = text_format
+        return self
+
+    def _repr_markdown_(self) -> str | None:
+        return str(self) if self._format == "markdown" else None
+
+    def _repr_html_(self) -> str | None:
+        # Without these classes, Jupyter would typeset what stands between two dollar signs.
+        text = f'<div class="tex2jax_ignore mathjax_ignore">\n{self}</div>'
+        return text if self._format == "html" else None
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class SweepFrames(Frames):
+    """A launched sweep, from `launch_sweep` or `read_sweep`.
+
+    Its DataFrames are `scores`, `selections`, `evaluations` and `runs`. Each method does what the
+    command of the same name does, and takes that command's flags as keywords.
+    """
+
+    def __init__(self, plan: Plan, store: Store, query: Query) -> None:
+        super().__init__(plan, store)
+        self._query = query
+        self.name = plan.origin.name
+
+    def __repr__(self) -> str:
+        return f"<sweep {self.name}: .table(), .scores, .selections, .evaluations, .runs>"
+
+    def _repr_html_(self) -> str | None:
+        return self.table(format="html")._repr_html_()
+
+    @cached_property
+    def _criteria(self) -> Criteria:
+        query = self._query
+        return load_criteria(self._plan, query.rules, query.metric or "accuracy", query.plugins)
+
+    @calls.checked
+    def table(
+        self,
+        format: Literal["markdown", "latex", "html", "csv"] = "markdown",
+        *,
+        show: Shown | Sequence[Shown] = (),
+        gain: Pair | Sequence[Pair] = (),
+        across: Literal["algorithms", "rules"] | None = None,
+        standalone: bool = False,
+        caption: str | None = None,
+        label: str | None = None,
+        **scores: Unpack[Breakdown],
+    ) -> TableText:
+        """The leaderboard, as a string. It reads the store again each time."""
+        pairs: Any = [gain] if gain and isinstance(gain[0], str | type) else gain
+        style = TableStyle(
+            format=format,
+            show=calls.names_of(show),
+            gains=[(first, second) for first, second in map(calls.names_of, pairs)],
+            across=across,
+            standalone=standalone,
+            caption=caption,
+            label=label,
+        )
+        with calls.reporting() as reporter:
+            text = make_table(self._plan, self._store, self._asking(scores), style, reporter)
+        return TableText(text, format)
+
+    @calls.checked
+    def plot(
+        self,
+        kind: PlotKind | None = None,
+        *,
+        log: str | None = None,
+        out: PathLike | None = None,
+        **scores: Unpack[Breakdown],
+    ) -> Figure:
+        """A matplotlib figure, which Jupyter shows. With `out` it is saved too."""
+        from dgbench.workflow.plot import check_file_name, make_plot
+
+        if out:
+            check_file_name(Path(out))
+        with calls.reporting() as reporter:
+            made = make_plot(self._plan, self._store, self._asking(scores), kind, log, reporter)
+        if out:
+            made.save(Path(out))
+        # Jupyter knows how to show a figure only once pyplot has been used.
+        vars(made.figure)["_repr_png_"] = made.png
+        return made.figure
+
+    @calls.checked
+    def report(
+        self,
+        out: PathLike,
+        *,
+        plot: PlotKind | Literal["none"] | Sequence[PlotKind] = (),
+        force: bool = False,
+        **scores: Unpack[Scope],
+    ) -> Path:
+        """Writes the verdict, tables and plots in the folder `out`. Returns the page's path."""
+        from dgbench.workflow.report import write_report
+
+        query, kinds = self._asking(scores), calls.names_of(plot)
+        with calls.reporting() as reporter:
+            return write_report(self._plan, self._store, query, Path(out), kinds, force, reporter)
+
+    @calls.checked
+    def export(
+        self,
+        out: PathLike | None = None,
+        *,
+        final: bool = False,
+        dataset: str | None = None,
+        target: Names = (),
+        algorithm: Names = (),
+        trial: Annotated[int, pydantic.Field(ge=0)] | None = None,
+        rule: str | None = None,
+        trials: Positive | None = None,
+        candidates: Positive | None = None,
+        force: bool = False,
+        device: Device = "auto",
+        data_dir: PathLike | None = None,
+    ) -> Path:
+        """Trains the selected model again and saves it. Returns the file, for `load_model`."""
+        from dgbench.workflow.export import ModelQuery, export_model
+
+        query = ModelQuery(
+            final=final,
+            dataset=dataset,
+            targets=calls.names_of(target),
+            algorithms=calls.names_of(algorithm),
+            trial=trial,
+            rule=rule,
+            trials=trials,
+            candidates=candidates,
+        )
+        plan = self._plan.with_data_dir(calls.folder_of(data_dir, "DGBENCH_DATA"))
+        file = Path(out) if out else None
+        with calls.reporting() as reporter:
+            return export_model(plan, self._store, query, file, force, device, reporter)
+
+    def status(self) -> dict[str, Any]:
+        """How many runs are done, running, pending and failed now, and why they failed."""
+        return status.sweep_status(self._plan, self._store).as_dict()
+
+    @calls.checked
+    def logs(self, run: str | None = None, *, workers: bool = False) -> TableText:
+        """The failed runs' tracebacks or, if none failed, the last launch's output."""
+        with calls.reporting() as reporter:
+            texts = logs.sweep_logs(self._plan, self._store, run, workers, reporter)
+            return TableText("\n".join(texts))
+
+    def cancel(self) -> bool:
+        """Has the sweep's workers and jobs save and stop. False if nothing was running."""
+        return status.cancel_sweep(self._plan, self._store)
+
+    def _asking(self, keywords: Scope) -> Query:
+        """What `read_sweep` was given is the default."""
+        given: dict[str, Any] = dict(keywords)
+        for keyword in given.keys() & _REPEATABLE.keys():
+            given[_REPEATABLE[keyword]] = calls.names_of(given.pop(keyword))
+        if baseline := given.get("baseline"):
+            [given["baseline"]] = calls.names_of(baseline)
+        is_other_measure = given.get("probe") or given.get("rule_score")
+        metric = (
+            None if is_other_measure or self._query.metric == "accuracy" else self._query.metric
+        )
+        return replace(self._query, **{"metric": metric} | given)

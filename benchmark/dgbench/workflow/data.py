@@ -1,0 +1,153 @@
+"""Preparing a dataset, and describing one."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from dgbench import names
+from dgbench.api.dataset import Dataset, Finding, checked_examples
+from dgbench.api.options import Options
+from dgbench.caller import under_flag
+from dgbench.dependence import Dependence
+from dgbench.errors import InputError, blaming, dotted
+from dgbench.planning import sweep_file
+from dgbench.planning.datasets import card, class_counts, data_folder, open_dataset, sources_without
+from dgbench.planning.inspection import findings
+from dgbench.planning.resolve import Resolver
+from dgbench.progress import SILENT, Reporter
+from dgbench.registry import Registry
+from dgbench.store import Store
+from dgbench.workflow import lookup
+
+
+@dataclass(frozen=True)
+class DatasetRequest:
+    #: A registered name, a label in `sweep`, or a sweep file that has one dataset.
+    name: str
+    overrides: Sequence[str] = ()
+    plugins: Sequence[Path] = ()
+    data_dir: str | None = None
+    sweep: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    name: str
+    card: str
+    dataset: Dataset
+    #: By domain, and then by class.
+    counts: dict[str, dict[str, int]]
+    #: The same for the domains that have only groups of classes as labels.
+    group_counts: dict[str, dict[str, int]]
+    findings: list[Finding]
+    #: The domains that `dependence` covers.
+    sources: list[str]
+    dependence: Dependence
+
+    def as_dict(self) -> dict[str, Any]:
+        dataset, dependence = self.dataset, self.dependence
+        return {
+            "name": self.name,
+            "input_shape": dataset.input_shape,
+            "defaults": {key: getattr(dataset, key) for key in sweep_file.Training.model_fields},
+            "options": dataset.options.model_dump(mode="json"),
+            "notes": list(dataset.table_notes),
+            "domains": self.counts,
+            "findings": {each.kind: each.text for each in self.findings},
+            "class_groups": {name: list(each) for name, each in dataset.class_groups.items()},
+            "coarse_domains": self.group_counts,
+            "dependence": {
+                "sources": self.sources,
+                **asdict(dependence),
+                "ratio": dependence.ratio,
+            },
+        }
+
+
+def prepare_dataset(
+    request: DatasetRequest,
+    archives: Sequence[Path] = (),
+    verify: bool = True,
+    reporter: Reporter = SILENT,
+) -> str:
+    """Downloads or unpacks it, and reads all of it. Returns a sentence that says what is there."""
+    name, cls, options = _registered(request)
+    folder = data_folder(request.data_dir)
+    with blaming(name):
+        cls(options, folder).fetch(archives, verify=verify)
+        dataset = open_dataset(cls, options, str(folder))
+        reporter.tell(f"Checking {name}.")
+        total = sum(len(checked_examples(dataset, domain, 0).y) for domain in dataset.domains)
+        dataset.fingerprint(0)  # decodes every image, which planning then need not do
+    for note in dataset.table_notes:
+        reporter.warn(note)
+    return (
+        f"{name} is ready: {names.count(total, 'example')} of {len(dataset.classes):,} classes in "
+        f"{len(dataset.domains):,} domains. The data directory is {folder}."
+    )
+
+
+def describe_dataset(
+    request: DatasetRequest,
+    store: Store,
+    targets: Sequence[str] = (),
+    trial: int = 0,
+    reporter: Reporter = SILENT,
+) -> Description:
+    """`targets` are left out of the dependence of class and domain."""
+    if request.sweep or request.name.casefold().endswith(".toml"):
+        name, cls, options = _in_sweep(request, store, reporter)
+    else:
+        name, cls, options = _registered(request)
+    with blaming(name):
+        dataset = open_dataset(cls, options, request.data_dir)
+        counts = class_counts(dataset, trial)
+    with under_flag("target"), blaming(name):
+        sources = sources_without(targets, dataset, trial)
+    group_counts = {domain: counts.pop(domain) for domain in dataset.coarse_domains}
+    with blaming(name):
+        found = findings(dataset, trial, counts)
+    return Description(
+        name=name,
+        card=card(cls),
+        dataset=dataset,
+        counts=counts,
+        group_counts=group_counts,
+        findings=found,
+        sources=sources,
+        dependence=Dependence.of([list(counts[domain].values()) for domain in sources]),
+    )
+
+
+def _registered(request: DatasetRequest) -> tuple[str, type[Dataset], Options]:
+    registry = Registry(request.plugins)
+    registry.require_files()
+    name = registry.find("dataset", request.name).name
+    cls = registry.load("dataset", name)
+    with under_flag("set"):
+        return name, cls, cls.Options.parse(sweep_file.with_overrides({}, request.overrides))
+
+
+def _in_sweep(
+    request: DatasetRequest, store: Store, reporter: Reporter
+) -> tuple[str, type[Dataset], Options]:
+    sweep = lookup.SweepRequest(request.sweep or request.name)
+    with (
+        lookup.origin_to_launch(sweep, store, reporter) as origin,
+        blaming(origin.file or origin.name),
+    ):
+        parsed = sweep_file.parse(origin)
+        files = [*(file.resolve() for file in parsed.plugins), *request.plugins]
+        registry = Registry([*files, *origin.given_classes()])
+        if not request.sweep and len(parsed.datasets) > 1:
+            example = f"dgbench data describe DATASET --sweep {request.name}"
+            raise InputError(f"choose one of {names.listing(parsed.datasets)}: {example}")
+        typed = request.name if request.sweep else parsed.datasets[0]
+        label = names.match(typed, parsed.datasets, "dataset")
+        its_own = [f"dataset.{dotted(label)}.{override}" for override in request.overrides]
+        changed = origin.model_copy(update={"overrides": (*origin.overrides, *its_own)})
+        folder = sweep_file.folder_of(origin)
+        entries = Resolver(sweep_file.parse(changed), folder, registry, reporter.warn).datasets()
+        label = names.match(label, entries, "dataset")
+        return label, entries[label].cls, entries[label].options

@@ -1,0 +1,155 @@
+"""Exporting a sweep's selected model, and predicting with it."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from dgbench import names
+from dgbench.caller import flag, flag_key
+from dgbench.errors import InputError
+from dgbench.export import choice, manifest
+from dgbench.export.model import load_model
+from dgbench.export.retrain import Exporter
+from dgbench.files import write_atomically
+from dgbench.importing.run_source import source_of
+from dgbench.planning.plan import Plan
+from dgbench.planning.sweep_file import with_overrides
+from dgbench.progress import SILENT, Count, Reporter
+from dgbench.report.tables.formats import spreadsheet_text
+from dgbench.selection import scope, selector, single_run
+from dgbench.selection.criteria import Criteria, load_criteria
+from dgbench.store import Store
+from dgbench.training import devices
+from dgbench.workflow.commands import relaunch_command
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelQuery:
+    """Which model to export."""
+
+    final: bool = False
+    dataset: str | None = None
+    targets: Sequence[str] = ()
+    algorithms: Sequence[str] = ()
+    trial: int | None = None
+    rule: str | None = None
+    trials: int | None = None
+    candidates: int | None = None
+
+
+def export_model(
+    plan: Plan,
+    store: Store,
+    query: ModelQuery,
+    out: Path | None = None,
+    force: bool = False,
+    device: str = "auto",
+    reporter: Reporter = SILENT,
+) -> Path:
+    """Trains the selected run again, and returns the file that it is saved in."""
+    source_of(plan).require_launchable("its runs cannot be trained again")
+    if query.final and query.trial is not None:
+        raise InputError(f"{flag('final', True)} reads all trials, so it takes no {flag('trial')}")
+    file = manifest.file_in(out or Path(f"{plan.origin.name}.safetensors"))
+    _check_writable(file, force)
+    plan, chosen, criteria = _choose(plan, store, query)
+    reporter.tell(f"{chosen.reason}\n{names.assignments(chosen.run.spec.hparams)}")
+
+    def progress(step: int, steps: int) -> None:
+        reporter.send(Count("Training", step, steps))
+
+    with devices.settings_restored(found := devices.choose_device(device)):
+        exporter = Exporter(plan, chosen, criteria, found, progress)
+        if exporter.source_has_changed:
+            label = chosen.run.algorithm.label
+            reporter.warn(f"the source of {label} has changed since the launch")
+        described, weights = exporter.export()
+    about = described.about
+    if query.final:
+        reporter.tell(f"Trained on {names.listing(about['trained_on'])}, to step {about['step']}.")
+    elif math.isclose(about["score"], about["recorded_score"], abs_tol=1e-9):
+        reporter.tell("Trained again, it has the same score.")
+    else:
+        reporter.warn(
+            f"trained again, it scores {about['score']:.4f}. Training repeats exactly only with "
+            "the same code and CPU; the file records both scores"
+        )
+    with _writing(file):
+        write_atomically(file, manifest.encode(described, weights))
+    return file
+
+
+def predict(
+    model_file: Path,
+    source: Path,
+    out: Path | None = None,
+    overrides: Sequence[str] = (),
+    force: bool = False,
+    plugins: Sequence[Path] = (),
+    device: str = "auto",
+    reporter: Reporter = SILENT,
+) -> pd.DataFrame:
+    """The predictions, with text that is safe in a spreadsheet. They are also saved in `out`."""
+    if out:
+        _check_writable(out, force)
+    model = load_model(model_file, plugins, devices.choose_device(device))
+    inputs = model.read(source, with_overrides({}, overrides))
+    for text in inputs.warnings:
+        reporter.warn(text)
+    if model.is_transductive:
+        reporter.warn("this method adapts to each batch of 256 examples, so their order matters")
+    frame = model.predict_inputs(inputs)
+    for column in frame.select_dtypes(exclude="number"):
+        frame[column] = frame[column].map(spreadsheet_text)
+    frame = frame.rename(columns=spreadsheet_text)
+    if out:
+        text = frame.to_csv(index=False, lineterminator="\n")
+        with _writing(out):
+            write_atomically(out, text.encode(errors="replace"))
+    return frame
+
+
+def _choose(whole: Plan, store: Store, query: ModelQuery) -> tuple[Plan, choice.Choice, Criteria]:
+    """The narrowed plan, the run, and the criteria that select a step of it."""
+    plan = scope.beginning(whole, query.trials, query.candidates)
+    datasets = [query.dataset] if query.dataset else []
+    plan = scope.narrowed(plan, datasets, query.targets, query.algorithms)
+    if len(plan.datasets) > 1:
+        labels = names.listing(dataset.label for dataset in plan.datasets)
+        raise InputError(f"choose one of {labels}", flag_key("dataset"))
+    load = partial(load_criteria, plan, plugins=plan.origin.given_classes())
+    rule = query.rule
+    if rule is None:
+        its_rules = load().rules
+        rule = min(its_rules, key=lambda each: its_rules[each].oracle)
+    criteria = load([rule], plan.select_metric)
+    read, relaunch = selector.reader(store, criteria), partial(relaunch_command, whole, store)
+    if not query.final:
+        return plan, choice.selected(plan, criteria, read, query.trial or 0, relaunch), criteria
+    chosen = choice.final(plan, criteria, read, relaunch)
+    if single_run.needs_other_runs(criteria, chosen.run):
+        criteria = load(["training-domain"], plan.select_metric)
+    return plan, chosen, criteria
+
+
+def _check_writable(file: Path, force: bool) -> None:
+    """Before the work, so that none is lost."""
+    if file.exists() and not force:
+        advice = f"choose another {flag('out')}, or add {flag('force', True)}"
+        raise InputError(f"{file} exists; {advice}")
+    with _writing(file):
+        tempfile.TemporaryFile(dir=next(p for p in file.absolute().parents if p.exists())).close()
+
+
+@contextmanager
+def _writing(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}") from error

@@ -1,0 +1,97 @@
+"""Launching a sweep: training the runs that it still lacks."""
+
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from dgbench import names
+from dgbench.errors import InputError, LaunchError, LaunchStoppedError
+from dgbench.launch.outcome import Outcome, store_fault
+from dgbench.launch.prepare import algorithms_to_rerun, prepare, writing_to
+from dgbench.planning.plan import Plan
+from dgbench.progress import SILENT, Reporter
+from dgbench.registry import kind_of
+from dgbench.store import Store
+from dgbench.store.run_claims import StoreWriteError
+from dgbench.workflow import lookup
+from dgbench.workflow.commands import command, relaunch_command
+from dgbench.workflow.lookup import SweepRequest
+from dgbench.workflow.plan import Machine, planning
+
+
+@dataclass(frozen=True)
+class Launched:
+    plan: Plan
+    #: The rules and metrics that were given as classes, which its tables need.
+    classes: Sequence[type]
+    #: False if SLURM jobs were left to work on their own.
+    has_ended: bool
+    #: What to tell the user, if some runs failed.
+    failures: str | None = None
+
+
+def launch_sweep(
+    request: SweepRequest,
+    store: Store,
+    machine: Machine,
+    rerun: Sequence[str] = (),
+    wait: bool = False,
+    reporter: Reporter = SILENT,
+) -> Launched:
+    """Raises InputError before anything is launched, and LaunchError after."""
+    if sys.platform.startswith("win"):
+        raise InputError("launching needs WSL on Windows, because submitit relies on POSIX signals")
+    from dgbench.launch.preflight import fetch_weights
+
+    with planning(request, store, reporter) as plan:
+        lookup.warn_if_name_is_taken(plan.origin, store, reporter)
+        labels = algorithms_to_rerun(plan, rerun)
+        fetch_weights(plan)
+        classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
+        if machine.on == "slurm":
+            from dgbench.workflow import slurm
+
+            where = [*slurm.flags_for(machine), *(["--wait"] if wait else [])]
+            outcome = slurm.launch(plan, store, machine, labels, wait, reporter)
+            plan = store.sweeps.plan(plan.origin.name) or plan  # the jobs follow the latest launch
+        else:
+            where, (plan, outcome) = [], _train_here(plan, store, machine, labels, reporter)
+    if outcome is None:
+        return Launched(plan, classes, has_ended=False)
+    relaunch = relaunch_command(plan, store, where=where)
+    if outcome.error:
+        raise LaunchError(f"{outcome.error}\nWhen that is fixed: {relaunch}")
+    if outcome.stopped:
+        raise LaunchStoppedError(f"Stopped. To go on: {relaunch}", outcome.interrupted)
+    if not (failed := [run_id for run_id, state in outcome.ended.items() if state == "failed"]):
+        return Launched(plan, classes, has_ended=True)
+    failures = (
+        f"{names.count(len(failed), 'run')} failed. The first traceback is in "
+        f"{store.runs.path(failed[0], 'failed')}\n"
+        f"To see them all: {command('sweep logs', plan.origin.name, store)}\n"
+        f"To retry them: {relaunch}"
+    )
+    return Launched(plan, classes, True, failures)
+
+
+def _train_here(
+    plan: Plan, store: Store, machine: Machine, rerun: Collection[str], reporter: Reporter
+) -> tuple[Plan, Outcome]:
+    from dgbench.launch.local.executor import check_store_path, local_slots
+    from dgbench.launch.local.supervisor import Supervisor
+
+    check_store_path(store)
+    slots = local_slots(machine.device, machine.workers, plan.threads, plan)
+    with writing_to(store):
+        ready = prepare(plan, store, rerun, reporter.warn)
+    if not ready.runs:
+        reporter.tell(f"{ready}.")
+        return ready.plan, Outcome()
+    workers = names.count(min(len(slots), len(ready.runs)), "worker")
+    reporter.tell(f"{ready} with {workers} ({slots[0].device}).")
+    try:
+        outcome = Supervisor(ready.plan, ready.runs, store, slots, reporter).run()
+    except (OSError, StoreWriteError) as error:
+        return ready.plan, store_fault(store, error)
+    reporter.tell(f"Trained {names.count(outcome.trained, 'run')}.")
+    return ready.plan, outcome

@@ -1,0 +1,136 @@
+"""Planning a sweep: the runs that a launch would train. It changes nothing in the store."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dgbench import names
+from dgbench.importing.run_source import source_of
+from dgbench.launch.status import statuses
+from dgbench.planning.plan import Plan
+from dgbench.progress import SILENT, Reporter
+from dgbench.store import Store
+from dgbench.store.runs import FINISHED
+from dgbench.workflow import lookup
+from dgbench.workflow.lookup import SweepRequest
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where to train, and with how many workers."""
+
+    on: Literal["local", "slurm"] = "local"
+    device: str = "auto"
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Planned:
+    plan: Plan
+    store: Store
+    #: Lines about the SLURM jobs and the estimated cost, if those were asked for.
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def word_for_unfinished(self) -> str:
+        return source_of(self.plan).word_for_unfinished
+
+    def runs(self) -> Iterator[dict[str, Any]]:
+        for status in statuses(self.plan, self.store):
+            run = status.run
+            yield {
+                "id": run.id,
+                "algorithm": run.algorithm.label,
+                "dataset": run.dataset.label,
+                "trial": run.spec.trial,
+                "candidate": run.candidate,
+                "hparams": run.spec.hparams,
+                "held_out": run.spec.held_out,
+                "fold": run.spec.fold,
+                "steps": run.spec.steps,
+                "extra_for": run.extra_for,
+                "state": status.state,
+            }
+
+    def counts(self) -> dict[tuple[str, str, str], Counter[str]]:
+        """How many runs are "done" and "unfinished", by dataset, algorithm and purpose."""
+        groups: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
+        for status in statuses(self.plan, self.store):
+            run = status.run
+            purpose = f"extra, for {', '.join(run.extra_for)}" if run.extra_for else "main"
+            column = "done" if status.state in FINISHED else "unfinished"
+            groups[run.dataset.label, run.algorithm.label, purpose][column] += 1
+        return groups
+
+
+def plan_sweep(
+    request: SweepRequest,
+    store: Store,
+    machine: Machine,
+    estimate: bool = False,
+    reporter: Reporter = SILENT,
+) -> Planned:
+    name = request.sweep
+    if isinstance(name, str) and (imported := lookup.imported_plan(name, store)):
+        source = source_of(imported)
+        if request.overrides or estimate or machine.on == "slurm":
+            source.require_launchable("it cannot be launched or changed")
+        reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
+        return Planned(imported, store)
+    with planning(request, store, reporter) as plan:
+        remarks = []
+        if machine.on == "slurm":
+            from dgbench.workflow import slurm
+
+            remarks += slurm.describe(plan, store, machine, reporter)
+        if estimate:
+            remarks += _estimate(plan, store, machine)
+        return Planned(plan, store, remarks)
+
+
+@contextmanager
+def planning(request: SweepRequest, store: Store, reporter: Reporter) -> Iterator[Plan]:
+    """The plan can be built and trained only inside the block, unless its inputs are stored."""
+    from dgbench.planning.planner import make_plan
+    from dgbench.training import devices, randomness
+
+    with (
+        devices.settings_restored(randomness.CPU),
+        lookup.origin_to_launch(request, store, reporter) as origin,
+    ):
+        yield make_plan(origin, reporter.warn)
+
+
+def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
+    from rich.filesize import decimal
+
+    from dgbench.launch.estimate import estimate
+    from dgbench.launch.local.executor import local_slots
+    from dgbench.launch.preflight import fetch_weights
+    from dgbench.launch.prepare import runs_to_train
+
+    if not (runs := runs_to_train(plan, store, ())):
+        return
+    fetch_weights(plan)
+    workers = 1 if machine.on == "slurm" else machine.workers  # a cluster's are not this machine's
+    slots = local_slots(machine.device, workers, plan.threads, plan)[: len(runs)]
+    cost = estimate(plan, runs, slots)
+    with_workers = f"with {names.count(len(slots), 'worker')} ({slots[0].device})"
+    yield f"Estimate: {_duration(cost.seconds)} on this machine, {with_workers}."
+    slowest = sorted(cost.run_seconds.items(), key=lambda item: -item[1])[:3]
+    shares = ", ".join(f"{a} on {d} {_duration(seconds)}" for (d, a), seconds in slowest)
+    yield f"Workers' time: {_duration(sum(cost.run_seconds.values()))} in all; {shares}."
+    yield (
+        f"Disk: {decimal(cost.result_bytes)} of results, {decimal(cost.checkpoint_bytes)} of "
+        f"checkpoints while it runs, and {decimal(cost.cache_bytes)} of cache."
+    )
+    if machine.on == "slurm":
+        yield "For a node's own speed, run this on a node, for example under srun."
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 300:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

@@ -1,0 +1,90 @@
+"""Writing a sweep's report to a folder."""
+
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from dgbench import names
+from dgbench.caller import flag
+from dgbench.errors import InputError
+from dgbench.files import write_atomically
+from dgbench.planning.plan import Plan
+from dgbench.progress import SILENT, Reporter
+from dgbench.report.document import folder, portable
+from dgbench.report.plots import charts
+from dgbench.selection import selector
+from dgbench.store import Store
+from dgbench.workflow.scores import Query, read_score_sets
+
+
+def write_report(
+    plan: Plan,
+    store: Store,
+    query: Query,
+    out: Path,
+    plots: Sequence[str] = (),
+    force: bool = False,
+    reporter: Reporter = SILENT,
+) -> Path:
+    """Returns the path of its page. It has all plots, unless `plots` names some."""
+    layout, kinds = query.layout(), plots or charts.KINDS
+    score_sets = read_score_sets(
+        plan,
+        store,
+        query,
+        to_compare=True,
+        keep_scored_runs=any(kind in charts.NEEDING_SCORED_RUNS for kind in kinds),
+        launch_command=partial(portable.launch_command, plan),
+    )
+    read = selector.reader(store, score_sets[0].measure.criteria)
+    command = shlex.join(["dgbench", "report", plan.origin.name, *_flags(query, out, plots)])
+    try:
+        out.mkdir(parents=True, exist_ok=True)  # before the slow part
+        _refuse_overwriting(out, folder.TEXTS, force)
+        made = folder.files(score_sets, layout, read, kinds, command)
+        _refuse_overwriting(out, made, force)
+        stale = [path for path in folder.pictures_in(out) if path not in made]
+        for path, content in made.items():
+            write_atomically(out / path, content)
+    except OSError as error:
+        raise InputError(f"cannot write to {out}: {error.strerror}") from error
+    if stale:
+        reporter.warn(
+            f"left from an earlier report, and not in this one: {names.listing(stale, 3)}"
+        )
+    if any(row.gaps for each in score_sets for row in each.rows):
+        reporter.warn("some runs are lacking, so the report has holes; its Coverage counts them")
+    return out / folder.PAGE
+
+
+def _refuse_overwriting(out: Path, paths: Collection[str], force: bool) -> None:
+    if not force and (others := folder.not_ours(out, paths)):
+        raise InputError(
+            f"{out} already has {names.listing(others)}, from no earlier report. Choose another "
+            f"folder, or add {flag('force', True)} to overwrite"
+        )
+
+
+def _flags(query: Query, out: Path, plots: Sequence[str]) -> Iterator[str]:
+    """Those that make this report again. They name no folder of this machine."""
+    given: dict[str, Sequence[object]] = {
+        "out": [out],
+        "plot": plots,
+        "rule": query.rules,
+        "metric": [query.metric],
+        "dataset": query.datasets,
+        "target": query.targets,
+        "algorithm": query.algorithms,
+        "trials": [query.trials],
+        "candidates": [query.candidates],
+        "plugin": [each for each in query.plugins if isinstance(each, Path)],
+        "baseline": [query.baseline],
+        "detect": [query.detect],
+        "order": [query.order],
+        "digits": [query.digits],
+    }
+    for name, values in given.items():
+        for value in (each for each in values if each is not None):
+            yield f"--{name}"
+            yield portable.short_path(value) if isinstance(value, Path) else str(value)
