@@ -11,20 +11,20 @@ _TEMPERATURE = 0.07
 
 
 class ADRMX(TakingTurns):
-    """Splits features into a domain's part and the rest, and remixes them (Demirel et al., 2023).
+    """Splits features into domain and invariant parts, and remixes them (Demirel et al., 2023).
 
     Paper: ADRMX: Additive Disentanglement of Domain Features with Remix Loss, arXiv:2308.06624.
     Objective: two backbones give the features a and b, and c = a − b. In DANN's alternation, an MLP
     minimises A, the domain's cross-entropy on c, and everything else minimises
         CE(h1(a)) + CE(h2(c)) + `dclf_lambda` · the domain's CE(h3(b)) + `rmxd_lambda` · X
         + `cnt_lambda` · (S(a) + S(c)) − `disc_lambda` · A.
-    X is the mean over classes of CE(h1(c_i + b_j)), for two random rows i and j of the class; one
-    with fewer adds 0. S is the supervised contrastive loss. The three heads are DomainBed's
-    non-linear ones, in place of the backbone's, and h1(a) predicts. Both sides have an Adam with
-    no weight decay, whichever optimizer the sweep names.
+    X is the mean over classes of CE(h1(c_i + b_j)), for two random rows i and j of the class. A
+    class with fewer than two rows adds 0. S is the supervised contrastive loss. The three heads are
+    DomainBed's non-linear ones, in place of the backbone's, and h1(a) predicts. Both sides have an
+    Adam with no weight decay, whichever optimizer the sweep names.
 
-    Departures from DomainBed: i and j are rows of the class. It takes their positions within the
-    class for positions in the batch, and so mixes unrelated examples.
+    Departures from DomainBed: i and j are rows of the class. DomainBed uses their positions within
+    the class as positions in the batch, and so mixes unrelated examples.
     """
 
     space = {
@@ -91,7 +91,11 @@ class ADRMX(TakingTurns):
 
 
 def contrastive_loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    """By cosine similarity; summed over the rows that have a classmate, over their number + 1."""
+    """The supervised contrastive loss, with cosine similarity.
+
+    It is summed over the rows that share their class with another row, and divided by the number of
+    those rows + 1.
+    """
     unit, classmates = F.normalize(features, dim=1), same(labels)
     scores, counts = unit @ unit.T / _TEMPERATURE, classmates.sum(dim=1)
     log_p = scores - log_mass(scores, others(labels))[:, None]

@@ -57,15 +57,15 @@ class Alternating(DomainAdversarial):
         return self.domain_loss(self._frozen_features(batch.x), batch)
 
     def domain_loss(self, features: torch.Tensor, batch: dg.Batch) -> torch.Tensor:
-        """What the discriminators minimise."""
+        """The loss that the discriminators minimise."""
         return F.cross_entropy(self.discriminator(features), batch.domain)
 
     def _frozen_features(self, x: torch.Tensor) -> torch.Tensor:
-        """As the network's own step would see them, but leaving batch norm's averages alone."""
+        """Training-mode features, with no gradient and no change to batch norm's averages."""
         with torch.no_grad(), keeping_buffers(self.backbone):
             return self.backbone.features(x)
 
 
 def annealing(progress: float) -> float:
-    """The share of `gamma` in force at step t of T, where progress = t / T and t counts from 1."""
+    """The fraction of `gamma` used at step t of T, where progress = t / T and t counts from 1."""
     return 2 / (1 + math.exp(-10 * progress)) - 1

@@ -19,9 +19,9 @@ class AFLAC(Alternating):
     Departures from the authors' code:
     - p(d|y) is that of the batches the sampler draws. Under the paper's pooled sampler this is
       their ratio of training counts; under the others, that ratio would be wrong.
-    - The KL is exact, with 0 · log 0 = 0, where they add 1e-8 inside the logarithms.
-    - Pooled batches walk through shuffled epochs, as for every algorithm, where they draw each
-      batch afresh.
+    - The KL is exact, with 0 · log 0 = 0, while they add 1e-8 inside the logarithms.
+    - Pooled batches go through shuffled epochs, as for every algorithm. The authors draw each batch
+      independently.
     With one source domain the KL is 0, and this is ERM.
     """
 
@@ -33,7 +33,7 @@ class AFLAC(Alternating):
 
     @staticmethod
     def aim(joint: torch.Tensor) -> torch.Tensor:
-        """What the discriminator should be left answering for each class: [classes, domains]."""
+        """The target for the discriminator's output, for each class: [classes, domains]."""
         return domain_given_class(joint)
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:

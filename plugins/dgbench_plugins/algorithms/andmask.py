@@ -38,8 +38,8 @@ class SANDMask(ANDMask):
     Objective: ANDMask's, with m = max(0, tanh(`k` · (a − `tau`) / v)), where v is the (n − 1)
     variance of the gradient across domains. Where v or m is undefined, it is 1e-17.
 
-    Departures from DomainBed: `tau` defaults to 0.5. At its default of 1 the mask is zero, and
-    nothing is ever learnt.
+    Departures from DomainBed: `tau` defaults to 0.5. At DomainBed's default of 1 the mask is zero,
+    and nothing is ever learnt.
     """
 
     space = {
@@ -49,7 +49,7 @@ class SANDMask(ANDMask):
 
     def mask(self, by_domain: torch.Tensor) -> torch.Tensor:
         margin = by_domain.sign().mean(dim=0).abs() - self.hparams["tau"]
-        # By hand, as torch's `var` is many times slower along a short first axis.
+        # Computed directly, because torch's `var` is many times slower along a short first axis.
         variance = (by_domain - by_domain.mean(dim=0)).square().sum(dim=0) / (len(by_domain) - 1)
         mask = torch.tanh(self.hparams["k"] * margin / variance.nan_to_num(1e-17))
         return mask.clamp(min=0).nan_to_num(1e-17)

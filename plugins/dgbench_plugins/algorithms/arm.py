@@ -17,12 +17,13 @@ class ARM(dg.Algorithm):
 
     Paper: Adaptive Risk Minimization: Learning to Adapt to Domain Shift, arXiv:2007.02931.
     Objective: cross-entropy, with one more input channel: the mean output of a context network
-    over a group of examples. In training, a group is a domain's rows. In evaluation it is each
-    `batch_size` rows in turn, or all of them if that does not divide them, so the method is
-    transductive. The context network has three convolutions of width 5, with 64, 64 and 1 channels.
+    over a group of examples. In training, a group is a domain's rows. In evaluation, each
+    `batch_size` consecutive rows form a group, so the method is transductive. If the number of rows
+    is not a multiple of `batch_size`, all rows form one group. The context network has three
+    convolutions of width 5, with 64, 64 and 1 channels.
 
-    Departures from DomainBed: the context network is trained. There it is in no optimizer, and
-    stays random. Signals are taken too, with 1-D convolutions.
+    Departures from DomainBed: the context network is trained. DomainBed gives it to no optimizer,
+    so it stays random. Signals are supported too, with 1-D convolutions.
     """
 
     transductive = True

@@ -17,7 +17,7 @@ class IBERM(WarmedUp):
     the domain. R is the mean of the domains' risks. The weight w is 0 for
     `ib_penalty_anneal_iters` steps, and then `ib_lambda` with a new optimizer.
 
-    Departures from DomainBed: a domain with fewer than two rows sits out the penalty.
+    Departures from DomainBed: a domain with fewer than two rows is left out of the penalty.
     """
 
     min_batch_size = 2

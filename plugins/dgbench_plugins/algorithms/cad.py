@@ -10,7 +10,7 @@ _BASE_TEMPERATURE = 0.07
 
 
 class CAD(dg.Algorithm):
-    """A contrastive bottleneck on what the features say of the domain (Ruan et al., 2022).
+    """Limits the features' domain information with a contrastive bottleneck (Ruan et al., 2022).
 
     Paper: Optimal Representations for Covariate Shift, arXiv:2201.00057.
     Objective: cross-entropy + `lmbda` · the mean over anchors i of −(τ / 0.07) · log Σ_j p_ij over
@@ -19,7 +19,7 @@ class CAD(dg.Algorithm):
     `is_flipped`, the term is +(τ / 0.07) · log of the mass in i's own domain. `is_project` passes
     z through a two-layer projector, and `is_normalized` scales it to length 1.
 
-    Departures from DomainBed: `is_project` works, where it crashes.
+    Departures from DomainBed: `is_project` works. In DomainBed it crashes.
     """
 
     space = {
@@ -44,7 +44,7 @@ class CAD(dg.Algorithm):
         return risk + weight * penalty
 
     def neighbours(self, batch: dg.Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """The rows that each row's softmax runs over, and whether it may be an anchor."""
+        """Two masks: the rows that each row's softmax covers, and the rows that may be anchors."""
         return others(batch.y), same(batch.y).any(dim=1)
 
     def _bottleneck(self, z: torch.Tensor, batch: dg.Batch) -> torch.Tensor:

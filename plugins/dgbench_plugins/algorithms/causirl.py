@@ -15,8 +15,8 @@ class CausIRLCORAL(CORAL):
     form one pool and the back parts another. The loss is cross-entropy + `mmd_gamma` · the
     distance of the pools' features, which is 0 if a pool has fewer than two rows.
 
-    Departures from DomainBed: a distance that is not a number ends the run as diverged, and is
-    not taken for 0. Where domains have unequal shares of a batch, rows weigh equally.
+    Departures from DomainBed: a distance that is NaN ends the run as diverged, while DomainBed
+    replaces it with 0. If domains have unequal shares of a batch, all rows have equal weight.
     """
 
     def samples(self, features: torch.Tensor, batch: dg.Batch) -> Sequence[torch.Tensor]:

@@ -9,7 +9,7 @@ from dgbench_plugins.algorithms.adversarial import Alternating
 
 
 class CIDDG(Alternating):
-    """Hides the domain within each class, from a discriminator for each (Li et al., 2018).
+    """Hides the domain within each class, with one discriminator per class (Li et al., 2018).
 
     Paper: Deep Domain Generalization via Conditional Invariant Adversarial Networks, ECCV, in the
     form that the AFLAC paper compares with.
@@ -20,7 +20,7 @@ class CIDDG(Alternating):
     cross-entropy − w · (L_cond + L_norm). The weight w rises from 0 to `gamma`: see `annealing`.
 
     Departures from the AFLAC authors' code:
-    - p(y|d) is that of the batches the sampler draws, and pooled batches walk through shuffled
+    - p(y|d) is that of the batches the sampler draws, and pooled batches go through shuffled
       epochs, both as in AFLAC.
     With one source domain both terms are 0, and this is ERM. The discriminators hold about
     K · features² weights, which is too many for hundreds of classes on a wide backbone.

@@ -14,8 +14,8 @@ class CoarseFineTune(dg.Algorithm):
     Paper: the "fine tuning" baseline on Toyota's poster, Invariance Learning based on Label
     Hierarchy. The poster names it, and this definition is ours.
     Objective: for the first `coarse_share` of the steps, the cross-entropy of the group, through a
-    linear head of its own. Then that of the class, with the backbone's head, which has not been
-    trained so far, and a fresh optimizer. The stages share one budget of steps.
+    separate linear head. Then the cross-entropy of the class, with the backbone's head, which has
+    not been trained so far, and a fresh optimizer. The stages share one budget of steps.
 
     The first stage has no checkpoints, since it knows nothing of the classes.
     """

@@ -17,9 +17,9 @@ class CORAL(dg.Algorithm):
     where μ and C are the mean and the (n − 1) covariance of a domain's features in the batch.
     This is DomainBed's form; the paper aligns covariances alone, of one source with its target.
 
-    Departures from DomainBed: domains may have unequal shares of a batch. Rows then weigh equally
-    in the cross-entropy, as in ERM, and a domain with fewer than two rows sits out the penalty.
-    With one source domain there is no penalty, and this is ERM.
+    Departures from DomainBed: domains may have unequal shares of a batch. All rows then have equal
+    weight in the cross-entropy, as in ERM, and a domain with fewer than two rows is left out of the
+    penalty. With one source domain there is no penalty, and this is ERM.
     """
 
     min_batch_size = 2

@@ -31,7 +31,7 @@ class CrossGrad(dg.Algorithm):
         self.domain_network.head = nn.Linear(self.backbone.feature_dim, self.task.n_domains)
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
-        """The sum of both networks' losses, since neither reaches the other's weights."""
+        """The sum of both networks' losses. Neither loss sends a gradient to the other network."""
         x = batch.x.detach().requires_grad_()
         risk = F.cross_entropy(self.backbone(x), batch.y)
         domain_risk = F.cross_entropy(self.domain_network(x), batch.domain)

@@ -30,6 +30,6 @@ class DAN(DomainAdversarial):
 
 
 def reverse_gradient(values: torch.Tensor, weight: float) -> torch.Tensor:
-    """The same values, through which gradients flow back multiplied by −weight."""
+    """Returns the same values, but multiplies their gradient by −weight."""
     constant = values.detach()
     return constant - weight * (values - constant)

@@ -17,8 +17,9 @@ class EQRM(WarmedUp):
     bandwidth is b = 1.06 · std · D^(−1/5). It lies between min R_d + b·Φ⁻¹(α) and
     max R_d + b·Φ⁻¹(α), and as in DomainBed, the gradient flows through these two ends alone.
 
-    Departures from DomainBed: the drawn burn-in is a whole number. There it is not, so its end is
-    never met, and `eqrm_lr` is ignored. A batch that holds one domain gets a plain step.
+    Departures from DomainBed: the drawn burn-in is a whole number. In DomainBed it is not, so the
+    step count never equals it and `eqrm_lr` is ignored. A batch with only one domain gets an ERM
+    step.
     """
 
     min_domains = 2
@@ -39,13 +40,13 @@ class EQRM(WarmedUp):
 
 
 def smoothed_quantile(risks: torch.Tensor, alpha: float) -> torch.Tensor:
-    # The floor keeps equal risks from giving the square root an infinite slope.
+    # The clamp avoids the square root's infinite slope at 0, when all risks are equal.
     bandwidth = 1.06 * risks.var().clamp(min=1e-30).sqrt() * math.pow(len(risks), -0.2)
     low, high = (
         end + bandwidth * NormalDist().inv_cdf(alpha) for end in (risks.min(), risks.max())
     )
     with torch.no_grad():
-        # 32 bisections, taken eight at a time, and none of them waiting for a GPU.
+        # Equal to 32 bisections, done eight at a time and without waiting for the GPU.
         share, ticks = (
             risks.new_zeros(()),
             torch.arange(1, 256, device=risks.device).to(risks.dtype),

@@ -15,13 +15,14 @@ class ERMPlusPlus(dg.Algorithm):
 
     Paper: ERM++: An Improved Baseline for Domain Generalization, arXiv:2304.01973.
     Objective: cross-entropy. Updates 0 to `linear_steps` move the head alone, with an optimizer of
-    its own at `linear_lr`, and later ones move everything. A copy predicts. It equals the network
-    for `average_from` updates, and is then the uniform mean of its weights and batch norm's
-    averages since. If batch norm is not frozen, the copy also sees each batch.
+    its own at `linear_lr`, and later ones move everything. A copy of the network makes the
+    predictions. It equals the network for `average_from` updates. After that, it holds the uniform
+    mean of the weights and of batch norm's averages from that update on. If batch norm is not
+    frozen, the copy also sees each batch.
 
-    Departures from DomainBed: `lars` works, where it crashes. It is LARS with momentum 0.9, where
-    `lr` is each layer's step as a share of its norm. `average_from` can be set. As in DomainBed's
-    class, the paper's decay on a plateau and retraining on all the data are left out.
+    Departures from DomainBed: `lars` works, while in DomainBed it crashes. It is LARS with momentum
+    0.9, where `lr` is each layer's step as a share of its norm. `average_from` can be set. As in
+    DomainBed's class, the paper's decay on a plateau and retraining on all the data are left out.
     """
 
     averages_itself = True
@@ -68,7 +69,7 @@ class ERMPlusPlus(dg.Algorithm):
 
 
 class LARS(torch.optim.SGD):
-    """Momentum descent, with each tensor's gradient rescaled to its norm (You et al., 2017)."""
+    """SGD with momentum that scales each gradient to its weight's norm (You et al., 2017)."""
 
     def __init__(self, parameters: Iterable[torch.Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(parameters, lr=lr, momentum=0.9)

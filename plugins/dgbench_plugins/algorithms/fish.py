@@ -12,7 +12,7 @@ class Fish(dg.Algorithm):
     Then θ becomes θ + `meta_lr` · (φ − θ), as do batch norm's averages. The optimizer keeps its
     moments from one update to the next.
 
-    Departures from DomainBed: the steps are taken in place, where it builds a new network, and
+    Departures from DomainBed: the steps are taken in place. DomainBed builds a new network, and
     loads any pretrained weights, for every update. The result is the same.
     """
 

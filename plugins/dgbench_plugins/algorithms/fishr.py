@@ -17,8 +17,9 @@ class Fishr(WarmedUp):
     m_d = e · (the last m_d) + (1 − e) · v_d with e = `ema`, and u_d = m_d / (1 − e). The weight w
     is 0 for `penalty_anneal_iters` steps, and then `lambda` with a new optimizer.
 
-    Departures from DomainBed: the gradients are in closed form, and need no further library. Of a
-    head with several layers, they are the last one's. A domain with fewer than two rows sits out.
+    Departures from DomainBed: the gradients are in closed form, and need no further library. If the
+    head has several layers, only the last layer's gradients are used. A domain with fewer than two
+    rows is left out of the penalty.
     """
 
     min_batch_size = 2

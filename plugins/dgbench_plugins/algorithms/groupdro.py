@@ -12,7 +12,7 @@ class GroupDRO(dg.Algorithm):
     exp(`groupdro_eta` · R_d), and q is normalised.
 
     Departures from DomainBed: q is saved with the model, and kept as its logarithm so that it
-    cannot overflow. A domain that a batch lacks is left out of that step, and keeps its share.
+    cannot overflow. A domain with no rows in a batch is left out of that step, and keeps its share.
     """
 
     space = {"groupdro_eta": dg.LogUniform(1e-3, 0.1, default=0.01, minimum=0)}

@@ -14,11 +14,11 @@ class HierarchyIRM(dg.Algorithm):
     p(y|x) over the group. w is all of the head's weights and biases; with `scalar_penalty`, it is
     IRMv1's multiplier of the logits.
 
-    Departures, where the poster is silent:
+    Departures, where the poster gives no details:
     - For `irm_penalty_anneal_iters` steps, λ is 1 (or `irm_lambda`, if that is lower).
     - The loss, with its weight decay, is divided by λ when λ > 1.
     - A minibatch's squared gradient is biased upward, so the product of its two halves' gradients
-      is used; a domain with one row sits out. Full batches use the square itself.
+      is used; a domain with one row is left out. Full batches use the square itself.
     - With several exact domains, R is the mean over the batch's rows.
     """
 

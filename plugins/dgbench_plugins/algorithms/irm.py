@@ -13,8 +13,8 @@ class IRM(WarmedUp):
     b_d are ∂CE(s · logits)/∂s at s = 1, on the even and on the odd rows of domain d. The weight w
     is 1 for `irm_penalty_anneal_iters` steps, and then `irm_lambda` with a new optimizer.
 
-    Departures from DomainBed: a domain with fewer than two rows sits out the penalty. As there,
-    and unlike the paper's code, the loss is not divided by the weight.
+    Departures from DomainBed: a domain with fewer than two rows is left out of the penalty. As in
+    DomainBed, and unlike the paper's code, the loss is not divided by the weight.
     """
 
     min_batch_size = 2
@@ -32,7 +32,7 @@ class IRM(WarmedUp):
 
 
 def irm_penalty(logits: torch.Tensor, batch: dg.Batch) -> torch.Tensor:
-    # A row's ∂CE/∂s is the logit that it expects, less that of its class.
+    # A row's ∂CE/∂s is its mean logit under the softmax, minus the logit of its true class.
     slopes = (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, batch.y[:, None])[:, 0]
     products = [rows[::2].mean() * rows[1::2].mean() for rows in with_spread(batch, slopes)]
     return torch.stack(products).mean() if products else logits.new_zeros(())

@@ -5,16 +5,17 @@ import dgbench as dg
 
 
 class JTT(dg.Algorithm):
-    """Just train twice: a second model stresses the first one's errors (Liu et al., 2021).
+    """Just train twice: a second model upweights the first one's errors (Liu et al., 2021).
 
     Paper: Just Train Twice: Improving Group Robustness without Training Group Information,
     arXiv:2107.09044.
     Objective: for the first `first_stage_step_frac` of the steps, a first network minimises
-    cross-entropy. A new one then minimises its weighted mean, in which the rows that the first
-    gets wrong weigh `jtt_lambda`, and the others 1. The first stage has no checkpoints.
+    cross-entropy. A second network then minimises a weighted mean of the cross-entropy. Rows that
+    the first network gets wrong have weight `jtt_lambda`, and the others have weight 1. The first
+    stage has no checkpoints.
 
     Departures from the paper: the stages share one budget of steps. Errors are found in each batch
-    and weighted there, where the paper lists them once and repeats them in the data. The search
+    and weighted there, while the paper lists them once and repeats them in the data. The search
     space is SubpopBench's.
     """
 

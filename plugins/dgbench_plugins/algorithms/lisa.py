@@ -17,7 +17,7 @@ class LISA(dg.Algorithm):
     `lisa_mixup_method` "cutmix", a box of the partner is pasted in, and the labels follow its area.
 
     Departures from the paper: partners come from the batch that every algorithm gets, and a row
-    that finds none stays as it is. The search space is SubpopBench's; "cutmix" is in it for images.
+    with no partner is not changed. The search space is SubpopBench's; "cutmix" is in it for images.
     """
 
     space = {
@@ -47,7 +47,10 @@ class LISA(dg.Algorithm):
 
 
 def _outside_boxes(shares: torch.Tensor, height: int, width: int) -> torch.Tensor:
-    """[rows, 1, height, width]: 0 in a randomly centred box that would leave each its share."""
+    """A mask [rows, 1, height, width] that is 0 inside a randomly centred box.
+
+    The box covers 1 − share of the image, or less if it crosses the border.
+    """
     half_side = (1 - shares).sqrt() / 2
 
     def within(size: int) -> torch.Tensor:

@@ -12,8 +12,8 @@ class LPFT(dg.Algorithm):
     Objective: cross-entropy. For `lpft_probe_steps` steps the head alone is trained, at
     `lpft_probe_lr`, on features computed as in evaluation. Then a new optimizer trains everything.
 
-    Departures from the paper: the probe has a share of the one budget of steps, and is not run to
-    convergence. Its length and rate, and their search, are ours.
+    Departures from the paper: the probe uses part of the run's steps, and is not run to
+    convergence. Its length, its learning rate and their search ranges are ours.
     """
 
     needs_pretrained = True

@@ -21,9 +21,10 @@ class MixStyle(dg.Algorithm):
     Beta(`mixstyle_alpha`, `mixstyle_alpha`). No gradient flows through them. The partner is
     "random", or "crossdomain" (`mixstyle_mix`).
 
-    Departures from the paper: for any backbone, the early stages are the three before the last one
-    that gives a feature map, or that one if it is alone. A "crossdomain" partner is drawn from all
-    the other domains' rows. The search range is ours.
+    Departures from the paper: for any backbone, the early stages are the three stages before the
+    last stage that outputs a feature map. If only one stage outputs a feature map, that stage is
+    used. A "crossdomain" partner is drawn from all the other domains' rows. The search range is
+    ours.
     """
 
     space = {

@@ -16,9 +16,9 @@ class Mixup(dg.Algorithm):
     λ ~ Beta(`mixup_alpha`, `mixup_alpha`) gives x = λ·x_i + (1 − λ)·x_j row by row, and the loss
     λ·CE(x, y_i) + (1 − λ)·CE(x, y_j). These are averaged.
 
-    Departures from DomainBed: where j has fewer rows than i, its rows are used again and none of
-    i's is dropped. They are shuffled first if they would meet the same partners in every step, or
-    themselves: with full batches, or one source domain.
+    Departures from DomainBed: if j has fewer rows than i, j's rows are reused, so that no row of i
+    is dropped. With full batches or one source domain, j's rows are shuffled first. Otherwise a row
+    would get the same partner in every step, or be its own partner.
     """
 
     space = {"mixup_alpha": dg.LogUniform(0.1, 10, default=0.2, minimum=1e-6)}

@@ -13,15 +13,16 @@ class MLDG(dg.Algorithm):
     """Meta-learning: a step on one domain should also help another (Li et al., 2018).
 
     Paper: Learning to Generalize: Meta-Learning for Domain Generalization, arXiv:1710.03463.
-    Objective: the D domains are shuffled, and the last `n_meta_test` are dealt in turn to the
+    Objective: the D domains are shuffled, and the last `n_meta_test` are paired in turn with the
     others. For each such pair (i, j), θ′ is θ after one step of a new optimizer on R_i. The main
     optimizer is given Σ_pairs [∇R_i(θ) + `mldg_beta` · ∇R_j(θ′)] / D, to first order.
 
     Departures from DomainBed:
-    - At most D − 1 domains are meta-test. With two sources and its default of two, it forms no
-      pair and never learns.
-    - Batch norm's averages follow every pass. There they are updated in a copy, and lost.
-    - A batch that holds one domain gets a plain step.
+    - At most D − 1 domains are meta-test. With two sources and the default of two, DomainBed forms
+      no pair and never learns.
+    - Batch norm's averages are updated in every pass. DomainBed updates them in a copy, and loses
+      them.
+    - A batch with only one domain gets an ERM step.
     """
 
     min_domains = 2

@@ -15,7 +15,8 @@ class MTL(dg.Algorithm):
     with m = `mtl_ema`. In evaluation it is the mean z of the batch, so the method is transductive.
 
     Departures from DomainBed: the embedding is used. DomainBed overwrites it with Gaussian noise,
-    so its MTL is ERM with noise inputs. The head's weights for z start as every algorithm's do.
+    so its MTL is ERM with noise inputs. The head's initial weights for z are the same as in every
+    other algorithm.
     """
 
     transductive = True
@@ -26,7 +27,7 @@ class MTL(dg.Algorithm):
     def __init__(self, setup: dg.Setup) -> None:
         super().__init__(setup)
         first = _first_linear(self.backbone)
-        # The head's first layer on [z, e] is itself on z, plus this on e.
+        # A linear layer on [z, e] equals the head's first layer on z, plus this layer on e.
         self.embedding_weights = nn.Linear(first.in_features, first.out_features, bias=False)
         self.register_buffer("embeddings", torch.zeros(self.task.n_domains, first.in_features))
 

@@ -16,8 +16,8 @@ class RDM(WarmedUp):
     Objective: R, the mean of the domains' risks, for `rdm_penalty_anneal_iters` steps. Then, with
     a new optimizer at `rdm_lr`,
         R + `rdm_lambda` · MMD(L_w, L) + `variance_weight` · (Var L + Var L_w),
-    where L holds every row's loss, and L_w those of the domain with the highest risk. The MMD is
-    MMD's, with the further scale 0.0001.
+    where L holds every row's loss, and L_w those of the domain with the highest risk. The distance
+    is that of the MMD algorithm, with 0.0001 as an extra kernel scale.
 
     Departures from DomainBed: it runs without CUDA, and the variance of a single row is 0.
     """
@@ -54,7 +54,7 @@ class RDM(WarmedUp):
         self.log(risk=risks.mean())
         if not self.is_past("rdm_penalty_anneal_iters"):
             return risks.mean()
-        # Rows are picked by a mask, so that a GPU need not be asked which domain is the worst.
+        # A mask selects the worst domain's rows, to avoid waiting for the GPU to say which it is.
         worst = losses.new_tensor(batch.present).gather(0, risks.argmax()[None])
         in_worst, in_all = (batch.domain == worst).to(losses.dtype), torch.ones_like(losses)
         contrast = in_worst / in_worst.sum() - in_all / len(losses)

@@ -14,8 +14,8 @@ class RSC(dg.Algorithm):
     `rsc_f_drop_factor` of its features, by the gradient of its class's logit. It is applied only
     to the top `rsc_b_drop_factor` of the batch, by how far it lowers that class's probability.
 
-    Departures from DomainBed: none. As there, and unlike in the paper, the pooled features are
-    masked, and not positions in a feature map.
+    Departures from DomainBed: none. As in DomainBed, and unlike in the paper, the pooled features
+    are masked, and not positions in a feature map.
     """
 
     space = {
@@ -40,7 +40,7 @@ class RSC(dg.Algorithm):
 
 
 def _quantile(values: torch.Tensor, share: float, dim: int) -> torch.Tensor:
-    """With linear interpolation. torch's own refuses more than 16 million values."""
+    """A linearly interpolated quantile. torch.quantile refuses more than 16 million values."""
     ordered, position = values.sort(dim=dim).values, share * (values.shape[dim] - 1)
     below, above = (ordered.narrow(dim, f(position), 1) for f in (math.floor, math.ceil))
     return below.lerp(above, position % 1)

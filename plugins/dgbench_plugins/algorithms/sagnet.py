@@ -7,7 +7,7 @@ from dgbench_plugins.toolkit.networks import fresh_copy
 
 
 class SagNet(dg.Algorithm):
-    """Makes the features say little of the class through their style (Nam et al., 2021).
+    """Makes the style of the features uninformative about the class (Nam et al., 2021).
 
     Paper: Reducing Domain Gap by Reducing Style Bias, arXiv:1910.11645.
     Objective: an example's style is the mean and variance of its features, and its content is
@@ -16,8 +16,8 @@ class SagNet(dg.Algorithm):
     2. A second head learns the class from each example's style on its partner's content.
     3. The stages minimise `sag_w_adv` · that head's mean −log p over examples and classes.
 
-    Departures from DomainBed: none. As there, and unlike in the paper, the style is that of the
-    last features, and not of an early feature map.
+    Departures from DomainBed: none. As in DomainBed, and unlike in the paper, the style is that of
+    the last features, and not of an early feature map.
     """
 
     space = {"sag_w_adv": dg.LogUniform(0.01, 10, default=0.1, minimum=0)}
@@ -49,13 +49,13 @@ class SagNet(dg.Algorithm):
         guesses = self.style_head(_with_partners_content(self.backbone.features(batch.x)))
         confusion = -guesses.log_softmax(dim=1).mean()
         self.log(confusion=confusion)
-        self.optimizers["main"].zero_grad()  # the head gets no gradient now, and so no step
+        self.optimizers["main"].zero_grad()  # the head gets no gradient, so it does not move
         (self.hparams["sag_w_adv"] * confusion).backward()
         self.optimizers["main"].step()
 
 
 def _split(features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The content, the mean, and the variance with its floor added."""
+    """Returns the content (the normalised features), the mean, and the variance + 1e-5."""
     mean, variance = features.mean(dim=1, keepdim=True), features.var(dim=1, keepdim=True) + 1e-5
     return (features - mean) / variance.sqrt(), mean, variance
 

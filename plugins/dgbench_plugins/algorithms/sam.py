@@ -16,14 +16,14 @@ from dgbench_plugins.toolkit.passes import keeping_buffers
 
 
 class SAM(ERM):
-    """Sharpness-aware minimisation: steps with the gradient from uphill (Foret et al., 2021).
+    """Sharpness-aware minimisation: uses the gradient at a point uphill (Foret et al., 2021).
 
     Paper: Sharpness-Aware Minimization for Efficiently Improving Generalization, arXiv:2010.01412.
     Objective: with L the cross-entropy and g = ∇L(θ), the optimizer steps θ with
     ∇L(θ + `sam_rho` · g / ‖g‖), where the norm is over all parameters.
 
-    Departures from the paper: the search range is ours. Batch norm's averages follow the first
-    pass alone.
+    Departures from the paper: the search range is ours. Only the first pass updates batch norm's
+    averages.
     """
 
     space: ClassVar[dg.Space] = {
@@ -54,7 +54,7 @@ class SAGM(SAM):
 
     Paper: Sharpness-Aware Gradient Matching for Domain Generalization, CVPR.
     Objective: the optimizer steps θ with ½ · [g + ∇L(θ + (`sam_rho` / ‖g‖ − `sagm_alpha`) · g)].
-    Departures from the paper: batch norm's averages follow the first pass alone.
+    Departures from the paper: only the first pass updates batch norm's averages.
     """
 
     space = {

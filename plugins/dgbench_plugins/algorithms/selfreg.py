@@ -21,8 +21,8 @@ class SelfReg(dg.Algorithm):
         CE + min(CE, 1) · [λ·(MSE(o, o_π) + 0.3·MSE(z, p_π)) + (1 − λ)·(MSE(o, ō) + 0.3·MSE(z, p̄))]
     No gradient flows through min(CE, 1).
 
-    Departures from DomainBed: the projector is trained. There it is in no optimizer, and stays
-    random. As there, the paper's weight averaging is left out; `average` adds it.
+    Departures from DomainBed: the projector is trained. DomainBed gives it to no optimizer, so it
+    stays random. As in DomainBed, the paper's weight averaging is left out; `average` adds it.
     """
 
     min_batch_size = 2

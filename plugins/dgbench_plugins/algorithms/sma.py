@@ -32,7 +32,8 @@ class SMA(ERM):
     Paper: Ensemble of Averages: Improving Model Selection and Boosting Performance in Domain
     Generalization, arXiv:2110.10832.
     Objective: ERM's. What is validated, selected and scored is the uniform mean of the weights
-    after each update from the `sma_start_iter`th on. `average = "sma"` wraps any algorithm in it.
+    after each update from update `sma_start_iter` on. `average = "sma"` adds this averaging to any
+    algorithm.
 
     Departures from the paper: batch norm's running statistics, if they are not frozen, are
     averaged like the weights.

@@ -10,7 +10,7 @@ from dgbench_plugins.toolkit.averages import WeightMean
 
 
 class LossValley(dg.Averaging):
-    """Holds the means of at most `swad_n_converge` intervals at a time, however long the valley."""
+    """SWAD's averaging. It keeps at most `swad_n_converge` interval means, for any valley."""
 
     warmup = ("swad_every",)
     space = {
@@ -72,12 +72,13 @@ class SWAD(ERM):
     """ERM with the weights averaged over a valley of the validation loss (Cha et al., 2021).
 
     Paper: SWAD: Domain Generalization by Seeking Flat Minima, arXiv:2102.08604.
-    Objective: ERM's. Every `swad_every` steps, and at the last, the sources' validation loss ends
-    an interval. The valley opens with the first interval whose loss is the lowest of the
-    `swad_n_converge` that start there. Its threshold is their mean · (1 + `swad_tolerance_ratio`).
-    It reaches to the last interval within the threshold, and closes once `swad_n_tolerance` in a
-    row exceed it. The mean of the weights of every step in it is evaluated; until it opens, that
-    of the last interval. `average = "swad"` wraps any algorithm in it.
+    Objective: ERM's. Every `swad_every` steps, and at the last, an interval ends and the sources'
+    validation loss is measured. The valley opens with the first interval whose loss is the lowest
+    of the `swad_n_converge` that start there. Its threshold is (1 + `swad_tolerance_ratio`) times
+    their mean loss. It extends to the last interval whose loss is within the threshold, and closes
+    once `swad_n_tolerance` intervals in a row exceed it. The evaluated weights are the mean over
+    all steps in the valley or, until the valley opens, over the last interval.
+    `average = "swad"` adds this averaging to any algorithm.
 
     Departures from the paper:
     - Each checkpoint holds the average so far, and the rule chooses among them as for any method.

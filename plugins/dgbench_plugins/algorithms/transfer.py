@@ -12,17 +12,18 @@ class Transfer(dg.Algorithm):
     """Keeps the domains' risks close under the worst nearby head (Zhang et al., 2021).
 
     Paper: Quantifying and Improving Transferability in Domain Generalization, arXiv:2106.03632.
-    Objective: the gap is the highest less the lowest domain risk under an adversary head h′. Each
-    update takes a step on cross-entropy, and one of the same optimizer on `t_lambda` · gap, which
-    reaches the features alone. Then h′ is reset to the head h, and takes `d_steps_per_g` ascent
+    Objective: the gap is the highest minus the lowest domain risk under an adversary head h′. Each
+    update takes a step on cross-entropy, and then a step of the same optimizer on `t_lambda` · gap,
+    which trains only the features. Then h′ is reset to the head h, and takes `d_steps_per_g` ascent
     steps on `t_lambda` · gap at the rate `lr_d`, each projected to within `delta` of h.
 
     Departures from DomainBed:
-    - The predictor is always trained. There, every drawn candidate sets `gda`, which leaves it
-      out of the optimizer. So `gda` has no effect here; `weight_decay_d` and `beta1` have none in
-      either. The three are accepted, so that DomainBed's settings carry over, and not searched.
+    - The predictor is always trained. In DomainBed, every drawn candidate sets `gda`, which leaves
+      the predictor out of the optimizer. So `gda` has no effect here. `weight_decay_d` and `beta1`
+      have no effect here or in DomainBed. All three are accepted, so that DomainBed's settings
+      still work, but they are not searched.
     - The ascent steps share one pass through the backbone.
-    - A batch that holds one domain gets the first step alone.
+    - A batch with only one domain gets only the cross-entropy step.
     """
 
     space = {
@@ -48,7 +49,7 @@ class Transfer(dg.Algorithm):
             return
         gap = self._gap(separate_features(self.backbone, batch), batch)
         self.log(gap=gap)
-        self.optimizers["main"].zero_grad()  # the head gets no gradient now, and so no step
+        self.optimizers["main"].zero_grad()  # the head gets no gradient, so it does not move
         (self.hparams["t_lambda"] * gap).backward(inputs=trainable(self.backbone))
         self.optimizers["main"].step()
         self._find_adversary(batch)

@@ -24,8 +24,9 @@ class TRM(dg.Algorithm):
     Departures from DomainBed:
     - u_q is the Neumann series v_0 + … + v_10, with v_j = (I − H)·v_(j−1), cut off once an entry
       exceeds 10. DomainBed drops v_0 and counts v_1 twice.
-    - It runs without CUDA. The heads read what the last layer of the backbone's head reads.
-    - A domain that a batch lacks is left out of that step, and keeps its share of α.
+    - It runs without CUDA. The domains' heads take the same input as the last layer of the
+      backbone's head.
+    - A domain with no rows in a batch is left out of that step, and keeps its share of α.
     """
 
     min_domains = 2
@@ -43,7 +44,7 @@ class TRM(dg.Algorithm):
     def __init__(self, setup: dg.Setup) -> None:
         super().__init__(setup)
         last, domains = last_linear(self.backbone), self.task.n_domains
-        bound = last.in_features**-0.5  # as torch starts a linear layer
+        bound = last.in_features**-0.5  # as torch initialises a linear layer
         heads = torch.empty(domains, last.out_features, last.in_features + 1)
         self.register_buffer("heads", heads.uniform_(-bound, bound))
         self.register_buffer("log_alpha", (1 - torch.eye(domains)).log().log_softmax(dim=1))
@@ -83,7 +84,7 @@ class TRM(dg.Algorithm):
         return (transfer - weight * matching) / len(present)
 
     def _reweigh(self, risks: torch.Tensor, present: list[int]) -> torch.Tensor:
-        """Returns this step's α, and leaves the next step's behind."""
+        """Returns this step's α, and stores the next step's in `log_alpha`."""
         cells = [[domain] for domain in present], [present]
         before = self.log_alpha[cells]
         alpha = before.softmax(dim=1)
@@ -93,14 +94,14 @@ class TRM(dg.Algorithm):
 
 
 class _OwnDomains:
-    """Every head's cross-entropy on its own domain at once, with rows padded to one length."""
+    """Derivatives of each head's loss on its own domain. Rows are padded to batch the heads."""
 
     def __init__(self, inputs: torch.Tensor, batch: dg.Batch, n_classes: int) -> None:
         def padded(values: torch.Tensor) -> torch.Tensor:
             return nn.utils.rnn.pad_sequence(list(batch.by_domain(values)), batch_first=True)
 
         self._inputs, self._targets = padded(inputs), padded(F.one_hot(batch.y, n_classes)).mT
-        # The last input is 1 in a real row and 0 in the padding, which so has no weight.
+        # The last input is 1 in a real row and 0 in padding, so its sum counts the real rows.
         self._weighted = self._inputs / self._inputs[..., -1:].detach().sum(dim=1, keepdim=True)
 
     def gradient(self, heads: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,7 @@ class URM(dg.Algorithm):
     λ · BCE(δ(z), 0), with the same z and an Adam of its own.
 
     Departures from DomainBed: `urm_discriminator_label_smoothing`, which is 0 unless it is set,
-    lowers the noise's target from 1 by just that much. Note that after a backbone that ends in a
+    lowers the noise's target from 1 by exactly its value. Note that after a backbone that ends in a
     ReLU, tanh reaches only the upper half of the noise.
     """
 

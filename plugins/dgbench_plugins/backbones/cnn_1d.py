@@ -14,8 +14,8 @@ class CNN1DOptions(dg.Options):
 class CNN1D(dg.Backbone):
     """For signals of any length: three convolutions of stride 2, and a mean over time.
 
-    They have `channels`, twice and four times as many. The first has no norm, which would hide a
-    signal's level and size.
+    They have 1, 2 and 4 times `channels` output channels. The first has no normalisation, because
+    that would hide a signal's offset and amplitude.
     """
 
     Options = CNN1DOptions

@@ -24,7 +24,7 @@ class MNISTCNN(dg.Backbone):
         self.head = nn.Linear(self.feature_dim, self.n_classes)
 
     def features(self, x: torch.Tensor) -> torch.Tensor:
-        # `contiguous` would leave a one-channel image as it is.
+        # `contiguous` would not convert a one-channel image to channels-last.
         return super().features(x.clone(memory_format=torch.channels_last))
 
     @classmethod

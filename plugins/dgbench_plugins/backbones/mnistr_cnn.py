@@ -29,7 +29,8 @@ class MNISTRCNN(dg.Backbone):
         )
 
     def features(self, x: torch.Tensor) -> torch.Tensor:
-        # A fifth faster on a CPU. `contiguous` would leave a one-channel image as it is.
+        # Channels-last is a fifth faster on a CPU.
+        # `contiguous` would not convert a one-channel image.
         return super().features(x.clone(memory_format=torch.channels_last))
 
     @classmethod

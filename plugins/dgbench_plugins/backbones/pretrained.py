@@ -17,7 +17,7 @@ from dgbench_plugins.toolkit.networks import layers_of
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Modules of these names only hold others, which are the network's real stages.
 _CONTAINERS = ("stages", "blocks", "features", "trunk_output")
-# On a CPU, more images at once outgrow its cache, and take longer each.
+# On a CPU, larger batches do not fit in the cache, and take longer per image.
 _VALUES_AT_ONCE = 8 * 3 * 224 * 224
 
 
@@ -38,7 +38,7 @@ class PretrainedOptions(dg.Options):
 
 
 class Trunk(NamedTuple):
-    #: Gives pooled features.
+    #: The model without its classifier. It returns pooled features.
     network: nn.Module
     #: The normalisation that it was trained with.
     mean: Sequence[float] = _IMAGENET[0]
@@ -59,7 +59,7 @@ class Pretrained(dg.Backbone):
 
     @abstractmethod
     def trunk(self) -> Trunk:
-        """With its weights, if `pretrained`, and for three channels."""
+        """Builds the model for three-channel images, and loads its weights if `pretrained`."""
 
     def build(self) -> None:
         trunk, channels = self.trunk(), self.input_shape[0]
@@ -121,7 +121,7 @@ def _uses_its_batch(layer: nn.Module) -> bool:
     return layer.training or bool(layer._forward_hooks or layer._forward_pre_hooks)
 
 
-@cache  # a sweep's datasets mostly share one
+@cache  # most datasets of a sweep have the same input shape and options
 def _try_building(cls: Any, input_shape: tuple[int, ...], options: PretrainedOptions) -> None:
     cls(input_shape, 2, options)
 
@@ -143,7 +143,10 @@ class _Renormalize(nn.Module):
 
 
 def _refit_first_convolution(network: nn.Module, channels: int) -> None:
-    """Its filters are reused in turn, as in DomainBed, or added up for grey images."""
+    """Adapts the first convolution to `channels` input channels.
+
+    The RGB filters are repeated in turn, as in DomainBed, or summed for grey images.
+    """
     first = next((m for m in network.modules() if isinstance(m, nn.Conv2d)), None)
     if first is None or first.weight.shape[1] != 3:
         raise dg.InputError(f"it takes three channels, and not {channels}")
@@ -153,7 +156,7 @@ def _refit_first_convolution(network: nn.Module, channels: int) -> None:
 
 
 def _stages(network: nn.Module, example: torch.Tensor, features: Any) -> list[nn.Sequential]:
-    """Its children in order, if that computes the same; or else the whole network as one stage.
+    """Splits the network into stages, or returns it as one stage if splitting changes its output.
 
     Each `Sequential` of blocks is a stage, and so are the layers between two of them.
     """
@@ -176,7 +179,7 @@ def _stages(network: nn.Module, example: torch.Tensor, features: Any) -> list[nn
         x, is_sound = example, True
         for stage in stages:
             x = stage(x)
-            # Methods take the second axis for channels, which it is not in a transformer.
+            # Algorithms treat the second axis as channels, which is wrong for a transformer.
             is_sound &= x.ndim == 2 or (x.ndim == 4 and _is_like(x, example))
         own = sum(p.numel() for stage in stages for p in stage.parameters())
         is_whole = own == sum(p.numel() for p in network.parameters())
@@ -186,6 +189,6 @@ def _stages(network: nn.Module, example: torch.Tensor, features: Any) -> list[nn
 
 
 def _is_like(maps: torch.Tensor, images: torch.Tensor) -> bool:
-    """Whether its last two axes are the images' height and width, scaled down."""
+    """True if the last two axes of `maps` are the images' height and width, scaled down."""
     height, width = images.shape[2:]
     return abs(maps.shape[2] * width - maps.shape[3] * height) <= height + width

@@ -25,7 +25,8 @@ class Timm(Pretrained):
     def trunk(self) -> Trunk:
         trunk = self._create()
         if file := self.options.weights:
-            # timm loads what fits, and leaves the rest random: that differs in a second copy.
+            # timm leaves the weights that the file lacks random. To find them, build a second copy
+            # and see which ones differ.
             with torch.random.fork_rng(devices=[]):
                 state, again = trunk.network.state_dict(), self._create().network.state_dict()
             unfit = [name for name, value in state.items() if not value.equal(again[name])]
@@ -58,7 +59,7 @@ class Timm(Pretrained):
 
     @classmethod
     def fingerprint(cls, options: Any) -> str:
-        """Of the weights themselves, since a hub's can change under one name."""
+        """A hash of the weights, because a file on the hub can change and keep its name."""
         return weight_files.sha256(_weights(options)) if options.pretrained else ""
 
     @classmethod
@@ -88,12 +89,12 @@ def _weights(options: PretrainedOptions) -> Path:
             f"timm has no weights for {options.model} on the hub; give `weights`, or set "
             "`pretrained = false`"
         )
-    # A copy that is at hand is not checked again: compute nodes are often offline.
+    # A cached copy is not checked against the hub, because compute nodes are often offline.
     if isinstance(kept := huggingface_hub.try_to_load_from_cache(repository, _FILE), str):
         return Path(kept)
     try:
         return Path(huggingface_hub.hf_hub_download(repository, _FILE))
-    except Exception as error:  # its versions raise those of different HTTP libraries
+    except Exception as error:  # the exception type depends on the version's HTTP library
         raise dg.InputError(
             f"the weights of {options.model} cannot be downloaded ({str(error).splitlines()[0]}). "
             f"Get {_FILE} from https://huggingface.co/{repository}, and name it as `weights`"

@@ -11,7 +11,7 @@ import dgbench as dg
 from dgbench_plugins.backbones import weight_files
 from dgbench_plugins.backbones.pretrained import Pretrained, PretrainedOptions, Trunk
 
-# An unnamed default could change with torchvision's version.
+# Named explicitly, because torchvision's default weights can change between versions.
 _FIRST_WEIGHTS = "IMAGENET1K_V1"
 _SIDE_HEADS = ("AuxLogits", "aux1", "aux2")
 
@@ -41,7 +41,10 @@ class Torchvision(Pretrained):
 
     @classmethod
     def fingerprint(cls, options: Any) -> str:
-        """A published file's name holds the start of its checksum, so this needs no download."""
+        """Identifies the weights without downloading them.
+
+        A published file's name holds the start of its checksum. Any other file is hashed.
+        """
         if not options.pretrained:
             return ""
         pinned = _pinned(options.model)
@@ -80,7 +83,7 @@ def _is_published(file: Path, model: str) -> bool:
 
 
 def _remove_classifier(network: nn.Module) -> str:
-    """The last linear layer, or in SqueezeNet the last convolution. Returns its name."""
+    """Removes the last linear layer (in SqueezeNet, the last convolution) and returns its name."""
     layers = dict(network.named_modules())
     name: str = [key for key, m in layers.items() if isinstance(m, nn.Linear | nn.Conv2d)][-1]
     parent, _, child = name.rpartition(".")
@@ -92,7 +95,7 @@ def _load(network: nn.Module, options: PretrainedOptions, ignored: tuple[str, ..
     file = options.weights or _download(options.model)
     if _is_published(file, options.model):
         state = torch.load(file, "cpu", weights_only=True)
-        # DenseNet's files spell a layer norm.1 where the model has norm1.
+        # DenseNet's files name a layer norm.1, while the model calls it norm1.
         old = r"(denselayer\d+\.(?:norm|relu|conv))\.([12]\.)"
         state = {re.sub(old, r"\1\2", key): value for key, value in state.items()}
     else:

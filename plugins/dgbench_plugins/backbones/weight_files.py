@@ -27,7 +27,10 @@ def _sha256(file: Path, size: int, modified: int) -> str:
 
 
 def require_safetensors(file: Path) -> None:
-    """timm chooses a file's reader by its name, so that has to be right too."""
+    """Raises InputError unless the file is valid safetensors and has that suffix.
+
+    The suffix matters because timm chooses its reader by the file's name.
+    """
     if file.suffix != ".safetensors":
         raise dg.InputError(
             f"{file} is not a .safetensors file, and a pickle could run code. {CONVERSION}",

@@ -6,8 +6,8 @@ import dgbench as dg
 class CalibrationError(dg.Metric):
     """The expected calibration error: how far confidence is from accuracy, in 15 equal ranges.
 
-    Confidence is the top class's probability. Each range counts by its examples. Chance alone
-    gives a calibrated model a few points on a few hundred examples.
+    Confidence is the top class's probability. Each range is weighted by its number of examples. On
+    a few hundred examples, even a calibrated model scores a few points by chance.
     """
 
     needs = ("confidence_examples", "confidence_correct", "confidence_total")

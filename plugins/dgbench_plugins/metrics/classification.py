@@ -23,7 +23,7 @@ class F1(dg.Metric):
     """The mean F1 of the classes that have examples (macro F1).
 
     scikit-learn's default also counts each absent class that a model predicts, as a 0. Models
-    would then be averaged over different classes, and one stray answer could reverse a ranking.
+    would then be averaged over different classes, and one stray prediction could reverse a ranking.
     """
 
     needs = ("examples", "correct", "predicted")
@@ -43,7 +43,7 @@ class WorstClass(dg.Metric):
 class WorstGroup(dg.Metric):
     """The lowest accuracy among the pairs of a class and a subgroup that have examples.
 
-    Where the data have no subgroups, each domain is one.
+    Where the data have no subgroups, each domain is a subgroup.
     """
 
     needs = ("subgroup_examples", "subgroup_correct")

@@ -13,7 +13,7 @@ import dgbench as dg
 
 
 class _Ranking(dg.Metric):
-    """The mean over the classes that have both examples and rivals, each against the rest."""
+    """A one-against-the-rest score, averaged over the classes with positives and negatives."""
 
     needs = ("positive_scores", "negative_scores")
 
@@ -29,7 +29,7 @@ class _Ranking(dg.Metric):
 
     @abstractmethod
     def of_each_class(self, positive: dg.Scores, negative: dg.Scores) -> dg.Scores:
-        """Reduces the bins, which are the last axis."""
+        """Returns each class's score, from histograms whose bins are the last axis."""
 
     def _counted(self, positive: dg.Scores, negative: dg.Scores) -> NDArray[np.bool_]:
         return np.asarray(positive.any(axis=-1) & negative.any(axis=-1))
@@ -44,7 +44,7 @@ class AUROC(_Ranking):
 
 
 class AUROCError(_Ranking):
-    """The most by which `auroc` can differ from its value without bins."""
+    """An upper bound on the error that binning causes in `auroc`."""
 
     higher_is_better = False
 
@@ -65,7 +65,8 @@ class AUPRC(_Ranking):
 
     def _counted(self, positive: dg.Scores, negative: dg.Scores) -> NDArray[np.bool_]:
         counted = super()._counted(positive, negative)
-        # Two classes that were picked from several have other rivals than each other.
+        # Only a truly binary task skips the first class. If the two classes were picked from more,
+        # their negatives include other classes.
         if positive.shape[1] == 2 and positive[:, 0].sum() == negative[:, 1].sum():
             counted[:, 0] = False
         return counted

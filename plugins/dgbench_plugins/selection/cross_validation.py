@@ -1,4 +1,4 @@
-"""Rules that score a setting by runs that each left something out, and report its main run."""
+"""Rules that score a setting by cross-validation runs, and then report its main run."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,10 @@ class TrainingCVOptions(FoldOptions):
 
 
 class KFold(dg.SelectionRule):
-    """Rules with equal `folds` share runs. A step that any fold missed does not compete."""
+    """The base class of K-fold rules.
+
+    Rules with equal `folds` share runs. A step can be chosen only if every fold evaluated it.
+    """
 
     Options = FoldOptions
     options: FoldOptions
@@ -51,7 +54,7 @@ class TrainingCV(KFold):
     """Ordinary K-fold cross-validation on the exactly labelled sources, each counting equally.
 
     It maximises their log-likelihood, as the label-hierarchy poster's Tr-CV does, or with
-    `by = "select_metric"` the sweep's metric. It serves any dataset.
+    `by = "select_metric"` the sweep's metric. It works on any dataset.
     """
 
     Options = TrainingCVOptions
@@ -77,7 +80,7 @@ def risk(sums: dg.Sums) -> dg.Scores:
 
 
 def up_to_shared_step(runs: Iterable[dg.Evaluations]) -> list[dg.Evaluations]:
-    """The runs, cut to the steps that all have. One may have diverged, or lost a record."""
+    """Keeps only the steps that all runs have. A run may have diverged, or lost a record."""
     runs = list(runs)
     shared = set(runs[0].steps).intersection(*(run.steps for run in runs[1:]))
     return [_at_steps(run, shared) for run in runs]

@@ -45,12 +45,12 @@ class HierarchyCV1(KFold):
     def corrections(
         self, candidate: dg.Candidate, folds: Sequence[dg.Evaluations]
     ) -> Sequence[dg.Scores | float]:
-        """For each fold, what a coarse example's loss is raised by: [steps, groups]."""
+        """For each fold, the amount added to a coarse example's loss: [steps, groups]."""
         return [0.0] * len(folds)
 
 
 class HierarchyCV2(HierarchyCV1):
-    """CV II: as CV I, with each R_z raised by an estimate of what it leaves out of R.
+    """CV II: as CV I, with each R_z increased by an estimate of R − R_z.
 
     R − R_z = Σ_z P(z) · C(z), where C(z) is the mean of −log p(y | x, z) within the group z. P is
     the coarse source's own, and C is borrowed from the exact sources' pooled fold.
@@ -72,8 +72,8 @@ class HierarchyCV2(HierarchyCV1):
 class LeaveOneDomainOutCV(dg.SelectionRule):
     """LOD-CV: the lowest mean R_z of each coarse source, from a run that did not train on it.
 
-    A left-out source is scored on its "in" split, and there are no folds. A step that any of these
-    runs missed does not compete.
+    A left-out source is scored on its "in" split, and there are no folds. A step can be chosen only
+    if all of these runs evaluated it.
     """
 
     needs = ("group_examples", "group_loss")

@@ -6,9 +6,9 @@ from dgbench_plugins.selection.ties import DomainBedRule
 class LeaveOneDomainOut(DomainBedRule):
     """The best mean score on each source in turn, from a run that did not train on it.
 
-    A left-out source is scored on its "in" split. What is reported is the run that trained on
-    every source, at the winning candidate and step. A step that any of these runs did not reach,
-    because it diverged, does not compete.
+    A left-out source is scored on its "in" split. The reported run is the one that trained on every
+    source, at the winning candidate and step. A step cannot be chosen if any of these runs diverged
+    before it.
     """
 
     def extra_runs(self, domains: dg.Domains) -> list[dg.ExtraRun]:

@@ -5,7 +5,7 @@ from dgbench_plugins.selection.ties import DomainBedRule
 class Oracle(DomainBedRule):
     """The best score on the target's own validation split, at each candidate's last checkpoint.
 
-    It peeks at the target once per candidate, so it is a reference and not a fair result.
+    It looks at the target once per candidate, so it is a reference and not a fair result.
     """
 
     oracle = True

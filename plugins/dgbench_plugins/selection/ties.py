@@ -1,4 +1,4 @@
-"""What the three rules that DomainBed also has need in order to match it to the last bit."""
+"""Tie handling that lets the three rules shared with DomainBed match it exactly."""
 
 import math
 import operator
@@ -22,13 +22,13 @@ class DomainBedRule(dg.SelectionRule):
     def mean_score(self, candidate: dg.Candidate, splits: Sequence[dg.Sums]) -> dg.Scores:
         if not self.options.domainbed_ties:
             return candidate.mean_score(splits)
-        # Along a row, NumPy adds in the order that it uses for a list, as DomainBed's means are.
+        # DomainBed averages lists. NumPy adds a row in the same order, so it rounds the same way.
         by_step = np.stack([candidate.score(sums) for sums in splits], axis=1)
         return np.asarray(by_step.mean(axis=1))
 
     def choose(self, scores: Sequence[Mapping[int, float]]) -> tuple[int, int] | None:
         if self.options.domainbed_ties:
-            # Only exact equals are left to tie.
+            # Keep only the scores that equal the best exactly, so that rounding cannot add ties.
             numbers = (s for by_step in scores for s in by_step.values() if not math.isnan(s))
             best = max(numbers, default=math.nan)
             scores = [{step: s for step, s in by_step.items() if s == best} for by_step in scores]

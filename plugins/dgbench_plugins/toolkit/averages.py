@@ -7,7 +7,7 @@ from torch import nn
 
 
 class WeightMean(nn.Module):
-    """A module only so that any checkpoint looks inside it."""
+    """A running mean of weights. It is an nn.Module only so that checkpoints save its contents."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -15,7 +15,7 @@ class WeightMean(nn.Module):
         self.count = 0
 
     def add(self, weights: Sequence[torch.Tensor], count: int = 1) -> None:
-        """Takes in weights that are themselves the mean of `count` sets."""
+        """Adds `weights`, which are themselves the mean of `count` sets of weights."""
         self.count += count
         if not self.values:
             self.values = [weight.clone() for weight in weights]

@@ -1,4 +1,4 @@
-"""The distinctions between datasets that DomainBed's search spaces make."""
+"""Tests for the kinds of dataset that DomainBed's search spaces treat differently."""
 
 import dgbench as dg
 
@@ -6,7 +6,7 @@ _LARGEST_SMALL_SIDE = 32
 
 
 def has_large_images(dataset: dg.Dataset) -> bool:
-    """Photographs for a pretrained network, as against digits, signals and vectors."""
+    """True for photographs, which suit a pretrained network. False for digits, signals, vectors."""
     shape = dataset.input_shape
     return len(shape) == 3 and min(shape[1:]) > _LARGEST_SMALL_SIDE
 

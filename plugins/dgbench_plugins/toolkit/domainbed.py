@@ -22,7 +22,7 @@ from torch import nn
 import dgbench as dg
 from dgbench_plugins.toolkit.networks import mlp, nonlinear_head
 
-#: What DomainBed hands to every algorithm, beside the learning rate, batch size and decay.
+#: DomainBed gives these to every algorithm, as well as `lr`, `batch_size` and `weight_decay`.
 _ALWAYS_GIVEN = {
     "nonlinear_classifier": False,
     "class_balanced": False,
@@ -38,7 +38,7 @@ class Adapter(dg.Algorithm):
     """Calls `update(minibatches)` and `predict(x)` of the class that it `wraps`.
 
     That class's first `Featurizer` and `Classifier` are the two parts of the sweep's backbone, so
-    it starts from the same weights as every other row. It keeps its own optimizers.
+    it starts from the same weights as every other algorithm. It keeps its own optimizers.
     """
 
     wraps: ClassVar[type]
@@ -56,7 +56,7 @@ class Adapter(dg.Algorithm):
         super().__init__(setup)
         # The two parts are handed out separately, so that neither holds the other's parameters.
         head, self.backbone.head = self.backbone.head, nn.Identity()
-        self._unlent_head: list[nn.Module] = [head]  # a list, to be no submodule
+        self._unlent_head: list[nn.Module] = [head]  # a list, so it is not a submodule
         self._spare_heads: list[nn.Module] | None = []
         self._make_backbone, self._featurizers_made = setup.make_backbone, 0
         task, hparams = self.task, _ALWAYS_GIVEN | self.hparams
@@ -103,7 +103,7 @@ class Adapter(dg.Algorithm):
             return dict(self.wrapped.update(minibatches) or {})
 
     def lend_stages(self, input_shape: tuple[int, ...]) -> dg.Backbone:
-        """A backbone with no head: the first time, this algorithm's own."""
+        """Returns a backbone with no head. The first call returns this algorithm's own."""
         self._featurizers_made += 1
         if self._featurizers_made == 1 and input_shape == self.task.input_shape:
             return self.backbone
@@ -114,7 +114,10 @@ class Adapter(dg.Algorithm):
         return another
 
     def lend_head(self, inputs: int, outputs: int) -> nn.Module:
-        """The backbone's head, if that is what is asked for: the first time, the very one."""
+        """Returns a head like the backbone's if the sizes match, and otherwise a linear layer.
+
+        The first matching call returns the backbone's own head. Later calls return new ones.
+        """
         if (inputs, outputs) != (self.backbone.feature_dim, self.task.n_classes):
             return nn.Linear(inputs, outputs)
         if self._unlent_head:
@@ -128,7 +131,7 @@ class Adapter(dg.Algorithm):
     def _lending(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.callback(_current.reset, _current.set(self))
-            # Where it is imported whole, and where its names were imported one by one.
+            # Patch `domainbed.networks` itself, and the modules that imported names from it.
             homes = {"domainbed.networks", *(base.__module__ for base in self.wraps.__mro__)}
             for module in filter(None, map(sys.modules.get, homes)):
                 for name in ("Featurizer", "Classifier"):
@@ -216,7 +219,10 @@ class ERM(Algorithm):
 
 
 def _as_first(first: _Part, kept: Sequence[_Part]) -> _Part | None:
-    """The part that a class kept. If it built one anew, that gets the first one's weights."""
+    """Returns the part that the wrapped class kept, or None if it kept none.
+
+    If that is a new part with the same shapes as `first`, it gets the weights of `first`.
+    """
     if not kept or first in kept:
         return first if kept else None
     shapes = [[p.shape for p in each.parameters()] for each in (first, kept[0])]

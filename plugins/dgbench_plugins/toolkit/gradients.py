@@ -1,4 +1,4 @@
-"""Taking gradients by hand, stepping with them, and trying out other weights."""
+"""Helpers to compute gradients directly, step with them, and change weights temporarily."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -49,7 +49,7 @@ def norm(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
 
 @contextmanager
 def keeping_weights(network: nn.Module) -> Iterator[None]:
-    """Whatever is done to the trainable parameters inside is undone exactly."""
+    """Restores the trainable parameters exactly when the block ends."""
     weights = [parameter.detach() for parameter in trainable(network)]
     before = [weight.clone() for weight in weights]
     yield

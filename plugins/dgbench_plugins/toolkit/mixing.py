@@ -1,4 +1,4 @@
-"""Random weights and partners, for methods that blend examples. None of it waits for a GPU."""
+"""Random weights and partners, for methods that blend examples. Nothing waits for the GPU."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ def beta_weights(alpha: float, like: torch.Tensor) -> torch.Tensor:
 
 
 def shuffled_within(labels: torch.Tensor) -> torch.Tensor:
-    """A random permutation of the rows that takes each to one with the same label."""
+    """A random permutation of the rows that maps each row to one with the same label."""
     shuffled = torch.randperm(len(labels), device=labels.device)
     by_label = shuffled[labels[shuffled].argsort(stable=True)]
     return torch.empty_like(by_label).scatter_(0, labels.argsort(stable=True), by_label)

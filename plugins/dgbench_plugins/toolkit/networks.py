@@ -1,4 +1,4 @@
-"""Small networks that methods add to the backbone, and ways into the backbone itself."""
+"""Small networks that methods add to the backbone, and access to the backbone's layers."""
 
 import copy
 import itertools
@@ -21,7 +21,7 @@ def mlp(inputs: int, outputs: int, width: int, depth: int, dropout: float = 0.0)
 
 
 def nonlinear_head(features: int, outputs: int) -> nn.Sequential:
-    """DomainBed's: hidden layers of a half and a quarter of the features."""
+    """DomainBed's non-linear head: two hidden layers, a half and a quarter as wide as the input."""
     half, quarter = max(1, features // 2), max(1, features // 4)
     return nn.Sequential(
         *(nn.Linear(features, half), nn.ReLU()),
@@ -40,7 +40,7 @@ def fresh_copy(network: nn.Module) -> nn.Module:
 
 
 def layers_of(network: nn.Module) -> list[nn.Module]:
-    """In order, with nested `Sequential`s opened."""
+    """The network's layers in order, with nested `Sequential`s flattened."""
     if type(network) is not nn.Sequential:
         return [network]
     return [layer for child in network for layer in layers_of(child)]
@@ -54,7 +54,7 @@ def last_linear(backbone: dg.Backbone) -> nn.Linear:
 
 
 def last_hidden(backbone: dg.Backbone, x: torch.Tensor) -> torch.Tensor:
-    """What `last_linear` reads: the features themselves, if the head has one layer."""
+    """The input of `last_linear`. If the head has one layer, that is the features."""
     hidden = backbone.features(x)
     for layer in layers_of(backbone.head)[:-1]:
         hidden = layer(hidden)
@@ -65,7 +65,7 @@ def last_hidden(backbone: dg.Backbone, x: torch.Tensor) -> torch.Tensor:
 def intercepting(
     stages: Iterable[nn.Module], visit: Callable[[torch.Tensor], torch.Tensor | None]
 ) -> Iterator[None]:
-    """Inside, `visit` sees each stage's output, and replaces it if it returns a tensor."""
+    """In the block, calls `visit` on each stage's output. A returned tensor replaces the output."""
     with ExitStack() as hooks:
         for stage in stages:
             hooks.callback(stage.register_forward_hook(lambda _, __, out: visit(out)).remove)
@@ -73,7 +73,7 @@ def intercepting(
 
 
 def stage_shapes(backbone: dg.Backbone) -> list[tuple[int, ...]]:
-    """Of one example's output from each stage."""
+    """The shape of each stage's output, for one example."""
     outputs: list[torch.Tensor] = []
     with intercepting(backbone.stages, outputs.append):
         frozen_features(backbone, torch.zeros(1, *backbone.input_shape))

@@ -11,7 +11,7 @@ import dgbench as dg
 
 
 def mixes_rows(network: nn.Module) -> bool:
-    """Whether it has a batch norm that is not frozen, so that a row depends on its batch."""
+    """True if the network has an unfrozen batch norm, so a row's output depends on its batch."""
     return any(
         isinstance(m, nn.modules.batchnorm._BatchNorm) and m.training for m in network.modules()
     )
@@ -20,7 +20,7 @@ def mixes_rows(network: nn.Module) -> bool:
 def separate_features(backbone: dg.Backbone, batch: dg.Batch) -> torch.Tensor:
     """The batch's features, with batch norm seeing one domain at a time.
 
-    One pass serves where that makes no difference, and where a domain has a single row.
+    The whole batch takes one pass if that gives the same result, or if a domain has a single row.
     """
     if mixes_rows(backbone) and 1 not in batch.sizes:
         return torch.cat([backbone.features(x) for x in batch.by_domain(batch.x)])
@@ -28,7 +28,11 @@ def separate_features(backbone: dg.Backbone, batch: dg.Batch) -> torch.Tensor:
 
 
 def minibatches(network: nn.Module, batch: dg.Batch) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Each domain's inputs and labels. A single row, which batch norm cannot take, sits out."""
+    """Each domain's inputs and labels.
+
+    Batch norm cannot train on a single row, so a domain with one row is left out if the network has
+    an unfrozen batch norm.
+    """
     pairs = list(zip(batch.by_domain(batch.x), batch.by_domain(batch.y), strict=True))
     if 1 in batch.sizes and mixes_rows(network):
         return [(x, y) for x, y in pairs if len(y) > 1] or [(batch.x, batch.y)]
@@ -47,7 +51,7 @@ def with_spread(batch: dg.Batch, values: torch.Tensor) -> list[torch.Tensor]:
 
 @contextmanager
 def keeping_buffers(network: nn.Module) -> Iterator[None]:
-    """Passes inside leave batch norm's averages alone. Take any gradient inside as well."""
+    """Restores batch norm's averages when the block ends. Compute gradients inside the block."""
     before = [buffer.clone() for buffer in network.buffers()]
     yield
     for buffer, value in zip(network.buffers(), before, strict=True):
@@ -55,7 +59,7 @@ def keeping_buffers(network: nn.Module) -> Iterator[None]:
 
 
 def frozen_features(backbone: dg.Backbone, x: torch.Tensor) -> torch.Tensor:
-    """As in evaluation, and without a gradient. Each layer is left in the mode that it had."""
+    """Computes features in evaluation mode, with no gradient. Each layer's mode is restored."""
     modes = [(module, module.training) for module in backbone.modules()]
     with torch.no_grad():
         features = backbone.eval().features(x)

@@ -11,8 +11,8 @@ import dgbench as dg
 class TakingTurns(dg.Algorithm, ABC):
     """Each batch trains either `self.discriminator` or everything else.
 
-    Of every `d_steps_per_g_step` + 1 steps, the rest gets one. Both have an Adam with the betas
-    (`beta1`, 0.9).
+    The discriminator gets `d_steps_per_g_step` steps for each step of the rest. Each side has an
+    Adam with the betas (`beta1`, 0.9).
     """
 
     fixed_optimizer = "adam"

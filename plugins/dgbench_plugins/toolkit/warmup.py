@@ -8,8 +8,8 @@ import dgbench as dg
 class WarmedUp(dg.Algorithm):
     """Starts a new optimizer at each step that a hyperparameter in `warmup` names.
 
-    The penalty changes the gradient's scale there, which the old optimizer's moments would
-    misjudge for a thousand steps.
+    The penalty changes the scale of the gradient at that step. The old optimizer's moments would
+    need a thousand steps to adapt.
     """
 
     #: The hyperparameter that holds the new optimizer's learning rate.
