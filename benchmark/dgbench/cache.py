@@ -1,4 +1,4 @@
-"""What is worked out from data once and kept. It can be deleted at any time."""
+"""A disk cache of arrays computed from data. It can be deleted at any time."""
 
 import os
 from collections.abc import Callable
@@ -17,12 +17,12 @@ from dgbench.seeds import digest
 
 
 def folder() -> Path:
-    """Not the data directory, which is often shared and read-only."""
+    """The cache's folder. It is not the data directory, which is often shared and read-only."""
     return Path(os.environ.get("DGBENCH_CACHE") or platformdirs.user_cache_path("dgbench-derived"))
 
 
 def array(kind: str, key: object, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-    """`compute()`, or what it gave before for this key. Of several processes, one computes it."""
+    """Returns the cached array for this key, or computes it. Only one process computes it."""
     path = _path(kind, key)
     if (found := _read(path)) is not None:
         return found
@@ -34,7 +34,7 @@ def array(kind: str, key: object, compute: Callable[[], NDArray[Any]]) -> NDArra
 
 
 def mapped(kind: str, key: object, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-    """As `array`, for what is too large to hold: processes share the file's pages."""
+    """Like `array`, but memory-mapped, for large arrays: processes share the file's pages."""
     path = _path(kind, key)
     if (found := _read(path, "r")) is None:
         array(kind, key, compute)
@@ -52,7 +52,10 @@ def has(kind: str, key: object) -> bool:
 
 
 def fill(kind: str, key: object, compute: Callable[[], NDArray[Any]]) -> None:
-    """Computes it unless another process has or is doing so, so that workers share a long job."""
+    """Computes and caches an array, unless another process has done so or is doing so.
+
+    It does not wait, so workers can share the parts of a long job.
+    """
     path = _path(kind, key)
     with ExitStack() as held:
         try:

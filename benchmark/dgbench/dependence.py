@@ -34,7 +34,7 @@ class Dependence:
         return min(self.entropy_given_class / self.entropy, 1.0) if self.entropy else None
 
     def meaning(self) -> str:
-        """What it implies for methods that learn domain-invariant features."""
+        """Explains what the dependence implies for methods that learn domain-invariant features."""
         if self.ratio is None:
             return "With one domain, domain-invariant methods have nothing to remove."
         if self.ratio > 1 - 1e-12:

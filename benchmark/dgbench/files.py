@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-#: What reading a deleted file gives. ESTALE is NFS's word, if another machine deleted it.
+#: The errors from reading a deleted file. NFS gives ESTALE if another machine deleted it.
 GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
 
@@ -35,7 +35,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Sorted, without temporary and hidden files. A folder that does not exist is empty."""
+    """The sorted names in a folder, without temporary and hidden files. [] if it does not exist."""
     try:
         names = os.listdir(folder)  # noqa: PTH208 (no Path object for each of a million runs)
     except OSError as error:

@@ -1,1 +1,1 @@
-"""What a plugin is written against. Import these names from `dgbench` itself."""
+"""The classes and functions that plugins use. Import these names from `dgbench` itself."""

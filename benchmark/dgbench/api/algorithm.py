@@ -53,19 +53,19 @@ class Algorithm(nn.Module):
     warmup: ClassVar[tuple[str, ...]] = ()
     #: Whether each domain must have the same number of rows. Planning then refuses other samplers.
     needs_even_batches: ClassVar[bool] = False
-    #: Planning refuses a smaller `batch_size`, at which its penalty would vanish, say.
+    #: Planning refuses a smaller `batch_size`, for example one that makes the penalty zero.
     min_batch_size: ClassVar[int] = 1
     #: Whether it is meant for a pretrained backbone. Planning and tables then say if it has none.
     needs_pretrained: ClassVar[bool] = False
     #: Whether a prediction depends on the other rows of its test batch. Tables mark it.
     transductive: ClassVar[bool] = False
-    #: The optimizer that it uses whichever the sweep names, if it has one. Tables say so.
+    #: Names its optimizer, if it ignores the one that the sweep names. Tables say so.
     fixed_optimizer: ClassVar[str | None] = None
-    #: What a reader of its scores should know. Every table prints them.
+    #: Notes for readers of its scores. Every table prints them.
     table_notes: ClassVar[tuple[str, ...]] = ()
-    #: If set, an average of its weights is evaluated in their place.
+    #: If set, an average of its weights is evaluated instead of the weights themselves.
     averaging: ClassVar[type[Averaging] | None] = None
-    #: Whether its `forward` uses averaged weights of its own making. `average` then refuses it.
+    #: True if its `forward` already uses averaged weights. A sweep's `average` then refuses it.
     averages_itself: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
@@ -91,7 +91,10 @@ class Algorithm(nn.Module):
 
     @classmethod
     def check_definition(cls) -> None:
-        """Refuses other frameworks' habits that would fail every run, or score the wrong net."""
+        """Raises InputError for a class written in another framework's style.
+
+        Such a class would fail every run, or have the wrong network scored.
+        """
         if cls.loss is Algorithm.loss and cls.update is Algorithm.update:
             raise InputError("it defines neither `loss(batch)` nor `update(batch)`")
         if hasattr(cls, "predict") and cls.forward is Algorithm.forward:

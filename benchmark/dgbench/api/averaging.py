@@ -14,12 +14,12 @@ from dgbench.api.task import Task
 class Averaging(nn.Module, ABC):
     """Watches an algorithm's weights, and says which to evaluate.
 
-    An algorithm offers one as its `averaging`, and a sweep file's `average` names that algorithm
-    to lend it to another. Its attributes are checkpointed like an algorithm's. It sees only the
-    steps after that algorithm's own warm-up, and counts them as if they were the whole run.
+    An algorithm sets one as its `averaging`. A sweep file's `average` names that algorithm to apply
+    the same averaging to another. Its attributes are checkpointed like an algorithm's. It sees only
+    the steps after the wrapped algorithm's warm-up, and counts them as if they were the whole run.
     """
 
-    #: Joins the space of whichever algorithm it wraps.
+    #: Added to the search space of the algorithm that it wraps.
     space: ClassVar[Space] = {}
     #: Hyperparameters that count the steps before it averages anything.
     warmup: ClassVar[tuple[str, ...]] = ()
@@ -32,14 +32,14 @@ class Averaging(nn.Module, ABC):
     def observe(
         self, step: int, weights: Sequence[torch.Tensor], validation_loss: Callable[[], float]
     ) -> None:
-        """Called after each update, with `step` from 1. The weights are live: only copy them.
+        """Called after each update, with `step` from 1. Copy the weights, and never change them.
 
         `validation_loss()` evaluates them: the mean over sources of their "out" cross-entropy.
         """
 
     @abstractmethod
     def weights(self) -> Sequence[torch.Tensor] | None:
-        """What to evaluate now, or None for the algorithm's own weights."""
+        """The weights to evaluate now, or None for the algorithm's own weights."""
 
 
 def averaged_tensors(module: nn.Module) -> list[torch.Tensor]:

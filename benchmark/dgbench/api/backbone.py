@@ -69,7 +69,7 @@ class Backbone(nn.Module, ABC):
 
     @classmethod
     def fingerprint(cls, options: options_api.Options) -> str:
-        """Stands in a run's id for the files that the options name, such as weights."""
+        """A hash of the files that the options name, such as weights. It is part of a run's id."""
         contents = []
         for name, value in options.model_dump().items():
             for path in options_api.paths_in(value):

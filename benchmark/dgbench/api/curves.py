@@ -6,7 +6,7 @@ import torch
 
 
 class RunningMeans:
-    """Sums stay on their device until they are read, so that logging never waits for a GPU."""
+    """Means of logged values. Sums stay on their device, so logging never waits for the GPU."""
 
     def __init__(self) -> None:
         self.sums: dict[str, torch.Tensor | float] = {}

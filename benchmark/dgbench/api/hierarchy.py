@@ -31,7 +31,7 @@ class Hierarchy:
         return members
 
     def group_logits(self, logits: "Tensor") -> "Tensor":
-        """From [rows, classes] to [rows, groups], such that p(z|x) is the sum of its p(y|x)."""
+        """Turns class logits into group logits, so that p(z|x) is the sum of the group's p(y|x)."""
         by_group = logits.new_empty((len(logits), self.n_groups))  # tables must not import torch
         for group, labels in enumerate(self.members):
             by_group[:, group] = logits[:, labels].logsumexp(dim=1)

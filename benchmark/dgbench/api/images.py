@@ -21,7 +21,7 @@ from dgbench.errors import InputError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-#: ImageNet's, which every image is normalised with.
+#: ImageNet's statistics. Every image is normalised with them.
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
@@ -34,7 +34,7 @@ _DIGEST_BYTES, _CHECKED_AT_ONCE = 16, 4096
 
 @dataclass(frozen=True)
 class Images:
-    """Stands where `Examples.x` would have an array of shape [images, 3, size, size].
+    """Image files, used as `Examples.x` in place of an array of shape [images, 3, size, size].
 
     Evaluation resizes an image, whatever its aspect, and normalises it with ImageNet's statistics.
     Training batches get DomainBed's augmentation as well.
@@ -47,7 +47,8 @@ class Images:
     as_domainbed: bool = False
     #: Whether augmentation includes its random crop.
     crop: bool = True
-    #: How many bits of a 16-bit image are used. Without it, one that could have 12 is refused.
+    #: How many bits of a 16-bit image are used. If unset, an image whose values fit in 12 bits is
+    #: refused.
     bits: int | None = None
 
     def __len__(self) -> int:
@@ -63,14 +64,14 @@ class Images:
 
     @property
     def unusual(self) -> list[object]:
-        """The settings of few datasets, for fingerprints and cache keys."""
+        """The rarely used settings, if not at their defaults, for fingerprints and cache keys."""
         return [*([False] if not self.crop else []), *([self.bits] if self.bits else [])]
 
     def decoded(self) -> Iterator["Image"]:
-        """Each in RGB, at its own size."""
+        """Yields each image in RGB, at its original size."""
         from PIL import ImageFile
 
-        # Left on, since other threads may be decoding. `digests` is what refuses such files.
+        # Not reset here, since other threads may be decoding. `digests` refuses truncated files.
         ImageFile.LOAD_TRUNCATED_IMAGES |= self.as_domainbed
         for path in self.paths:
             yield _decode(path, self.as_domainbed, self.bits)
@@ -108,7 +109,7 @@ class Images:
 
         found: list[bytes | str] = []
         threads = min(16, os.cpu_count() or 1)
-        with _taking_truncated(self.as_domainbed), ThreadPoolExecutor(threads) as pool:
+        with _allowing_truncated(self.as_domainbed), ThreadPoolExecutor(threads) as pool:
             for start in range(0, len(self), _CHECKED_AT_ONCE):
                 found += pool.map(check, self.paths[start : start + _CHECKED_AT_ONCE])
         _refuse([each for each in found if isinstance(each, str)])
@@ -117,7 +118,10 @@ class Images:
 
 
 def image_files(folder: Path) -> list[str]:
-    """Sorted, from subfolders too. Hidden files, such as macOS's ._ copies, are passed over."""
+    """The image files in a folder and its subfolders, sorted.
+
+    Hidden files, such as macOS's ._ copies, are skipped.
+    """
     found, seen = [], set()
 
     def refuse(error: OSError) -> None:
@@ -139,7 +143,7 @@ def image_files(folder: Path) -> list[str]:
 
 
 def is_visible(name: str) -> bool:
-    """False for what operating systems and file servers leave in a folder."""
+    """False for hidden files, and for folders that operating systems and file servers create."""
     return not name.startswith(".") and name not in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -152,10 +156,10 @@ def _refuse(unreadable: Sequence[str]) -> None:
 
 
 @contextmanager
-def _taking_truncated(takes: bool) -> Iterator[None]:
+def _allowing_truncated(allowed: bool) -> Iterator[None]:
     from PIL import ImageFile
 
-    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, takes
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, allowed
     try:
         yield
     finally:

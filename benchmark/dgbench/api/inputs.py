@@ -1,4 +1,4 @@
-"""Inputs on their way to a network: fitted scaling, and new files for an exported model."""
+"""Preparing a network's inputs: fitted scaling, and reading new files for an exported model."""
 
 import zipfile
 import zlib
@@ -38,9 +38,10 @@ class Scaling:
 
     @classmethod
     def standardizing(cls, x: "Tensor") -> Self:
-        """To mean 0 and variance 1 in each feature or channel, which is the second axis.
+        """Fits a scaling to mean 0 and variance 1 for each feature or channel (the second axis).
 
-        One that is constant here becomes 0 everywhere: no weight has learnt what else means.
+        A feature that is constant in `x` always becomes 0, because the network was never trained on
+        any other value of it.
         """
         axes = [0, *range(2, x.ndim)]
         pieces = x.split(max(1, _VALUES_AT_ONCE // x[0].numel()))
@@ -56,7 +57,7 @@ class Scaling:
         return cls(mean.float().to(x.device), spread.float().to(x.device))
 
     def to_json(self) -> dict[str, Any]:
-        """JSON has no infinity, so that scale is 0."""
+        """The offset and scale as lists. JSON has no infinity, so an infinite scale becomes 0."""
         scale = self.scale.nan_to_num(posinf=0.0)
         return {"offset": self.offset.tolist(), "scale": scale.tolist()}
 
@@ -79,10 +80,10 @@ class NewInputs:
 
 
 def read_arrays(path: Path, wanted: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Any]:
-    """Arrays of an .npz file by name, in any letter case. An .npy file is one, called x."""
+    """Reads arrays from an .npz file by name, ignoring case. An .npy file has one array, x."""
     if not path.is_file():
         raise InputError(f"{path}: {names.missing_file(path, 'file', '*.np[yz]')}")
-    with _explaining(path):
+    with _explaining_errors(path):
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return _chosen({"x": loaded}, wanted, optional)
@@ -102,7 +103,7 @@ def _chosen(
 
 
 @contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def _explaining_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -18,12 +18,14 @@ Scores: TypeAlias = NDArray[np.float64]
 SUMS = ("examples", "correct", "predicted", "loss")
 #: Stored as well where there is a label hierarchy. Their last axis is the groups.
 GROUP_SUMS = ("group_examples", "group_correct", "group_loss", "within_group_loss")
-#: Stored with `score_histograms`. They have a further axis of `SCORE_BINS`: how many examples of
-#: the class, and of the others, had each score for that class, from lowest to highest.
+#: Stored with `score_histograms`. They have an extra axis of `SCORE_BINS`, from the lowest score
+#: for a class to the highest. They count the examples of that class (positive) and of the other
+#: classes (negative) in each bin.
 SCORE_SUMS = ("positive_scores", "negative_scores")
-#: Stored with those, with a further axis of `CONFIDENCE_BINS` equal ranges of the top probability.
+#: Also stored with `score_histograms`. Their extra axis is `CONFIDENCE_BINS` equal ranges of the
+#: top probability.
 CONFIDENCE_SUMS = ("confidence_examples", "confidence_correct", "confidence_total")
-#: With a further axis for the dataset's subgroups or, if it has none, its domains.
+#: These have an extra axis for the dataset's subgroups or, if it has none, its domains.
 SUBGROUP_SUMS = ("subgroup_examples", "subgroup_correct")
 HISTOGRAM_SUMS = (*SCORE_SUMS, *CONFIDENCE_SUMS)
 ALL_SUMS = (*SUMS, *GROUP_SUMS, *HISTOGRAM_SUMS, *SUBGROUP_SUMS)
@@ -33,7 +35,7 @@ SCORE_BINS, CONFIDENCE_BINS = 2048, 15
 class Metric(ABC):
     """A pure function of the sums that runs store, so a new one applies to finished sweeps.
 
-    The sums, per class: `examples`, `correct`, `predicted` (how often the class was the answer)
+    The sums, per class: `examples`, `correct`, `predicted` (how often the class was predicted)
     and `loss` (cross-entropy). Sums of several domains are added to score them together.
     """
 
@@ -47,16 +49,16 @@ class Metric(ABC):
     pools_sources: ClassVar[bool] = False
 
     def applies_to(self, sums: Sums) -> bool:
-        """False for a split whose labels leave it undefined. Rules then pass over that source."""
+        """False if the split's labels leave the metric undefined. Rules then skip that source."""
         return True
 
     def note(self, classes: Sequence[str]) -> str | None:
-        """What a table of it should say."""
+        """A note to print with tables of this metric, or None."""
         return None
 
     @abstractmethod
     def compute(self, sums: Sums) -> Scores:
-        """Reduces the last axis, which is the classes."""
+        """Returns one score for each checkpoint, by reducing the last axis (the classes)."""
 
     def __call__(self, sums: Sums) -> Scores:
         needed = _Needed((name, sums[name]) for name in self.needs)
@@ -75,7 +77,7 @@ class _Needed(dict[str, NDArray[np.float64]]):
 
 
 def ones(checkpoints: int, classes: int) -> Sums:
-    """Every sum, in its right shape, for trying a metric."""
+    """Every sum, filled with ones and in its correct shape, for testing a metric."""
     further = dict.fromkeys(SCORE_SUMS, (SCORE_BINS,)) | dict.fromkeys(SUBGROUP_SUMS, (4,))
     further |= dict.fromkeys(CONFIDENCE_SUMS, (CONFIDENCE_BINS,))
     return {name: np.ones((checkpoints, classes, *further.get(name, ()))) for name in ALL_SUMS}

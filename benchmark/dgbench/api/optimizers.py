@@ -11,7 +11,11 @@ from dgbench.api.dataset import OptimizerName
 
 class _Fusable(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
-        """A fused kernel pairs values by address, which a gradient set by hand may not suit."""
+        """Gives each gradient its parameter's memory layout, and then steps.
+
+        A fused kernel pairs values by memory position, and a gradient that an algorithm set itself
+        may have another layout.
+        """
         for group in self.param_groups:
             for parameter in group["params"]:
                 if (slope := parameter.grad) is not None and slope.stride() != parameter.stride():
@@ -19,7 +23,7 @@ class _Fusable(torch.optim.Optimizer):
         return super().step(closure)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Without torch's profiling, which is a twentieth of a small network's step."""
+        """Clears gradients without torch's profiling, which takes 5% of a small network's step."""
         if not set_to_none:
             super().zero_grad(set_to_none)
         for group in self.param_groups if set_to_none else ():
@@ -38,7 +42,10 @@ class AdamW(_Fusable, torch.optim.AdamW):
 def make_optimizer(
     name: OptimizerName, parameters: Iterable[Any], **settings: Any
 ) -> torch.optim.Optimizer:
-    """Adam is fused where it can be. On a GPU, torch gives the others its foreach kernels."""
+    """Builds the named optimizer.
+
+    Adam is fused where possible. On a GPU, torch uses its foreach kernels for the others.
+    """
     if name in ("rmsprop", "sgd"):
         cls = torch.optim.RMSprop if name == "rmsprop" else torch.optim.SGD
         return cls(parameters, **settings)

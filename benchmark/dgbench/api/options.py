@@ -32,9 +32,9 @@ class Options(pydantic.BaseModel):
             if key in values:
                 raise InputError("is given twice", key)
             with under_key(key):
-                values[key] = _as_meant(value, cls.model_fields[key].annotation, folder)
+                values[key] = _coerce(value, cls.model_fields[key].annotation, folder)
         try:
-            # JSON's strict mode is TOML's: "3" is no number, but a string is a path.
+            # Strict JSON validation suits TOML: "3" is not a number, but a string can be a path.
             return cls.model_validate_json(json.dumps(values, default=str), strict=True)
         except pydantic.ValidationError as error:
             raise _explain(error, values) from None
@@ -59,7 +59,7 @@ def paths_in(value: Any) -> Iterator[Path]:
 
 
 def _portable(value: Any) -> Any:
-    """As JSON that is the same in every process and folder."""
+    """Converts a value to JSON data that is the same in every process and folder."""
     if isinstance(value, dict):
         return {str(key): _portable(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
@@ -75,10 +75,10 @@ def _parts(annotation: Any) -> Iterator[Any]:
         yield from _parts(argument)
 
 
-def _as_meant(value: Any, annotation: Any, folder: Path) -> Any:
+def _coerce(value: Any, annotation: Any, folder: Path) -> Any:
     parts = list(_parts(annotation))
     if isinstance(value, list):
-        return [_as_meant(item, annotation, folder) for item in value]
+        return [_coerce(item, annotation, folder) for item in value]
     if isinstance(value, float) and value.is_integer() and int in parts and float not in parts:
         return int(value)  # steps = 1e4
     if isinstance(value, str) and str not in parts:

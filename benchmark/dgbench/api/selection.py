@@ -21,7 +21,7 @@ Split: TypeAlias = tuple[str, str]
 class Domains:
     """The roles of a dataset's domains in one column of the table."""
 
-    #: The exactly labelled ones.
+    #: The sources with exact labels.
     sources: tuple[str, ...]
     targets: tuple[str, ...]
     #: Further sources, of which only each example's group is known.
@@ -83,7 +83,11 @@ class Candidate:
         return self.metric(sums) if self.metric.higher_is_better else -self.metric(sums)
 
     def mean_score(self, splits: Sequence[Sums]) -> Scores:
-        """`score` over several sources, each counting equally, as far as the metric allows."""
+        """The mean `score` of several sources, each with equal weight.
+
+        Sources where the metric is undefined are skipped. If that leaves none, or if the metric
+        sets `pools_sources`, the sources are scored as one set.
+        """
         scored = [sums for sums in splits if self.metric.applies_to(sums)]
         if self.metric.pools_sources or not scored:
             return self.score(_added(splits))
@@ -105,7 +109,7 @@ class SelectionRule(ABC):
 
     @property
     def selects_by(self) -> str | None:
-        """What it selects by, for captions, if that is not the sweep's `select_metric`."""
+        """The name of its criterion, for captions. None means the sweep's `select_metric`."""
         return None
 
     def extra_runs(self, domains: Domains) -> Sequence[ExtraRun]:
@@ -114,10 +118,10 @@ class SelectionRule(ABC):
 
     @abstractmethod
     def scores(self, candidate: Candidate) -> Mapping[int, float]:
-        """A score for each step that competes. Higher is better."""
+        """A score for each step that may be chosen. Higher is better."""
 
     def choose(self, scores: Sequence[Mapping[int, float]]) -> tuple[int, int] | None:
-        """The winner's position in `scores` and its step, or None if nothing competes.
+        """The winner's position in `scores` and its step, or None if there are no scores.
 
         Ties go to the later candidate and then the earlier step, as in DomainBed.
         """

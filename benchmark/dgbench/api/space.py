@@ -23,7 +23,7 @@ class Limits(TypedDict, total=False):
 
 
 class Hyperparameter(ABC):
-    """Its default fixes its type: `1.0` takes any number, and `1` only whole ones."""
+    """The default sets a hyperparameter's type: `1.0` takes any number, and `1` only whole ones."""
 
     def __init__(self, default: Value, **limits: Unpack[Limits]) -> None:
         if type(default) not in _TYPE_NAMES:
@@ -140,14 +140,15 @@ class LogUniform(Uniform):
 class Like:
     """Takes the value of another hyperparameter, unless a sweep file sets this one itself.
 
-    With `redraw` it has a draw of its own, wherever the other is drawn at random.
+    With `redraw` it is drawn independently, whenever the other is drawn at random.
     """
 
     other: str
     redraw: bool = False
 
 
-#: What every algorithm has. A dataset, a backbone and then the algorithm may each redefine them.
+#: Hyperparameters of every algorithm. A dataset, a backbone and then the algorithm may each
+#: redefine them.
 SHARED_SPACE: Mapping[str, Hyperparameter] = {
     "lr": LogUniform(10**-4.5, 10**-2.5, default=1e-3, minimum=0),
     "batch_size": Fixed(64, minimum=1, maximum=2**24),

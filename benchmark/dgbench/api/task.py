@@ -9,7 +9,7 @@ from dgbench.api.hierarchy import Hierarchy
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """The problem that one run faces. It says nothing of the held-out domains."""
+    """Describes one run's training data. It says nothing about the held-out domains."""
 
     input_shape: tuple[int, ...]
     classes: tuple[str, ...]
@@ -21,7 +21,7 @@ class Task:
     n_examples: int
     #: p(domain, class) as the sampler draws it: [domains, classes], float64, on the CPU.
     joint: torch.Tensor
-    #: The groups of classes, if any, and the sources that have only those.
+    #: The groups of classes, if any, and the sources that have only group labels.
     hierarchy: Hierarchy | None = None
     #: Whether each batch is all of the training data, and not a sample of it.
     full_batches: bool = False

@@ -33,7 +33,7 @@ SUITES: dict[Kind, Suite[Any]] = {
 def checks_for(
     name: str, files: Iterable[Path | str] = (), data_dir: str | None = None
 ) -> list[Check]:
-    """The checks of all that a package or plugin file offers, or of anything registered.
+    """Returns the checks for one registered name, or for all that a package or file offers.
 
     Raises InputError for an unknown name. Checking a dataset may download it to `data_dir`.
     """

@@ -1,4 +1,4 @@
-"""What an algorithm promises. docs/plugins.md lists these checks."""
+"""The conformance checks for algorithms. docs/plugin-checks.md lists them."""
 
 import io
 import json
@@ -26,7 +26,7 @@ from dgbench.training.state.undo import Undo
 from dgbench.training.trainer import Trainer, backbone_maker
 
 GOOD_ENOUGH = 0.9
-#: Long enough to learn the task in, since some methods go on at a rate of 1e-6.
+#: The warm-up is long enough to learn the task, since some methods then drop to a rate of 1e-6.
 _WARMUP, _PAST_WARMUP, _MOST_STEPS = 75, 50, 600
 _CANDIDATES_STORED, _CANDIDATES_RUN = 100, 3
 _FEW_STEPS = 5
@@ -53,9 +53,8 @@ def learns(harness: Harness) -> str:
 
 @suite.check
 def parameters_move(harness: Harness) -> None:
-    harness = replace(
-        harness, steps=16, hparams={"weight_decay": 0.0}
-    )  # decay would move any of them
+    # Weight decay would move even the parameters that no loss uses.
+    harness = replace(harness, steps=16, hparams={"weight_decay": 0.0})
     trainer = harness.trainer()
     start = _trainable(trainer)
     advance_to(trainer, harness.steps // 2)
@@ -116,7 +115,7 @@ def candidates(harness: Harness) -> None:
         changed = {k: v for k, v in setting.items() if v != harness.space[k].default}
         with case(f"with {', '.join(f'{name} = {value!r}' for name, value in changed.items())}"):
             trainer = replace(harness, steps=_FEW_STEPS, hparams=setting).trainer()
-            while not trainer.ended:  # a drawn candidate is free to diverge
+            while not trainer.ended:  # a drawn candidate is allowed to diverge
                 trainer.advance()
             trainer.result({}).encode()
 
@@ -177,7 +176,7 @@ def predicts_rows_alone(harness: Harness) -> str | None:
 @suite.check
 def names_no_device(harness: Harness) -> None:
     harness = replace(harness, steps=3, warmup=1)
-    harness.trained()  # so that an error on the meta device is of that device's making
+    harness.trained()  # first on the CPU, so that any later error is caused by the meta device
     data = RunData(harness.spec, harness.data, harness.entry.cls.uses_hierarchy)
     setup = Setup(
         task=data.task,
@@ -209,7 +208,7 @@ def _on_meta(batch: Any) -> Any:
 
 
 def _each_option(harness: Harness) -> list[dict[str, Value]]:
-    """Every switch and every word that is not the default."""
+    """One setting for each non-default value of each boolean or string hyperparameter."""
     settings: list[dict[str, Value]] = []
     for name, declared in harness.space.items():
         if isinstance(declared.default, bool):
@@ -223,7 +222,7 @@ def _run_or_refuse(cases: dict[str, Harness], remedy: str, steps: int = _FEW_STE
     refused = [name for name, harness in cases.items() if harness.refusal()]
     for name, harness in cases.items():
         if name not in refused:
-            with case(f"with {name} (if it cannot run so, {remedy})"):
+            with case(f"with {name} (if that is not supported, {remedy})"):
                 replace(harness, steps=steps).trained()
     return f"declares that it cannot run with {', '.join(refused)}" if refused else None
 
@@ -237,7 +236,7 @@ def _predictions(trainer: Trainer, x: torch.Tensor, averaged: bool = True) -> to
 
 
 def _require_same(first: Trainer, second: Trainer, what: str, advice: str) -> None:
-    """Bit for bit, in the weights and in the last evaluation."""
+    """Fails unless both runs have exactly the same weights and the same last evaluation."""
     weights = [dict(trainer.algorithm.named_parameters()) for trainer in (first, second)]
     differing = [name for name, value in weights[0].items() if not value.equal(weights[1][name])]
     losses = [trainer.result({}).sums["loss"][:, -1].tobytes() for trainer in (first, second)]

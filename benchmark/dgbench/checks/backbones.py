@@ -1,4 +1,4 @@
-"""What a backbone promises. docs/plugins.md lists these checks."""
+"""The conformance checks for backbones. docs/plugin-checks.md lists them."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,7 +23,7 @@ Make = Callable[[], Backbone]
 
 
 def _maker(registry: Registry, name: str, data_dir: str | None) -> Make:
-    """For the first of some usual input shapes that it takes."""
+    """Returns a function that builds the backbone, for the first of `_SHAPES` that it accepts."""
     cls = registry.load("backbone", name)
     if required := [key for key, field in cls.Options.model_fields.items() if field.is_required()]:
         raise CheckSkipped(f"it has no default for {', '.join(required)}")
@@ -90,7 +90,7 @@ def predicts_rows_alone(make: Make) -> None:
 def names_no_device(make: Make) -> None:
     backbone = make()
     x = _inputs(backbone)
-    backbone(x)  # so that an error on the meta device is of that device's making
+    backbone(x)  # first on the CPU, so that any later error is caused by the meta device
     with devices.as_on_a_gpu():
         backbone.to(devices.META)(x.to(devices.META)).sum().backward()
 

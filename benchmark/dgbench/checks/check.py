@@ -1,4 +1,4 @@
-"""What a check is, and how it ends."""
+"""Checks, suites of checks, and the exceptions that fail or skip a check."""
 
 import unittest
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ class CheckFailed(AssertionError):
 
 
 class CheckSkipped(unittest.SkipTest):
-    """A check cannot tell. pytest reports it as a skip."""
+    """The check cannot decide. pytest reports it as a skip."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,10 @@ class Check:
 
 
 class Suite(Generic[Subject]):
-    """One kind of plugin's checks. `prepare` is the first, "loads", and makes their subject."""
+    """The checks for one kind of plugin.
+
+    `prepare` runs first, as the check "loads", and returns the object that the others examine.
+    """
 
     def __init__(self, prepare: Callable[[Registry, str, str | None], Subject]) -> None:
         self.prepare = prepare
@@ -71,7 +74,7 @@ def explain(error: BaseException) -> str:
 
 @contextmanager
 def case(description: str) -> Iterator[None]:
-    """Says which of a check's cases a failure belongs to."""
+    """Puts `description` in front of the message of any failure in the block."""
     try:
         yield
     except CheckSkipped:

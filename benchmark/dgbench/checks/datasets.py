@@ -1,4 +1,4 @@
-"""What a dataset promises. docs/plugins.md lists these checks."""
+"""The conformance checks for datasets. docs/plugin-checks.md lists them."""
 
 import hashlib
 import itertools
@@ -24,7 +24,7 @@ from dgbench.training.data import images
 @dataclass(frozen=True)
 class Opened:
     dataset: Dataset
-    #: Opened separately, as a worker would.
+    #: The same dataset, opened a second time, as a worker would.
     again: Dataset
     registry: Registry
 
@@ -86,7 +86,7 @@ def targets(opened: Opened) -> None:
 
 @suite.check
 def defaults(opened: Opened) -> None:
-    """Its settings make sense, and its backbone takes its examples."""
+    """The dataset's default settings are valid, and its default backbone accepts its examples."""
     dataset = opened.dataset
     settings = Training.parse({key: getattr(dataset, key) for key in Training.model_fields})
     with case(f"the backbone {settings.backbone}"):

@@ -26,8 +26,12 @@ class _WrongDeviceError(Exception):
     pass
 
 
-class _Strict(TorchDispatchMode):
-    """Meta kernels let many CPU tensors through, and have no values to give. This does neither."""
+class _StrictDevices(TorchDispatchMode):
+    """Makes the meta device behave more like a GPU.
+
+    It refuses CPU tensors, which many meta kernels accept. Meta tensors have no values, so it
+    returns ones when values are read.
+    """
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, operation = kwargs or {}, func.overloadpacket
@@ -52,9 +56,9 @@ class _Strict(TorchDispatchMode):
 
 @contextmanager
 def as_on_a_gpu() -> Iterator[None]:
-    """Fails for a device that is named or mixed up, and skips what cannot run without values."""
+    """Fails if the code names a device or mixes devices. Skips if it needs tensor values."""
     try:
-        with _Strict():  # type: ignore[no-untyped-call]
+        with _StrictDevices():  # type: ignore[no-untyped-call]
             yield
     except Exception as error:
         if isinstance(error, _WrongDeviceError) or _NAMES_A_DEVICE.search(str(error)):

@@ -49,11 +49,14 @@ class Easy(Dataset):
 
 
 class SmallNetwork(Backbone):
-    """It has batch norm and dropout, which many faults need. On signals its head has two layers."""
+    """A network with batch norm and dropout, since many bugs show only with those.
+
+    On signals its head has two layers.
+    """
 
     def build(self) -> None:
         channels, *size = self.input_shape
-        # Wide, since default penalties are means over as many features as real networks have.
+        # Many features, because the default penalty weights assume as many as real networks have.
         width, self.feature_dim = 16, 256
         first, normalisation = {
             0: (nn.Linear(channels, width), nn.BatchNorm1d(width)),
@@ -63,7 +66,7 @@ class SmallNetwork(Backbone):
         last = nn.Linear(width * math.prod(size), self.feature_dim)
         self.stages = nn.Sequential(
             nn.Sequential(first, nn.ReLU(), normalisation),
-            # Not a ReLU, which a strong penalty on the features would kill for good.
+            # Not a ReLU, which a strong penalty on the features would switch off permanently.
             nn.Sequential(nn.Flatten(), nn.Dropout(0.05), last, nn.Tanh()),
         )
         self.head = nn.Linear(self.feature_dim, self.n_classes)

@@ -31,7 +31,7 @@ class Harness:
     eval_every: int = 1_000_000
     #: No warm-up is longer than this.
     warmup: int = 3
-    #: In place of the defaults.
+    #: Values that replace the defaults.
     hparams: Mapping[str, Value] = field(default_factory=dict)
 
     @cached_property
@@ -69,11 +69,11 @@ class Harness:
 
     @cached_property
     def finished(self) -> Trainer:
-        """One undisturbed run, for checks to read."""
+        """One complete, uninterrupted run, which the checks share."""
         return self.trained()
 
     def refusal(self) -> str | None:
-        """What planning would say against these runs."""
+        """The reason why planning would refuse these runs, or None."""
         if len(self.sizes) < self.entry.cls.min_domains:
             return f"it needs {self.entry.cls.min_domains} source domains"
         try:
@@ -99,10 +99,10 @@ def advance_to(trainer: Trainer, step: int) -> None:
 
 
 def first_rig(entry: AlgorithmEntry) -> Harness:
-    """On the first kind of input that the algorithm takes."""
+    """Returns a harness for the first kind of input that the algorithm accepts."""
     harness = Harness(entry, (), [SOURCE_SIZE] * max(3, entry.cls.min_domains))
-    rigs = [replace(harness, shape=shape) for shape in INPUT_SHAPES.values()]
-    for each in rigs:
+    harnesses = [replace(harness, shape=shape) for shape in INPUT_SHAPES.values()]
+    for each in harnesses:
         if not each.refusal():
             return each
-    raise CheckSkipped(f"it refuses all the checks' tasks: {rigs[0].refusal()}")
+    raise CheckSkipped(f"it refuses all the checks' tasks: {harnesses[0].refusal()}")

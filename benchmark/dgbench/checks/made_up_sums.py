@@ -1,4 +1,4 @@
-"""The sums that a model of a given skill would leave, for checking rules and metrics."""
+"""Synthetic sums for a model of a given accuracy, for checking rules and metrics."""
 
 from collections.abc import Sequence
 
@@ -19,11 +19,14 @@ _CLASSES, _PER_CLASS = 4, 20
 def made_up_sums(
     accuracies: Sequence[float], classes: Sequence[int] = range(_CLASSES)
 ) -> dict[str, NDArray[np.float64]]:
-    """One checkpoint for each accuracy, which holds in each of `classes`. The rest are absent."""
+    """Returns sums with one checkpoint for each accuracy.
+
+    Each class in `classes` has that accuracy. The other classes have no examples.
+    """
     labels, rank = np.repeat(classes, _PER_CLASS), np.tile(range(_PER_CLASS), len(classes))
     by_step = []
     for accuracy in accuracies or [0.0]:
-        # Mistakes cross the groups' border or stay within it, in turn.
+        # Wrong predictions alternate between the true class's group and the other group.
         guesses = np.where(rank < accuracy * _PER_CLASS, labels, labels ^ (1 + rank % 2))
         logits = 3.0 * F.one_hot(torch.from_numpy(guesses), _CLASSES)
         by_step.append(

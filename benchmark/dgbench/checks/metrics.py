@@ -1,4 +1,4 @@
-"""What a metric promises. docs/plugins.md lists these checks."""
+"""The conformance checks for metrics. docs/plugin-checks.md lists them."""
 
 import numpy as np
 

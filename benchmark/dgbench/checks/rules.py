@@ -1,4 +1,4 @@
-"""What a selection rule promises. docs/plugins.md lists these checks."""
+"""The conformance checks for selection rules. docs/plugin-checks.md lists them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Judge:
     def scores(
         self, accuracies: Sequence[float], in_extra_runs: Sequence[float] | None = None
     ) -> dict[int, float]:
-        """Through the wall that tables put between a rule and the target."""
+        """Returns the rule's scores, with the target hidden from it as it is for tables."""
         domains, metric = self.domains(), _Accuracy()
         others = accuracies if in_extra_runs is None else in_extra_runs
         requests = extra_runs(self.name, self.rule, domains)

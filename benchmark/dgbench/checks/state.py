@@ -1,4 +1,4 @@
-"""Telling whether anything in an algorithm has changed."""
+"""Detects changes in an algorithm's state."""
 
 import hashlib
 from typing import Any
@@ -13,7 +13,7 @@ _TABLES = ("_modules", "_parameters", "_buffers")
 
 
 def fingerprints(algorithm: nn.Module) -> dict[str, object]:
-    """Of every value that can be reached from it, by the path that its author would write."""
+    """A fingerprint of each value reachable from the algorithm, keyed by a path like `self.x`."""
     package, seen = state_graph.package_of(algorithm), set[int]()
     found: dict[str, object] = {}
     pending: list[tuple[str, Any]] = [("self", algorithm)]

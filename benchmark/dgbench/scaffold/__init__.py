@@ -1,4 +1,4 @@
-"""Writes the package that `dgbench plugin new` starts an author off with."""
+"""Writes the starter package for `dgbench plugin new`."""
 
 import importlib.resources
 import importlib.util
@@ -19,7 +19,7 @@ _TEMPLATES = importlib.resources.files(__name__) / "templates"
 
 
 def write_package(name: str, kind: ScaffoldKind, parent: Path) -> list[Path]:
-    """Returns the files. It overwrites nothing, and leaves nothing behind if it fails."""
+    """Writes the package and returns its files. It overwrites nothing, and cleans up on failure."""
     words = _words(name)
     # Prefixed, so that installing it cannot replace or shadow a library of the same name.
     module = "_".join(["dgbench", *words]).lower()

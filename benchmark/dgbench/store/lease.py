@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS = 15.0
 EXPIRY_SECONDS = 300.0
 _CLOCK_KEPT_SECONDS = 60.0
 
-#: By file system: when its clock was read, on ours that is monotonic, and what it said.
+#: For each file system: our monotonic time when we read its clock, and the time that it showed.
 _clock_readings: dict[int, tuple[float, float]] = {}
 
 
@@ -41,7 +41,7 @@ class Holder:
 
 
 class Lease:
-    """Create it under a hidden name and then rename it, so that nobody sees it unlocked."""
+    """A held lease. Create it under a hidden name and rename it, so it is never seen unlocked."""
 
     def __init__(self, path: Path, holder: Holder | None = None) -> None:
         self._file = path.open("xb", buffering=0)
@@ -49,7 +49,7 @@ class Lease:
             locked = _try_lock(self._file.fileno(), exclusive=True)
             content = asdict(holder or Holder.this_process()) | {"locked": locked}
             self._file.write(json.dumps(content).encode())
-            os.fsync(self._file.fileno())  # NFS shows other machines nothing of an open file before
+            os.fsync(self._file.fileno())  # on NFS, other machines see the content only after this
         except OSError:
             self._file.close()
             raise
@@ -63,12 +63,12 @@ class Lease:
         self._released.set()
         self._heartbeat.join()
         with suppress(OSError), self._file:
-            self._file.truncate(0)  # names no holder, on any machine and in any copy of the store
+            self._file.truncate(0)  # an empty file has no holder, on any machine or in any copy
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
-                os.utime(self._file.fileno())  # given no time, NFS uses the server's
+                os.utime(self._file.fileno())  # with no time given, NFS uses the server's clock
 
 
 def live_holder(path: Path) -> Holder | None:
@@ -90,7 +90,7 @@ def live_holder(path: Path) -> Holder | None:
 
 
 def last_holder(path: Path) -> Holder | None:
-    """Whoever has it or died with it. None if it was released."""
+    """The process that holds the lease or died holding it. None if the lease was released."""
     try:
         return _holder(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -98,7 +98,7 @@ def last_holder(path: Path) -> Holder | None:
 
 
 def expire(path: Path) -> None:
-    """For one who knows that the holder is dead. If it is not, its next heartbeat undoes this."""
+    """Expires a dead holder's lease. If the holder is alive, its next heartbeat undoes this."""
     with suppress(OSError):
         os.utime(path, (0, 0))
 
@@ -108,13 +108,13 @@ def _holder(saved: Any) -> Holder:
 
 
 def _file_system_time(folder: Path, device: int) -> float:
-    """The time on the clock that stamps the leases, which this machine's may be far from."""
+    """The time on the file system's clock, which stamps leases and may differ from ours."""
     now = time.monotonic()
     if device not in _clock_readings or now - _clock_readings[device][0] > _CLOCK_KEPT_SECONDS:
         try:
             os.utime(folder)
             _clock_readings[device] = now, folder.stat().st_mtime
-        except OSError:  # one who cannot write here cannot take a claim either
+        except OSError:  # a process that cannot write here cannot take a claim either
             return time.time()
     read_at, reading = _clock_readings[device]
     return reading + now - read_at

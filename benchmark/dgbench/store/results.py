@@ -25,12 +25,13 @@ UNTRAINED = (
     "never changed the weights that make its predictions: `update` has to step an optimizer, and "
     "an algorithm with a classifier of its own has to define `forward`"
 )
-#: All that an imported run has: each split's accuracy, and a 1 that counts the splits in a sum.
+#: The only sums of an imported run: each split's accuracy, and a 1 that counts the splits when sums
+#: are added.
 RECORDED_SUMS = ("recorded_accuracy", "recorded_splits")
 
 
 def recorded_sums(accuracies: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """From [splits, steps]. They have names of their own, so no metric takes them for counts."""
+    """Turns accuracies [splits, steps] into sums, named so that no metric reads them as counts."""
     values = accuracies[..., None]
     return dict(zip(RECORDED_SUMS, [values, np.ones_like(values)], strict=True))
 
@@ -61,7 +62,7 @@ class Result:
     probe: Probe | None = None
 
     def by_split(self, wanted: Callable[[Split], bool] = lambda _: True) -> dict[Split, Sums]:
-        """Copies, so that nothing leads from them to the splits that were not wanted."""
+        """The sums of each wanted split. They are copies, which give no access to other splits."""
         return {
             split: {name: values[position].copy() for name, values in self.sums.items()}
             for position, split in enumerate(self.splits)
@@ -80,14 +81,14 @@ class Result:
         }
         if self.probe:
             header["probe"] = asdict(self.probe)
-        lines = [header, *map(_plain, self.sums.values())]
+        lines = [header, *map(_to_json, self.sums.values())]
         body = b"".join(_line(line) for line in lines)
         return body + _line({"crc32": zlib.crc32(body)})
 
     @classmethod
     def decode(cls, content: bytes, sums: Collection[str] | None = None) -> "Result":
         """Raises ValueError if the file is damaged. `sums` limits which of them are decoded."""
-        if b"\r" in content:  # as git may check a store out
+        if b"\r" in content:  # git may change line endings when it checks out a store
             content = content.replace(b"\r\n", b"\n")
         start_of_checksum = content.rfind(b"\n", 0, -1) + 1
         body, checksum = content[:start_of_checksum], content[start_of_checksum:]
@@ -102,7 +103,7 @@ class Result:
             steps=header["steps"],
             splits=[(domain, split) for domain, split in header["splits"]],
             sums={
-                name: _numbers(line, math.prod(shape)).reshape(shape)
+                name: _parse_numbers(line, math.prod(shape)).reshape(shape)
                 for (name, shape), line in zip(header["sums"].items(), lines, strict=True)
                 if sums is None or name in sums
             },
@@ -119,8 +120,8 @@ class Failure:
     provenance: Mapping[str, Any]
 
 
-def _plain(values: NDArray[np.float64]) -> object:
-    """Counts as integers, and null for what is not finite, which JSON cannot spell."""
+def _to_json(values: NDArray[np.float64]) -> object:
+    """Converts sums for JSON: counts become integers, and non-finite values become null."""
     if values.ndim > 3 and values.shape[-1] == SCORE_BINS:  # mostly zeros, and large
         return base64.b64encode(zlib.compress(values.astype("<u4").tobytes())).decode()
     if ((values == values.round()) & (abs(values) < 2**53)).all():
@@ -130,8 +131,11 @@ def _plain(values: NDArray[np.float64]) -> object:
     return cells.tolist()
 
 
-def _numbers(line: bytes, size: int) -> NDArray[np.float64]:
-    """Flat. Tables spend most of their time here, and NumPy reads counts six times as fast."""
+def _parse_numbers(line: bytes, size: int) -> NDArray[np.float64]:
+    """Parses a line into a flat array.
+
+    Tables spend most of their time here, and NumPy reads counts six times as fast as JSON does.
+    """
     if line.startswith(b'"'):
         packed = zlib.decompressobj().decompress(base64.b64decode(line[1:-2]), 4 * size + 1)
         return np.frombuffer(packed, "<u4").astype(np.float64)

@@ -1,9 +1,10 @@
 """Claims: one worker at a time may train a run, and only that worker can write for it.
 
-Attempt N at a run is the folder `work/ID/N`. It is made under a hidden name and renamed, which
-succeeds for one of any number of rivals. Its holder writes every file in a staging folder inside
-it and renames it into place. A successor begins by taking the earlier staging folders away, so a
-stalled worker that wakes up finds its renames fail: there is no gap between a check and a write.
+Attempt N at a run is the folder `work/ID/N`. It is created under a hidden name and then renamed. If
+several workers try at once, only one rename succeeds. That worker writes every file in a staging
+folder inside it, and renames the file into place. The next worker to claim the run first removes
+the earlier staging folders. If a stalled worker wakes up, its renames then fail, so there is no gap
+between a check and a write.
 """
 
 import dataclasses
@@ -80,12 +81,12 @@ class Claim:
             shutil.rmtree(self._work, ignore_errors=True)
 
     def report_step(self, step: int, seconds: float = 0.0) -> None:
-        """Tells `status` how far the run is. Like every write, it notices a lost claim."""
+        """Records progress for `status`. Like every write, it raises if the claim was lost."""
         with self._writing(self._staging.parent / "step", sync=False) as file:
             file.write(b"%d %.3f" % (step, seconds))
 
     def setbacks(self) -> list[str]:
-        """What has made this launch repeat work on the run since it last got further."""
+        """The reasons why this launch had to repeat work on the run since it last made progress."""
         return _read_setbacks(self._setbacks, self._launch)
 
     def add_setback(self, cause: str) -> None:
@@ -143,7 +144,10 @@ class Claims:
         self._runs = runs
 
     def acquire(self, run_id: str, holder: Holder | None = None) -> Claim | None:
-        """None if a live worker has the run. The caller then checks whether it has ended."""
+        """Claims the run, or returns None if a live worker has it.
+
+        The caller then checks whether the run has already ended.
+        """
         work = self._folder / run_id
         earlier = _attempts(work)
         if earlier and live_holder(work / str(earlier[-1]) / "lease"):
@@ -169,7 +173,10 @@ class Claims:
         return Claim(run_id, staging, lease, self._runs, launch, taken_from)
 
     def count_setbacks(self, run_id: str, launch: str) -> int:
-        """As the next worker to claim the run would find them, with a death not yet entered."""
+        """Counts the setbacks that the run's next worker would find.
+
+        This includes the death of the last worker, which is not recorded yet.
+        """
         work = self.folder_of(run_id)
         attempt = _latest_attempt(work)
         if not attempt or live_holder(attempt / "lease"):
@@ -184,7 +191,7 @@ class Claims:
     def expire_if(
         self, is_dead: Callable[[Holder], bool], active: Mapping[str, Activity] | None = None
     ) -> None:
-        """Among the claims in `active`, or else among all that look alive now."""
+        """Frees the claims whose holder `is_dead`, among `active` or else among all live claims."""
         for run_id, activity in (self.active() if active is None else active).items():
             if is_dead(activity.holder):
                 self.expire(run_id, activity)
@@ -197,8 +204,8 @@ class Claims:
     def discard(self, run_id: str) -> bool:
         """Deletes the unfinished work on a run, unless a live worker has it.
 
-        It takes no claim, which a full disk would refuse. The rename fences a worker that is
-        claiming the run at this moment, as it would a stalled one.
+        It does not claim the run, because that would fail on a full disk. The rename stops the
+        writes of a worker that is claiming the run at this moment, as it does for a stalled worker.
         """
         work = self.folder_of(run_id)
         if (attempt := _latest_attempt(work)) and live_holder(attempt / "lease"):

@@ -21,11 +21,11 @@ class QuickStages(nn.Sequential):
 
     def forward(self, input: Any) -> Any:
         if not self.training:
-            return _through(self, input)
-        # Compiled code would pass over a hook that was added since, and so drop MixStyle, say.
+            return _run_stages(self, input)
+        # Compiled code would skip hooks added after compiling, such as MixStyle's.
         compiles = self.is_compiled and not any(map(_has_hooks, self.modules()))
-        forward = _compiled_forward() if compiles else _through
-        # With no cache, since weights may change between two passes.
+        forward = _compiled_forward() if compiles else _run_stages
+        # Autocast's cache is off, since weights may change between two passes.
         with torch.autocast(input.device.type, torch.bfloat16, self.in_bf16, cache_enabled=False):
             output = forward(self, input)
         return output.float() if self.in_bf16 else output
@@ -46,10 +46,10 @@ def _has_hooks(module: nn.Module) -> bool:
 
 @cache
 def _compiled_forward() -> Callable[..., Any]:
-    return torch.compile(_through)
+    return torch.compile(_run_stages)
 
 
-def _through(stages: nn.Sequential, x: Any) -> Any:
+def _run_stages(stages: nn.Sequential, x: Any) -> Any:
     for stage in stages:
         x = stage(x)
     return x

@@ -39,7 +39,10 @@ class Attempt:
         self._step = 0
 
     def make(self) -> Event:
-        """Returns how it ended. StoreWriteError and MachineError are not the run's failure."""
+        """Trains the run, and returns an event that says how the attempt ended.
+
+        StoreWriteError and MachineError are raised, and not recorded as a failure of the run.
+        """
         try:
             try:
                 return self._train()
@@ -84,18 +87,18 @@ class Attempt:
         with self._claim.writing_checkpoint() as file:
             trainer.save(file, self._builder.source_hash(self._run))
         self._checkpoint_is_suspect = False
-        if not self._started_over:  # else this checkpoint may be of no more use than the last
+        if not self._started_over:  # after a restart, this checkpoint may be unusable too
             self._claim.clear_setbacks()
 
     def _resume(self) -> Trainer | None:
         if not self._claim.checkpoint.exists():
             return None
         trainer = self._builder.trainer(self._run)
-        saved = io.BytesIO(self._claim.checkpoint.read_bytes())  # failing to read it is no damage
+        saved = io.BytesIO(self._claim.checkpoint.read_bytes())  # a read error is not damage
         try:
             trainer.restore(saved, self._builder.source_hash(self._run))
         except Exception as error:
-            if _may_pass(error):
+            if _is_memory_or_gpu_error(error):
                 raise
             traceback.print_exc()
             cause = f"its checkpoint cannot be used: {_summary(error)}"
@@ -111,7 +114,8 @@ class Attempt:
     def _fail(self, error: BaseException) -> Event:
         traceback.print_exception(error)
         # The retry resumes from the checkpoint, unless resuming from it is what just failed.
-        if self._checkpoint_is_suspect and not (_may_pass(error) or isinstance(error, OSError)):
+        has_other_cause = _is_memory_or_gpu_error(error) or isinstance(error, OSError)
+        if self._checkpoint_is_suspect and not has_other_cause:
             self._claim.drop_checkpoint()
         failure = Failure(
             error=_summary(error),
@@ -122,16 +126,16 @@ class Attempt:
         return Event("failed", self._run.id, self._step, failure.error)
 
 
-def _may_pass(error: BaseException) -> bool:
-    """Whether it tells of the memory or the GPU, and nothing of a checkpoint."""
-    is_cudas = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN|allocate", str(error))
-    return bool(is_cudas) or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+def _is_memory_or_gpu_error(error: BaseException) -> bool:
+    """True for memory and GPU errors, which say nothing about the checkpoint."""
+    matches = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN|allocate", str(error))
+    return bool(matches) or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
 
 
 def _is_out_of_gpu_memory(error: BaseException) -> bool:
-    """cuDNN and cuBLAS have words of their own for it."""
-    is_said = re.search("out of memory|_ALLOC_FAILED|ALLOCATION_FAILED", str(error))
-    return isinstance(error, torch.cuda.OutOfMemoryError) or bool(is_said)
+    """True if the GPU ran out of memory. cuDNN and cuBLAS report that with their own messages."""
+    matches = re.search("out of memory|_ALLOC_FAILED|ALLOCATION_FAILED", str(error))
+    return isinstance(error, torch.cuda.OutOfMemoryError) or bool(matches)
 
 
 def _summary(error: BaseException) -> str:

@@ -34,13 +34,13 @@ def set_state(state: dict[str, Any], device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["cpu"])
-    if device.type != "cpu" and device.type in state:  # absent if it began on another device
+    if device.type != "cpu" and device.type in state:  # absent if the run began on another device
         getattr(torch, device.type).set_rng_state(state[device.type])
 
 
 @contextmanager
 def isolated(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Inside, the generators start from `seed`. Outside, they go on as if nothing was drawn."""
+    """Seeds the generators for the block, and restores their state when it ends."""
     before = get_state(device)
     seed_all(seed, device)
     try:

@@ -87,12 +87,12 @@ class Trainer:
 
     @property
     def untrained(self) -> bool:
-        """Whether the run is being scored on weights that could have moved and have not."""
+        """True if the predictions come from trainable weights that have never changed."""
         before, now = self._initial_weights, self._predicting_weights()
         return bool(now) and len(before) == len(now) and all(map(torch.equal, before, now))
 
     def advance(self, evaluating: bool = True) -> None:
-        """One update, and an evaluation if one is due, which changes nothing in training."""
+        """Makes one update, and evaluates if that is due. Evaluation does not affect training."""
         started = time.perf_counter()
         try:
             returned = self.algorithm.update(self.run_data.draw("main"))
@@ -113,7 +113,7 @@ class Trainer:
             first_scored = min(self.algorithm.first_scored_step, self.spec.steps)
             if evaluating and not self.diverged and self.step >= first_scored:
                 self.evaluate()
-        elif self._data.device.type == "cpu":  # on a GPU, looking would stall every step
+        elif self._data.device.type == "cpu":  # on a GPU, this check would stall every step
             self.diverged = not self.algorithm.logged.losses_are_finite()
         self.seconds += time.perf_counter() - started
 
@@ -167,7 +167,7 @@ class Trainer:
         snapshot.save(self.algorithm, state, self._data.device, file)
 
     def restore(self, file: IO[bytes], source_hash: str) -> None:
-        """If it raises, this trainer is half restored and of no further use."""
+        """Loads a checkpoint. If it raises, this trainer is half restored and must not be used."""
         saved = snapshot.Saved(self.algorithm, self._data.device, file)
         state = saved.rest
         if state["source_hash"] != source_hash:
@@ -185,7 +185,7 @@ class Trainer:
 
     @contextmanager
     def scored_weights(self) -> Iterator[None]:
-        """Inside, the algorithm has the weights that are evaluated: their average, if any."""
+        """In the block, the algorithm has the weights to evaluate: the averaged ones, if any."""
         has_begun = self.step > self._unaveraged_steps
         average = self._averaging.weights() if self._averaging and has_begun else None
         if average is None:
@@ -208,7 +208,7 @@ class Trainer:
         return {split: self._seed("evaluation", split, self.step) for split in splits}
 
     def _seed(self, purpose: str, *more: object) -> int:
-        """The same for every algorithm and candidate, which is what pairs their differences."""
+        """A seed that is the same for every algorithm and candidate, so comparisons are paired."""
         return derive_seed(purpose, self.spec.trial, self.spec.held_out, *more)
 
     def _predicting_weights(self) -> list[torch.Tensor]:
@@ -234,7 +234,10 @@ def backbone_maker(
 
 
 def _from_arrays(state: Mapping[str, Any]) -> list[dict[str, NDArray[Any]]]:
-    """A checkpoint may instead hold two arrays of [steps, splits, sums, classes or groups]."""
+    """Reads the sums from a checkpoint that has no "sums_by_step".
+
+    Such a checkpoint holds two arrays of [steps, splits, sums, classes or groups].
+    """
     by_step: list[dict[str, NDArray[Any]]] = [{} for _ in state["sums"]]
     for key, names in [("sums", SUMS), ("group_sums", GROUP_SUMS)]:
         for sums, stacked in zip(by_step, state.get(key, ()), strict=False):

@@ -25,7 +25,7 @@ _FEW_PIXELS = 64**2
 
 @dataclass(frozen=True)
 class Draws:
-    """A row for each image."""
+    """The random numbers for augmenting a batch, with one row for each image."""
 
     #: Uniform numbers: the area and aspect of each try at a crop, and where the crop lies.
     tries: NDArray[np.float64]
@@ -49,9 +49,10 @@ class Draws:
         )
 
     def boxes(self, sizes: NDArray[Any], rows: slice = slice(None)) -> NDArray[np.float64]:
-        """Top, left, height and width, as shares of `sizes`: the files' own heights and widths.
+        """Each crop's top, left, height and width, as fractions of the file's size in `sizes`.
 
-        Each is the first try that fits, or else the middle, at the nearest allowed aspect.
+        A crop is the first try that fits in the image. If none fits, it is a centre crop with the
+        nearest allowed aspect ratio.
         """
         (height, width), (of_area, of_aspect) = sizes.T, self.tries[rows].transpose(1, 2, 0)
         area = np.interp(of_area, (0, 1), _AREAS) * height * width
@@ -67,7 +68,7 @@ class Draws:
 
 
 def normalised(pixels: torch.Tensor) -> torch.Tensor:
-    """From uint8 [images, height, width, 3] to what a network takes, in the same memory order."""
+    """Normalises uint8 [images, height, width, 3] for a network, keeping the memory order."""
     width = pixels.shape[2]  # whole rows, since broadcasting over three values is slow
     scale, shift = np.tile(_SCALING, width)
     rows = _empty(tuple(pixels.shape), pixels.device).copy_(pixels).flatten(2)
@@ -76,13 +77,13 @@ def normalised(pixels: torch.Tensor) -> torch.Tensor:
 
 
 def augmented(pixels: torch.Tensor, draws: Draws, boxes: NDArray[Any] | None) -> torch.Tensor:
-    """As `normalised`. Without `boxes`, the images have been cropped and flipped already."""
+    """Augments and normalises. Without `boxes`, the images are already cropped and flipped."""
     x = pixels.permute(0, 3, 1, 2)
     if boxes is not None:
         x = (crop_each if x.is_cpu else crop_at_once)(x, _in_pixels(boxes, x), draws.flips)
     count, _, height, width = x.shape
     jitter, result = _Jitter(draws, x), _empty((count, 3, height * width), x.device)
-    if x.is_cpu and height * width > _FEW_PIXELS:  # one at a time stays in its cache
+    if x.is_cpu and height * width > _FEW_PIXELS:  # one image at a time fits in the CPU's cache
         for place, i in enumerate(jitter.by_turn.tolist()):
             jitter.apply(x[i : i + 1], slice(place, place + 1), out=result[i : i + 1])
     else:
@@ -92,7 +93,11 @@ def augmented(pixels: torch.Tensor, draws: Draws, boxes: NDArray[Any] | None) ->
 
 
 class _Jitter:
-    """It takes the images in the order of their hue's turn, so that each turn's are a slice."""
+    """Colour jitter for a batch.
+
+    Each image applies the four jitters in its own order, one per turn. Images are sorted by the
+    turn in which their hue changes, so that the images of each turn are a slice.
+    """
 
     def __init__(self, draws: Draws, like: torch.Tensor) -> None:
         turns = (draws.order == HUE).argmax(axis=1)
@@ -115,12 +120,12 @@ class _Jitter:
         self._scale, self._shift = _like(_SCALING[..., None], like)
 
     def apply(self, x: torch.Tensor, part: slice, out: torch.Tensor | None = None) -> torch.Tensor:
-        """To [images, 3, pixels], normalised."""
+        """Returns the jittered and normalised images, as [images, 3, pixels]."""
         x = x.to(torch.float32, memory_format=torch.contiguous_format).flatten(2)
         bounds = np.searchsorted(self._turns[part], range(5)).tolist()
         for turn in range(4):
             if (due := slice(*bounds[turn : turn + 2])).stop > due.start:
-                _turn_hue(x[due], self._hues[part][due])
+                _shift_hue(x[due], self._hues[part][due])
             if turn < 3:
                 self._blend(x, part, turn)
         if self._greys[part].any():
@@ -139,7 +144,7 @@ class _Jitter:
 
 
 def crop_each(x: torch.Tensor, boxes: NDArray[Any], flips: NDArray[Any]) -> torch.Tensor:
-    """For a CPU, which resizes 8-bit images quickly."""
+    """Crops, resizes and flips one image at a time. A CPU resizes 8-bit images quickly."""
     result, side = torch.empty_like(x), x.shape[-1]
     for i, (top, left, height, width) in enumerate(boxes.tolist()):
         crop = x[i : i + 1, :, top : top + height, left : left + width]
@@ -149,7 +154,7 @@ def crop_each(x: torch.Tensor, boxes: NDArray[Any], flips: NDArray[Any]) -> torc
 
 
 def crop_at_once(x: torch.Tensor, boxes: NDArray[Any], flips: NDArray[Any]) -> torch.Tensor:
-    """The same for a GPU, in one call."""
+    """Does the same as `crop_each` in one call, for a GPU."""
     corner, extent, side = boxes[:, :2, None], boxes[:, 2:, None], x.shape[-1]
     lines = (extent * (np.arange(side) + 0.5) / side).clip(0.5, extent - 0.5) + corner
     lines[flips, 1] = lines[flips, 1, ::-1]
@@ -166,7 +171,11 @@ def _in_pixels(boxes: NDArray[Any], x: torch.Tensor) -> NDArray[np.int64]:
 
 
 def _empty(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    """NumPy asks for huge pages. Faulting in small ones would be a quarter of the work."""
+    """An uninitialised float32 tensor.
+
+    On a CPU, NumPy allocates it, because NumPy asks for huge pages. Page faults on small pages
+    would take a quarter of the time.
+    """
     if device.type == "cpu":
         return torch.from_numpy(np.empty(shape, np.float32))
     return torch.empty(shape, device=device)
@@ -176,11 +185,11 @@ def _like(values: NDArray[Any], tensor: torch.Tensor) -> torch.Tensor:
     return send(values.astype(np.float32), tensor.device)
 
 
-def _turn_hue(x: torch.Tensor, shifts: torch.Tensor) -> None:
-    """In place, on [images, 3, pixels], with no branch. Hue goes from −3 to 3, and red is at 0.
+def _shift_hue(x: torch.Tensor, shifts: torch.Tensor) -> None:
+    """Shifts the hue of [images, 3, pixels] in place, without branching.
 
-    With a pixel's colours stretched to span 0 to 1, its distance from red is g + b + 1 − r. A
-    colour is full within 1 of its own hue, and gone beyond 2.
+    Hue goes from −3 to 3, and red is at 0. With a pixel's colours stretched to span 0 to 1, its
+    distance from red is g + b + 1 − r. A colour is full within 1 of its own hue, and zero beyond 2.
     """
     red, green, blue = x.unbind(1)
     least = red.minimum(green).minimum(blue)

@@ -63,7 +63,7 @@ class FrozenFeatures(FrozenView):
 
 
 def extract(network: Backbone, x: Inputs, device: torch.device) -> torch.Tensor:
-    """Without augmentation. The result is on the CPU."""
+    """Returns the features of `x`, without augmentation, on the CPU."""
     batches = (x[start : start + _BATCH_SIZE] for start in range(0, len(x), _BATCH_SIZE))
     with torch.no_grad():
         return torch.cat([network.features(as_tensor(b, device)).float().cpu() for b in batches])

@@ -24,7 +24,7 @@ _CHUNK_BYTES, _MOST_THREADS, _MOST_AHEAD = 300_000_000, 8, 4
 
 
 class _Staged(NamedTuple):
-    """The host's share of a batch."""
+    """The part of a batch that is prepared on the CPU."""
 
     pixels: NDArray[np.uint8]
     draws: Draws | None
@@ -53,16 +53,16 @@ class PixelCache:
 
 
 class Loader:
-    """A batch depends on its rows and its seed alone, so a resumed run gets the same ones."""
+    """Loads batches. Each depends only on its rows and seed, so resuming gives the same ones."""
 
     def __init__(self, images: Images, device: torch.device, pixels: PixelCache | None) -> None:
         self._images, self._device, self._pixels = images, device, pixels
-        #: On a CPU, the other cores are other workers'.
+        #: False on a CPU, where other workers use the other cores.
         self.works_ahead = device.type != "cpu"
         self._ahead: dict[tuple[bytes, int | None], Future[_Staged]] = {}
 
     def load(self, rows: Rows, seed: int | None = None) -> torch.Tensor:
-        """With a seed, the images are augmented."""
+        """Returns the images of these rows. With a seed, they are augmented."""
         begun = self._ahead.pop((rows.tobytes(), seed), None)
         staged = begun.result() if begun else self._stage(rows, seed)
         pixels = send(staged.pixels, self._device)
@@ -71,7 +71,7 @@ class Loader:
         return augmentation.augmented(pixels, staged.draws, staged.boxes)
 
     def begin(self, rows: Rows, seed: int | None = None) -> None:
-        """Starts on a batch that is about to be asked for."""
+        """Starts preparing, in the background, a batch that will be loaded soon."""
         if len(self._ahead) >= _MOST_AHEAD:
             self._ahead.pop(next(iter(self._ahead))).cancel()
         self._ahead[rows.tobytes(), seed] = _pool("ahead", 1).submit(self._stage, rows, seed)
@@ -87,7 +87,7 @@ class Loader:
 
 
 def load(images: Images, device: torch.device, seed: int | None = None) -> torch.Tensor:
-    """All of them, from their files."""
+    """Loads all the images from their files, without the cache."""
     return Loader(images, device, None).load(np.arange(len(images)), seed)
 
 
@@ -107,7 +107,7 @@ def _chunks(images: Images, is_threaded: bool) -> Iterator[tuple[object, Callabl
 
 
 def _decoded(images: Images, draws: Draws | None, is_threaded: bool) -> NDArray[Any]:
-    """With draws, each is cropped and flipped at its own resolution."""
+    """Decodes and resizes images. With `draws`, each is also cropped at full size and flipped."""
     side = images.size
     found = np.empty(len(images), [("size", "i4", 2), ("pixels", "u1", (side, side, 3))])
 

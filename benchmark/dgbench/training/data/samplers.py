@@ -16,7 +16,7 @@ from dgbench.training.data.splits import Rows
 
 
 class Sampler(ABC):
-    """Draws positions in the training set, which is the source domains laid end to end."""
+    """Draws positions in the training set, which is the source domains concatenated."""
 
     def __init__(self, labels: Sequence[Rows], n_classes: int, batch_size: int) -> None:
         self.batch_size = batch_size
@@ -29,10 +29,10 @@ class Sampler(ABC):
 
     @abstractmethod
     def draw(self, seed: int, number: int) -> Rows:
-        """A stream's batch, grouped by domain."""
+        """Returns the positions in batch `number` of the stream `seed`, grouped by domain."""
 
     def draw_several(self, seed: int, numbers: range) -> Rows:
-        """A row for each batch."""
+        """Returns the positions in several batches, with one row for each batch."""
         return np.stack([self.draw(seed, number) for number in numbers])
 
     @abstractmethod
@@ -83,7 +83,7 @@ class ClassBalanced(Sampler):
 
 
 class Pooled(Sampler):
-    """`batch_size` examples in all, walking through one shuffled epoch after another."""
+    """`batch_size` examples in total, going through one shuffled epoch after another."""
 
     def __init__(self, labels: Sequence[Rows], n_classes: int, batch_size: int) -> None:
         super().__init__(labels, n_classes, batch_size)

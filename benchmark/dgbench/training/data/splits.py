@@ -27,7 +27,7 @@ def split_domain(
         is_out = fixed_out[order]
     elif stratify:
         is_out = _stratified(labels[order], n_out)
-        again = random.permutation(size)  # or the classes that filled up first would lead "in"
+        again = random.permutation(size)  # or "in" would start with classes that filled "out" first
         order, is_out = order[again], is_out[again]
     else:
         is_out = np.arange(size) < n_out
@@ -48,7 +48,7 @@ def split_fold(
 
 
 def _stratified(labels: Rows, n_out: int) -> NDArray[np.bool_]:
-    """Takes each class's share of `n_out`, rounding by largest remainder."""
+    """Marks `n_out` rows as "out", in proportion to the classes, rounding by largest remainder."""
     _, first_seen, counts = np.unique(labels, return_index=True, return_counts=True)
     quotas, remainders = np.divmod(counts * n_out, len(labels))
     # Equal remainders are settled by the shuffle, so that low class numbers are not favoured.

@@ -14,10 +14,11 @@ _TRIES = 200
 
 
 class UnitSplit:
-    """A unit is on one side in every domain that it occurs in, or validation would know it.
+    """Puts each unit in the same split in every domain, so validation sees no training unit.
 
-    A fifth of the units that domains share are "out". Each domain then adds units of its own
-    until it is nearest to a fifth of its examples. With `labels`, classes take turns.
+    A fifth of the units that domains share are "out". Each domain then adds units of its own until
+    "out" is as close as possible to a fifth of its examples. With `labels`, the units are
+    stratified by class.
     """
 
     def __init__(
@@ -64,19 +65,19 @@ class UnitSplit:
 
     def _draw(self) -> NDArray[np.bool_]:
         is_out = np.zeros(len(self._priority), dtype=bool)
-        shared = self._in_turn(np.flatnonzero(self._is_shared))
+        shared = self._stratified_order(np.flatnonzero(self._is_shared))
         is_out[shared[: out_size(len(shared))]] = True
         for members, sizes in self._members.values():
             taken, own = sizes[is_out[members]].sum(), ~self._is_shared[members]
-            order = self._in_turn(members[own])
+            order = self._stratified_order(members[own])
             totals = taken + np.cumsum([0, *sizes[np.searchsorted(members, order)]])
             misses = abs(totals - out_size(int(sizes.sum()))).astype(float)
             misses[(totals == 0) | (totals == sizes.sum())] = np.inf
             is_out[order[: misses.argmin()]] = True
         return is_out
 
-    def _in_turn(self, units: Rows) -> Rows:
-        """Shuffled, such that any first part has each label's share."""
+    def _stratified_order(self, units: Rows) -> Rows:
+        """Shuffles the units so that every prefix has about the overall label proportions."""
         units = units[np.lexsort((self._priority[units], self._label[units]))]
         _, starts, counts = np.unique(self._label[units], return_index=True, return_counts=True)
         rank = np.arange(len(units)) - np.repeat(starts, counts)

@@ -24,7 +24,7 @@ from dgbench.training.state.undo import Undo
 
 # The network and its optimizer are those of the AFLAC authors' probe.
 WIDTH, DROPOUT, LEARNING_RATE, BATCH_SIZE = 400, 0.5, 1e-3, 128
-# Left to run, it memorises its examples and falls below the floor.
+# Without early stopping, the probe memorises its examples and scores below `Probe.floor`.
 CHECK_EVERY, PATIENCE, STOPPING_SHARE = 20, 500, 5
 
 
@@ -39,9 +39,9 @@ class Sample(NamedTuple):
 
 
 def probe(algorithm: Algorithm, data: RunData, steps: int, seed: int) -> Probe | None:
-    """Learns from the run's training examples and is scored on its validation examples.
+    """Trains a probe on the run's training examples, and scores it on the validation examples.
 
-    None if the features are not finite.
+    Returns None if the features are not finite.
     """
     training = list(data.training.values())
     scored = [data.evaluated[domain, "out"] for domain in data.training]
@@ -58,12 +58,14 @@ def probe(algorithm: Algorithm, data: RunData, steps: int, seed: int) -> Probe |
 
 
 def held_out_accuracy(training: Sample, scored: Sample, steps: int) -> float:
-    """Where both have views of the same items, two probes each score the half that they never saw.
+    """Trains a probe on `training`, and returns its accuracy on `scored`.
 
-    One that had seen an item in other domains would name those, and so do worse than chance.
+    If both contain views of the same items, two probes each train on half of the items and score
+    the other half. A probe that had seen an item in other domains would predict those domains, and
+    so do worse than chance.
     """
-    # Standardised, or a method could pass for invariant by shrinking or inflating its features.
-    # The lower bound keeps a unit that is all but dead from being blown up into noise.
+    # Standardised, or a method could look invariant by shrinking or inflating its features.
+    # The lower bound stops a nearly constant feature from being amplified into noise.
     mean, spread = training.features.mean(dim=0), training.features.std(dim=0, correction=0)
     spread = spread.clamp(min=max(1e-3 * float(spread.mean()), 1e-30))
     training, scored = (
@@ -85,7 +87,7 @@ def held_out_accuracy(training: Sample, scored: Sample, steps: int) -> float:
 
 
 def _fit(sample: Sample, n_domains: int, steps: int) -> nn.Module:
-    """The network at its lowest loss on some items that it does not train on."""
+    """Trains a probe, and returns it as it was at its lowest loss on some held-back items."""
     is_kept_back = np.isin(sample.items, _some_items(sample, STOPPING_SHARE))
     x, d, _ = sample.where(~is_kept_back)
     stopping = sample.where(is_kept_back) if is_kept_back.any() else sample
@@ -116,7 +118,7 @@ def _some_items(sample: Sample, one_in: int) -> Rows:
 
 def _sample(algorithm: Algorithm, data: RunData, by_domain: list[Rows]) -> Sample:
     domains = np.repeat(np.arange(len(by_domain)), [len(rows) for rows in by_domain])
-    # Mixed, so that features which depend on their batch do not give its domain away.
+    # Shuffled, so that features which depend on their batch do not reveal the batch's domain.
     order = np.random.permutation(len(domains))
     rows, undo = np.concatenate(by_domain)[order], Undo(algorithm)
     with torch.no_grad():

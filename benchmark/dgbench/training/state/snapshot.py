@@ -1,9 +1,9 @@
-"""Everything in an algorithm that training changes, so that no algorithm writes resume code.
+"""Saves and restores all of an algorithm's state, so that no algorithm needs resume code.
 
 The objects that can be reached from the algorithm are written as a tree of plain values and
-tensors. They are restored into a newly built algorithm, in place wherever it has a counterpart, so
-that hooks and closures keep pointing at the right things. What was shared is shared again. What
-cannot be restored is named, and never passed over.
+tensors. They are restored into a newly built algorithm. Where that already has a matching object,
+the object is updated in place, so that hooks and closures still point at it. Objects that were
+shared stay shared. An object that cannot be restored raises an error that names it.
 """
 
 import enum
@@ -33,11 +33,11 @@ class NotResumableError(Exception):
 
 
 def save(algorithm: nn.Module, rest: dict[str, Any], device: torch.device, file: IO[bytes]) -> None:
-    """`rest` is the engine's own state, made of plain values, containers and arrays."""
-    # Through memory, because torch reports a full disk as a RuntimeError about file positions.
+    """Writes a checkpoint. `rest` is the engine's state: plain values, containers and arrays."""
+    # Saved to memory first: torch reports a full disk as a RuntimeError about file positions.
     buffer = io.BytesIO()
     writer = _Writer(algorithm, device)
-    # Tensors go first, so that they find their counterparts by name before an optimizer lists them.
+    # Tensors go first, so that restoring matches them by name before an optimizer refers to them.
     tensors = state_graph.registered_tensors(algorithm)
     parts = {"rest": rest, "tensors": tensors, "algorithm": algorithm}
     torch.save({name: writer.write(part) for name, part in parts.items()}, buffer)
@@ -63,16 +63,16 @@ class Saved:
 
 
 def _is_hook_table(owner: object, name: str) -> bool:
-    """torch numbers hooks anew in each process, so these tables are compared and not restored."""
-    is_torchs = isinstance(owner, nn.Module | torch.optim.Optimizer) and name.startswith("_")
-    return is_torchs and "_hooks" in name and isinstance(vars(owner)[name], OrderedDict)
+    """True for torch's dicts of hooks. Hook ids vary by process, so only sizes are compared."""
+    is_torch_private = isinstance(owner, nn.Module | torch.optim.Optimizer) and name.startswith("_")
+    return is_torch_private and "_hooks" in name and isinstance(vars(owner)[name], OrderedDict)
 
 
 class _Writer:
     def __init__(self, algorithm: nn.Module, device: torch.device) -> None:
         self._package, self._device = state_graph.package_of(algorithm), device
-        self._home = type(algorithm).__module__
-        # The objects are kept too, or a temporary one's id could be given to another.
+        self._own_module = type(algorithm).__module__
+        # Keeps each object alive, or Python could reuse a temporary object's id for another.
         self._numbers: dict[int, tuple[int, Any]] = {}
 
     def write(self, value: Any) -> Node:
@@ -125,17 +125,22 @@ class _Writer:
         return content
 
     def _name(self, value: Any) -> tuple[str | None, str]:
-        """A plugin file's module is named after its path, which may change."""
+        """The module and name of the value's class.
+
+        The algorithm's own module is saved as None, because a plugin file's module is named after
+        its path, which may change.
+        """
         module = type(value).__module__
-        return None if module == self._home else module, type(value).__qualname__
+        return None if module == self._own_module else module, type(value).__qualname__
 
 
 class _Reader:
     def __init__(self, algorithm: nn.Module) -> None:
-        self._package, self._home = state_graph.package_of(algorithm), type(algorithm).__module__
+        self._package = state_graph.package_of(algorithm)
+        self._own_module = type(algorithm).__module__
         self._by_number: dict[int, Any] = {}
         self._taken: set[int] = set()
-        self._vouched = False
+        self._owner_has_extra_state = False
 
     def read(self, node: Node, current: Any, path: str) -> Any:
         """The saved value. `current` is what the new algorithm has in its place, if anything."""
@@ -151,14 +156,14 @@ class _Reader:
         if kind == "tuple":
             items, cls = self._items(node, current, path), self._class(node, current, path)
             return cls._make(items) if hasattr(cls, "_make") else cls(items)
-        value = self._shell(node, current, path)
-        self._by_number[node["number"]] = value  # before its content, which may lead back to it
+        value = self._object_to_fill(node, current, path)
+        self._by_number[node["number"]] = value  # set first: its content may refer back to it
         self._taken.add(id(value))
         self._fill(value, node, path)
         return value
 
-    def _shell(self, node: Node, current: Any, path: str) -> Any:
-        """The object to fill: the counterpart if it will do, or else a new one."""
+    def _object_to_fill(self, node: Node, current: Any, path: str) -> Any:
+        """Returns the object to fill: `current` if it can be reused, and otherwise a new one."""
         cls = self._class(node, current, path)
         match node["kind"]:
             case "tensor":
@@ -205,7 +210,7 @@ class _Reader:
                 value.clear()
                 for key_node, item in node["items"]:
                     key = self.read(key_node, None, path)
-                    value[key] = self.read(item, before.get(key), _inside(path, key))
+                    value[key] = self.read(item, before.get(key), _item_path(path, key))
             case "object":
                 self._fill_attributes(value, node, path)
 
@@ -214,10 +219,10 @@ class _Reader:
         for name, count in node["hooks"].items():
             if len(attributes.setdefault(name, OrderedDict())) != count:
                 raise NotResumableError(f"a hook that was added to or removed from {path}")
-        outer, self._vouched = self._vouched, "extra" in node
+        outer, self._owner_has_extra_state = self._owner_has_extra_state, "extra" in node
         for name, item in node["attributes"].items():
             attributes[name] = self.read(item, attributes.get(name), f"{path}.{name}")
-        self._vouched = outer
+        self._owner_has_extra_state = outer
         if "extra" in node:
             owner.set_extra_state(self.read(node["extra"], None, f"{path}.get_extra_state()"))
 
@@ -229,17 +234,17 @@ class _Reader:
         if node["member"]:
             return self._class(node, current, path)[node["member"]]
         unchanged = node["is"] is not None and node["is"] == state_graph.signature(current)
-        if not unchanged and not self._vouched:
+        if not unchanged and not self._owner_has_extra_state:
             raise NotResumableError(f"{path}, of type {node['class'][1]},")
         return current
 
     def _class(self, node: Node, current: Any, path: str) -> Any:
-        """Only among the modules that are imported already, and only of the kind that was saved."""
+        """Finds the saved class. It imports nothing, and refuses a class of another kind."""
         module, name = node["class"]
         if type(current).__qualname__ == name:
             return type(current)
         try:
-            cls = operator.attrgetter(name)(sys.modules[module or self._home])
+            cls = operator.attrgetter(name)(sys.modules[module or self._own_module])
         except (KeyError, AttributeError):
             raise NotResumableError(path) from None
         expected = state_graph.kind_of(cls, self._package) if isinstance(cls, type) else None
@@ -248,8 +253,8 @@ class _Reader:
         return cls
 
 
-def _inside(path: str, key: object) -> str:
-    """Spells a module's child as an attribute, which is how its author knows it."""
+def _item_path(path: str, key: object) -> str:
+    """The path of a dict's item. A module's child is written as an attribute, as in user code."""
     owner, _, table = path.rpartition(".")
     if table in ("_modules", "_parameters", "_buffers"):
         return f"{owner}.{key}"

@@ -40,7 +40,11 @@ _UNCHANGING = Setup | Task | torch.device | types.ModuleType | io.IOBase
 
 
 def kind_of(cls: type, own_package: str) -> Kind:
-    """Objects of torch's classes and of the author's own are looked into; a logger is not."""
+    """Says how to treat a class's instances.
+
+    The attributes of torch's objects and of the plugin author's objects count as state. Other
+    objects, such as a logger, are "foreign".
+    """
     return _kind_of(cls, own_package)
 
 
@@ -59,7 +63,7 @@ def _kind_of(cls: type, own_package: str) -> Kind:
 
 
 def registered_tensors(algorithm: nn.Module) -> dict[str, torch.Tensor]:
-    """Mostly reached through attributes too, but not those of a TorchScript module."""
+    """All parameters and buffers by name. A TorchScript module's are not among its attributes."""
     return dict(algorithm.named_parameters()) | dict(algorithm.named_buffers())
 
 
@@ -92,7 +96,10 @@ def set_generator_state(generator: Any, state: Any) -> None:
 
 
 def signature(value: Any) -> str | None:
-    """Changes when a foreign object does. None for an iterator whose position cannot be seen."""
+    """A string that changes when a foreign object changes.
+
+    Returns None for an iterator whose position cannot be seen.
+    """
     if isinstance(value, _UNCHANGING) or type(value).__module__.startswith("torch._dynamo"):
         return type(value).__name__
     if hasattr(value, "__qualname__"):  # a function or a class
@@ -104,12 +111,12 @@ def signature(value: Any) -> str | None:
     stream = io.BytesIO()
     try:
         _ContentPickler(stream).dump(value)  # only hashed, never loaded
-    except Exception:  # it holds a file, a lock or a socket: a way out, such as a logger
+    except Exception:  # it holds a file, lock or socket, so it is for output, like a logger
         return type(value).__name__
     return hashlib.sha256(stream.getvalue()).hexdigest()
 
 
 class _ContentPickler(pickle.Pickler):
     def persistent_id(self, obj: Any) -> Any:
-        # A tensor's own pickle holds its address.
+        # A tensor's pickle contains its memory address, so use its values instead.
         return repr(obj.tolist()) if isinstance(obj, torch.Tensor) else None

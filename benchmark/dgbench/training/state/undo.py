@@ -23,24 +23,24 @@ class Undo:
         self._storages: set[int] = set()
         package = state_graph.package_of(algorithm)
         seen: set[int] = set()
-        # Each with whether its owner answers for it, through get_extra_state.
+        # Each value has a flag: true if its owner saves it through get_extra_state.
         pending: list[tuple[Any, bool]] = [(algorithm, False)]
         pending += [(t, False) for t in state_graph.registered_tensors(algorithm).values()]
-        # A TorchScript module keeps its mode out of sight, like its tensors.
+        # A TorchScript module's training mode, like its tensors, is not in `vars(module)`.
         last: list[Callable[[], object]] = [
             partial(setattr, module, "training", module.training)
             for module in algorithm.modules()
             if "training" not in vars(module)
         ]
         while pending:
-            value, vouched = pending.pop()
+            value, in_extra_state = pending.pop()
             kind = state_graph.kind_of(type(value), package)
-            if kind == "plain" or id(value) in seen or (kind == "foreign" and vouched):
+            if kind == "plain" or id(value) in seen or (kind == "foreign" and in_extra_state):
                 continue
             seen.add(id(value))
-            if kind == "object" and (vouched := state_graph.has_extra_state(value)):
+            if kind == "object" and (in_extra_state := state_graph.has_extra_state(value)):
                 last.append(partial(_set_extra, value, copy.deepcopy(value.get_extra_state())))
-            pending += [(child, vouched) for child in self._remember(value, kind)]
+            pending += [(child, in_extra_state) for child in self._remember(value, kind)]
         self._steps += last  # after the attributes that they may replace
 
     def __call__(self) -> None:
@@ -48,7 +48,7 @@ class Undo:
             step()
 
     def _remember(self, value: Any, kind: state_graph.Kind) -> Iterable[Any]:
-        """Returns what the value holds."""
+        """Records how to restore the value, and returns the objects that it contains."""
         match kind:
             case "object":
                 return [vars(value)]
