@@ -22,7 +22,8 @@ Plugins: TypeAlias = PathLike | type | Sequence[PathLike | type]
 Device: TypeAlias = Literal["auto", "cpu", "cuda", "mps"]
 Positive: TypeAlias = Annotated[int, pydantic.Field(ge=1)]
 
-_Parameters, _Result = ParamSpec("_Parameters"), TypeVar("_Result")
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
 def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:

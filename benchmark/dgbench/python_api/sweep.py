@@ -260,8 +260,6 @@ class SweepFrames(Frames):
             given[_REPEATABLE[keyword]] = calls.names_of(given.pop(keyword))
         if baseline := given.get("baseline"):
             [given["baseline"]] = calls.names_of(baseline)
-        is_other_measure = given.get("probe") or given.get("rule_score")
-        metric = (
-            None if is_other_measure or self._query.metric == "accuracy" else self._query.metric
-        )
-        return replace(self._query, **{"metric": metric} | given)
+        if given.get("probe") or given.get("rule_score"):  # these take the place of a metric
+            given.setdefault("metric", None)
+        return replace(self._query, **given)

@@ -9,7 +9,7 @@ from dgbench.api.metric import Metric
 from dgbench.api.selection import SelectionRule, refuse_oracle_on_whole_target
 from dgbench.caller import flag
 from dgbench.errors import InputError
-from dgbench.importing.run_source import source_of
+from dgbench.importing.run_source import RunSource, source_of
 from dgbench.planning.plan import Plan
 from dgbench.registry import Registry
 
@@ -23,7 +23,7 @@ class Criteria:
     metric: Metric
     metric_name: str
     #: The sums that are read whatever the rules and metrics are.
-    basic_sums: tuple[str, ...]
+    basic_sums: tuple[str, ...] = RunSource.basic_sums
 
     @property
     def needs(self) -> set[str]:

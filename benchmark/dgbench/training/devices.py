@@ -65,7 +65,8 @@ def configure(device: torch.device, threads: int, precision: str = "fp32") -> No
 def settings_restored(device: torch.device) -> Iterator[None]:
     """Undoes `configure`, and any seeding, for a process that is the user's own."""
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
-    backends = [torch.backends.cudnn, torch.backends.cuda.matmul] if device.type == "cuda" else []
+    on_cuda: list[Any] = [torch.backends.cudnn, torch.backends.cuda.matmul]
+    backends = on_cuda if device.type == "cuda" else []
     allow_tf32 = [backend.allow_tf32 for backend in backends]
     generators = randomness.get_state(device)
     try:

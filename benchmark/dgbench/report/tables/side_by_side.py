@@ -73,7 +73,7 @@ def _table(
 def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
     """Each note once, with the datasets and rules that it holds for, unless that is all of them."""
     plan = score_sets[0].measure.plan
-    budgets = {dataset.label: Note(budget_sentence(plan, dataset)) for dataset in plan.datasets}
+    budgets = {dataset.label: Note(budget_sentence(dataset)) for dataset in plan.datasets}
     # By note, then dataset: the rules.
     holds: dict[Note, dict[str, tuple[str, ...]]] = defaultdict(lambda: defaultdict(tuple))
     for score_set in score_sets:
