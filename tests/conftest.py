@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from dgbench.store import Store
-from dgbench_plugins.datasets import downloads
+from dgbench_plugins.datasets.files import downloads
 from tests.helpers import Commands
 
 settings.register_profile(

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from dgbench.registry import Registry
-from dgbench_plugins.datasets import mnist_files
-from dgbench_plugins.datasets.photos import Photos
+from dgbench_plugins.datasets.digits import mnist_files
+from dgbench_plugins.datasets.photos.base import Photos
 
 ACTIVITIES = ["Downstairs", "Jogging", "Sitting", "Standing", "Upstairs", "Walking"]
 

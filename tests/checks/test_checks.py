@@ -4,8 +4,8 @@ import pytest
 
 from dgbench.checks import SUITES, CheckFailed, CheckSkipped, checks_for
 from dgbench.registry import Registry
-from dgbench_plugins.datasets.domainbed_digits import DealtDigits
-from dgbench_plugins.datasets.prepared import Prepared
+from dgbench_plugins.datasets.digits.rotated_and_colored_mnist import DealtDigits
+from dgbench_plugins.datasets.files.prepared_dataset import Prepared
 from tests import stand_ins
 
 BROKEN = Path(__file__).with_name("broken.py")

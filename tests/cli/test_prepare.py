@@ -14,9 +14,11 @@ from PIL import Image
 from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
 from dgbench.registry import Registry
-from dgbench_plugins.datasets import archives, downloads, mnist_files, wisdm_files
-from dgbench_plugins.datasets.domainbed_folders import PACS, DomainNet
-from dgbench_plugins.datasets.uci_har import UCIHAR
+from dgbench_plugins.datasets.digits import mnist_files
+from dgbench_plugins.datasets.files import archives, downloads
+from dgbench_plugins.datasets.photos.domainbed_folders import PACS, DomainNet
+from dgbench_plugins.datasets.sensors import wisdm_files
+from dgbench_plugins.datasets.sensors.uci_har import UCIHAR
 from tests import stand_ins
 from tests.helpers import ROOT, train_into
 from tests.stand_ins import files_of, picture, pictures, write_archive

@@ -14,7 +14,7 @@ from dgbench_plugins.algorithms.ciddg import CIDDG
 from dgbench_plugins.algorithms.dan import DAN
 from dgbench_plugins.backbones.mnistr_cnn import MNISTRCNN
 from dgbench_plugins.backbones.wisdm_cnn import WISDMCNN
-from dgbench_plugins.datasets.mnistr import BMNISTR1
+from dgbench_plugins.datasets.digits.mnistr import BMNISTR1
 from tests.helpers import assert_same_evaluations, finish, interrupted_at, trainer_of
 from tests.plugins.test_algorithms import ADVERSARIAL, Direct, batch_of, create
 

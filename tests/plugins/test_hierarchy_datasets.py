@@ -7,9 +7,9 @@ import pytest
 
 from dgbench import InputError
 from dgbench.planning.datasets import open_dataset
-from dgbench_plugins.datasets import mnist_files
-from dgbench_plugins.datasets.hierarchy_mnist import HierarchyMNIST3, HierarchyMNIST10
-from dgbench_plugins.datasets.hierarchy_synthetic import HierarchySynthetic
+from dgbench_plugins.datasets.digits import mnist_files
+from dgbench_plugins.datasets.hierarchy.mnist import HierarchyMNIST3, HierarchyMNIST10
+from dgbench_plugins.datasets.hierarchy.synthetic import HierarchySynthetic
 from tests.stand_ins import write_mnist
 
 RAW = Path("data/MNIST/raw")

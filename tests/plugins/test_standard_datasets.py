@@ -11,7 +11,7 @@ import dgbench as dg
 from dgbench.planning.datasets import class_counts, open_dataset
 from dgbench.planning.search import merge_spaces
 from dgbench.registry import Registry
-from dgbench_plugins.datasets import mnist_files
+from dgbench_plugins.datasets.digits import mnist_files
 from tests import stand_ins
 from tests.helpers import ROOT, plan_of, train_into
 from tests.stand_ins import files_of, picture, write_files, write_mnist

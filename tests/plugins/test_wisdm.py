@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dgbench as dg
-from dgbench_plugins.datasets import wisdm_files, wisdm_records
-from dgbench_plugins.datasets.wisdm import WISDM
+from dgbench_plugins.datasets.sensors import wisdm_files, wisdm_records
+from dgbench_plugins.datasets.sensors.wisdm import WISDM
 from tests.helpers import assert_same_evaluations, finish, plan_of, trainer_of, write_sweep
 from tests.stand_ins import wisdm_text, write_windows
 

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dgbench as dg
-from dgbench_plugins.datasets import downloads, wisdm_records
-from dgbench_plugins.datasets.wisdm_records import ACTIVITIES as ACTIVITIES
+from dgbench_plugins.datasets.files import downloads
+from dgbench_plugins.datasets.sensors import wisdm_records
+from dgbench_plugins.datasets.sensors.wisdm_records import ACTIVITIES as ACTIVITIES
 
 Source: TypeAlias = Literal["raw", "windows"]
 

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 import dgbench as dg
-from dgbench_plugins.datasets import mnist_files
-from dgbench_plugins.datasets.hierarchy_tasks import HierarchyTask, Rows
+from dgbench_plugins.datasets.digits import mnist_files
+from dgbench_plugins.datasets.hierarchy.base import HierarchyTask, Rows
 
 LABEL_NOISE = 0.25
 

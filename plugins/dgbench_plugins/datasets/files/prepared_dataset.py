@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import ClassVar
 
 import dgbench as dg
-from dgbench_plugins.datasets import archives, downloads
-from dgbench_plugins.datasets.downloads import Source
+from dgbench_plugins.datasets.files import archives, downloads
+from dgbench_plugins.datasets.files.downloads import Source
 
 
 class Prepared(dg.Dataset):

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import dgbench as dg
-from dgbench_plugins.datasets.downloads import Source
-from dgbench_plugins.datasets.photos import Photos
+from dgbench_plugins.datasets.files.downloads import Source
+from dgbench_plugins.datasets.photos.base import Photos
 
 PER_FOLDER = 3168
 #: The order in which a task lists its backgrounds, which is not that of the labels.

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import dgbench as dg
-from dgbench_plugins.datasets import downloads
+from dgbench_plugins.datasets.files import downloads
 
 ANGLES = (0, 15, 30, 45, 60, 75)
 SIDE = 16

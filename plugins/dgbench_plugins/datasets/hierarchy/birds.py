@@ -1,9 +1,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from dgbench_plugins.datasets import archives, bird_composer
-from dgbench_plugins.datasets.downloads import Source
-from dgbench_plugins.datasets.photos import PhotoFolders
+from dgbench_plugins.datasets.files import archives
+from dgbench_plugins.datasets.files.downloads import Source
+from dgbench_plugins.datasets.hierarchy import bird_composer
+from dgbench_plugins.datasets.photos.base import PhotoFolders
 
 _BIRDS = Source(
     "CUB_200_2011.tgz",

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import dgbench as dg
-from dgbench_plugins.datasets import mnist_files
+from dgbench_plugins.datasets.digits import mnist_files
 
 LABEL_NOISE = 0.25
 _SCHEDULE = {

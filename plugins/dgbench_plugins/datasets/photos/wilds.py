@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 import dgbench as dg
-from dgbench_plugins.datasets import metadata
-from dgbench_plugins.datasets.downloads import Source
-from dgbench_plugins.datasets.photos import Photos
+from dgbench_plugins.datasets.files.downloads import Source
+from dgbench_plugins.datasets.photos import metadata_csv
+from dgbench_plugins.datasets.photos.base import Photos
 
 _BUNDLE = "https://worksheets.codalab.org/rest/bundles/{}/contents/blob/"
 
@@ -24,7 +24,7 @@ class _Wilds(Photos):
             domain: dg.Examples(
                 self.images([f"{root}/{file}" for file in rows["file"]]), rows["label"].to_numpy()
             )
-            for domain, rows in metadata.by_domain(table, self.domains).items()
+            for domain, rows in metadata_csv.by_domain(table, self.domains).items()
         }
 
     def notes(self) -> list[str]:
@@ -51,7 +51,7 @@ class Camelyon17(_Wilds):
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
         columns = dict.fromkeys(["patient", "node", "x_coord", "y_coord"])
-        table = metadata.read(
+        table = metadata_csv.read(
             root / self.landmark, columns | {"tumor": list("01"), "center": list("01234")}
         )
         slide = "patient_" + table["patient"] + "_node_" + table["node"]
@@ -78,11 +78,11 @@ class FMoW(_Wilds):
     known_classes = 62
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
-        countries = metadata.read(
+        countries = metadata_csv.read(
             root / "country_code_mapping.csv", {"alpha-3": None, "region": [*self.domains, ""]}
         )
         region_of = dict(zip(countries["alpha-3"], countries["region"], strict=True))
-        table = metadata.read(
+        table = metadata_csv.read(
             root / self.landmark, dict.fromkeys(["split", "category", "country_code"])
         )
         # Files are numbered by row, counting the sequestered rows, which have none.

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import dgbench as dg
-from dgbench_plugins.datasets import archives
-from dgbench_plugins.datasets.downloads import Source, on_drive
-from dgbench_plugins.datasets.photos import PhotoFolders
+from dgbench_plugins.datasets.files import archives
+from dgbench_plugins.datasets.files.downloads import Source, on_drive
+from dgbench_plugins.datasets.photos.base import PhotoFolders
 
 _VISDA = "http://csr.bu.edu/ftp/visda/2019/multi-source"
 _DUPLICATES = Source(

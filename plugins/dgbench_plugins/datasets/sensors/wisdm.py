@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 import dgbench as dg
-from dgbench_plugins.datasets import wisdm_files
+from dgbench_plugins.datasets.sensors import wisdm_files
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dgbench as dg
-from dgbench_plugins.datasets import downloads
+from dgbench_plugins.datasets.files import downloads
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
 #: Of each file's .gz, as published.

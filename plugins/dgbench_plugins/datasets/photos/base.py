@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 import dgbench as dg
-from dgbench_plugins.datasets.prepared import Prepared
+from dgbench_plugins.datasets.files.prepared_dataset import Prepared
 
 SIZE = 224
 _NETWORKS = {

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 import dgbench as dg
-from dgbench_plugins.datasets import archives
-from dgbench_plugins.datasets.downloads import Source
-from dgbench_plugins.datasets.photos import PhotoFolders
+from dgbench_plugins.datasets.files import archives
+from dgbench_plugins.datasets.files.downloads import Source
+from dgbench_plugins.datasets.photos.base import PhotoFolders
 
 _LILA = "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps"
 _ANNOTATIONS, _IMAGES = "eccv_18_annotations.tar.gz", "eccv_18_all_images_sm.tar.gz"

@@ -4,9 +4,9 @@ from typing import Literal
 import numpy as np
 
 import dgbench as dg
-from dgbench_plugins.datasets import metadata
-from dgbench_plugins.datasets.downloads import Source
-from dgbench_plugins.datasets.photos import PhotoOptions, Photos
+from dgbench_plugins.datasets.files.downloads import Source
+from dgbench_plugins.datasets.photos import metadata_csv
+from dgbench_plugins.datasets.photos.base import PhotoOptions, Photos
 
 _VALIDATION, _TEST = "1", "2"
 
@@ -49,7 +49,7 @@ class Waterbirds(Photos):
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
         columns = {"img_filename": None, "y": "01", "place": "01", "split": "012"}
-        table = metadata.read(root / self.landmark, columns).astype({"y": int, "place": int})
+        table = metadata_csv.read(root / self.landmark, columns).astype({"y": int, "place": int})
         source_of = {
             (y, place): f"{bird}-on-{ground}" if self.options.domains == "group" else ground
             for y, bird in enumerate(self.classes)
@@ -67,7 +67,7 @@ class Waterbirds(Photos):
                 out=None if domain == "test" else np.array(rows["split"] == _VALIDATION),
                 subgroup=rows["place"].to_numpy(),
             )
-            for domain, rows in metadata.by_domain(table, self.domains).items()
+            for domain, rows in metadata_csv.by_domain(table, self.domains).items()
         }
 
     def notes(self) -> list[str]:

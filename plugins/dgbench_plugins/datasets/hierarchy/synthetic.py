@@ -1,7 +1,7 @@
 import numpy as np
 
 import dgbench as dg
-from dgbench_plugins.datasets.hierarchy_tasks import HierarchyTask, Rows
+from dgbench_plugins.datasets.hierarchy.base import HierarchyTask, Rows
 
 
 class SyntheticOptions(dg.Options):

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dgbench as dg
-from dgbench_plugins.datasets import archives
-from dgbench_plugins.datasets.downloads import Source
-from dgbench_plugins.datasets.prepared import Prepared
+from dgbench_plugins.datasets.files import archives
+from dgbench_plugins.datasets.files.downloads import Source
+from dgbench_plugins.datasets.files.prepared_dataset import Prepared
 
 if TYPE_CHECKING:
     from torch import Tensor

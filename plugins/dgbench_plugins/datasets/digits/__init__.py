@@ -1,0 +1,1 @@
+"""Datasets made from MNIST's handwritten digits."""

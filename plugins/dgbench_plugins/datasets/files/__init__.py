@@ -1,0 +1,1 @@
+"""Getting a dataset's files: downloading, checking and unpacking them."""

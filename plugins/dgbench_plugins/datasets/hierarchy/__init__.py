@@ -1,0 +1,1 @@
+"""Label-hierarchy tasks, in which some domains have only coarse labels."""

@@ -1,0 +1,1 @@
+"""Datasets of photographs and other image files."""

@@ -1,0 +1,1 @@
+"""Datasets of human activities, recorded by a phone's motion sensors."""
