@@ -142,18 +142,11 @@ def with_a_wrong_gzip_checksum(name):
     Path(name).write_bytes(content)
 
 
-def with_a_tar_link(name, kind):
+def with_a_special_file(name, kind):
     with tarfile.open(write_archive(name, files_of(PACS)), "a") as tar:
         link = tarfile.TarInfo("photo/dog/3.png")
         link.type, link.linkname = kind, "1.png"
         tar.addfile(link)
-
-
-def with_a_zip_link(name):
-    with zipfile.ZipFile(write_archive(name, files_of(PACS)), "a") as zipped:
-        link = zipfile.ZipInfo("photo/dog/3.png")
-        link.external_attr = stat.S_IFLNK << 16
-        zipped.writestr(link, "1.png")
 
 
 @pytest.mark.parametrize(
@@ -167,11 +160,10 @@ def with_a_zip_link(name):
         ("a.tar.gz", with_a_wrong_gzip_checksum, "damaged"),
         ("a.zip", lambda name: write_archive(name, pictures(["Art/a/1.png"])), "no art_painting"),
         ("a.zip", lambda name: write_archive(name, pictures(["art_painting/a/1.png"])), "cartoon"),
-        ("a.zip", lambda name: write_archive(name, {"../../../out": b""}), "outside its folder"),
-        ("a.tar", lambda name: write_archive(name, {f"{Path.cwd()}/out": b""}), "outside its"),
-        ("a.tar", lambda name: with_a_tar_link(name, tarfile.SYMTYPE), "is a link"),
-        ("a.tar", lambda name: with_a_tar_link(name, tarfile.LNKTYPE), "is a link"),
-        ("a.zip", with_a_zip_link, "is a link"),
+        ("a.tar", lambda name: write_archive(name, {"../../../out": b""}), "outside the dest"),
+        ("a.tar", lambda name: with_a_special_file(name, tarfile.FIFOTYPE), "is a special file"),
+        ("a.tar", lambda name: with_a_special_file(name, tarfile.SYMTYPE), "is a link"),
+        ("a.tar", lambda name: with_a_special_file(name, tarfile.LNKTYPE), "is a link"),
     ],
 )
 def test_a_bad_archive_is_refused_and_leaves_nothing(prepare, name, write, cause):
@@ -179,6 +171,19 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(prepare, name, write, cause
     assert cause in prepare("PACS", name, flags="--unchecked", exits=2)
     assert left(Path()) == {name}
     assert visible() == []
+
+
+def test_odd_paths_and_zip_links_become_plain_files_inside_the_folder():
+    with zipfile.ZipFile(write_archive("a.zip", {"../up": b"", "win\\dows": b""}), "a") as zipped:
+        link = zipfile.ZipInfo("link")
+        link.external_attr = stat.S_IFLNK << 16
+        zipped.writestr(link, "up")
+    write_archive("a.tar", {f"{Path.cwd()}/out": b""})
+    for name in ("a.zip", "a.tar"):
+        archives.unpack(Path(name), DATA)
+    assert left() == {"up", "win/dows", "link", f"{Path.cwd()}/out".lstrip("/")}
+    assert not (DATA / "link").is_symlink()
+    assert sorted(each.name for each in Path().iterdir()) == ["a.tar", "a.zip", "data"]
 
 
 @pytest.mark.parametrize(
