@@ -1,7 +1,6 @@
 import hashlib
 import io
 import tarfile
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from tests.helpers import assert_same_evaluations, finish, plan_of, trainer_of, 
 from tests.stand_ins import wisdm_text, write_windows
 
 RAW = Path("wisdm/WISDM_ar_v1.1_raw.txt")
+ARCHIVE = Path("wisdm/WISDM_ar_latest.tar.gz")
 # Each of the real file's quirks. x numbers the records that count.
 QUIRKS = """\
 33,Jogging,49105962326000,1,12.680544,0.5;
@@ -53,13 +53,6 @@ def archive_of(text, name="WISDM_ar_v1.1/WISDM_ar_v1.1_raw.txt"):
     return packed.getvalue()
 
 
-def zip_of(name):
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        archive.writestr(name, "")
-    return packed.getvalue()
-
-
 def test_the_raw_files_quirks_lose_only_the_record_without_z(dgbench):
     dataset = opened(QUIRKS, window=2, scaling="none")
     assert dataset.domains == ("user-21", "user-33")
@@ -83,18 +76,46 @@ def test_the_raw_files_quirks_lose_only_the_record_without_z(dgbench):
         lambda text: text.rstrip(),
         lambda text: text.upper(),
         lambda text: text.replace(",", ", "),
-        lambda text: "WISDM, raw\n\nuser,activity,timestamp,x,y,z\n" + text + ",,,,,\n",
         lambda text: text.replace(";2", "\n2").replace(";", ""),
-        lambda text: text.replace(",", "\t"),
-        lambda text: text.replace(",Jogging,", ',"Jogging",'),
-        lambda text: text.replace(";2", "\n2").translate(str.maketrans(",.", ";,", ";")),
-        archive_of,
     ],
 )
 def test_a_resaved_file_gives_the_same_data(resave):
     clean, resaved = (opened(text, window=2) for text in (QUIRKS, resave(QUIRKS)))
     assert resaved.fingerprint(0) == clean.fingerprint(0)
     assert "8 kept and 1 dropped" in resaved.table_notes[0]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",Jogging,", ',"Jogging",'),
+        lambda text: text.replace(".", ","),
+        lambda text: text.translate(str.maketrans(",.", ";,", ";")),
+        lambda text: "".join(f"{n},{line}" for n, line in enumerate(text.splitlines(True))),
+    ],
+)
+def test_a_file_that_a_spreadsheet_changed_is_refused(edit):
+    with pytest.raises(dg.InputError, match=r"the first is on line \d+.*Use the unedited raw file"):
+        opened(edit(wisdm_text()))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (archive_of(wisdm_text())[:-900], "gz is cut short"),
+        (b"<!DOCTYPE html>", "not a zip or tar archive"),
+        (archive_of(QUIRKS, "readme.txt"), "contains no WISDM_ar_v1.1_raw.txt"),
+        (archive_of("\n" * 100_001), "more than 100,000 bytes"),
+    ],
+    ids=["cut", "page", "other", "large"],
+)
+def test_a_bad_archive_is_refused_with_its_cause_and_kept(monkeypatch, content, cause):
+    monkeypatch.setattr(wisdm_files, "MAX_BYTES", 100_000)
+    ARCHIVE.write_bytes(content)
+    with pytest.raises(dg.InputError, match=cause):
+        opened()
+    assert ARCHIVE.read_bytes() == content
 
 
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(30, 70))
@@ -128,17 +149,14 @@ def test_defaults_are_the_papers():
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("<!DOCTYPE html>\n<title>404</title>", "an HTML page"),
+        ("<!DOCTYPE html>\n<title>404</title>", "2 records not of the form"),
         ("", "it is empty"),
         (QUIRKS[:-2], "cut short: it ends inside a record, on line 9"),
         (QUIRKS.replace("4;\n", "4.25;\n")[:-3], "cut short"),
-        (archive_of(wisdm_text())[:-900], "cut short"),
-        ("1600,A,252207666810782,-0.36,8.79,1.05;\n", "the other dataset called WISDM"),
-        (zip_of("wisdm-dataset/raw/phone/accel/data_1600.txt"), "the other dataset called WISDM"),
-        (QUIRKS + "1679,LyingDown,1370520469556,0.29,-0.63,-0.22;\n", "v2.0, Actitracker"),
-        ("@relation person_activities_labeled\n", "ARFF"),
-        (archive_of(QUIRKS, "readme.txt"), "has no WISDM_ar_v1.1_raw.txt"),
-        (QUIRKS + "1,Walking,0,nan,0,0;\n1,Flying,0,0,0,0;\n", "3 are not (the first is on line 4"),
+        (archive_of(QUIRKS), "not UTF-8 text"),
+        ("1600,A,252207666810782,-0.36,8.79,1.05;\n", "UCI's WISDM are different datasets"),
+        (QUIRKS + "1679,LyingDown,1370520469556,0.29,-0.63,-0.22;\n", "WISDM v2.0"),
+        (QUIRKS + "1,Walking,0,nan,0,0;\n1,Flying,0,0,0,0;\n", "it has 3 records not of the form"),
         ("1,Flying,0,0,0,0;\n", "line 1: 'Flying' is not one of the six activities"),
         (QUIRKS, "fewer than two users have windows of 60 frames"),
     ],

@@ -1,20 +1,20 @@
 """Finding WISDM's two sources, and reading either into each user's signals."""
 
 import hashlib
-import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 import dgbench as dg
-from dgbench_plugins.datasets.files import downloads
+from dgbench_plugins.datasets.files import archives, downloads
 from dgbench_plugins.datasets.sensors import wisdm_records
 from dgbench_plugins.datasets.sensors.wisdm_records import ACTIVITIES as ACTIVITIES
 
@@ -54,9 +54,7 @@ def keep(given: Sequence[Path], folder: Path, verify: bool) -> None:
     for file in given:
         source, _ = locate(folder, None, file)
         read(source, file)
-        with file.open("rb") as stream:
-            is_archive = stream.read(2) == b"\x1f\x8b"
-        raw = _archive() if is_archive else _raw_file()
+        raw = _archive() if _is_archive(file) else _raw_file()
         if source == "raw":
             downloads.assign([file], [raw], verify)
         downloads.keep(file, folder / (raw.name if source == "raw" else WINDOWS_FILE))
@@ -79,15 +77,17 @@ def locate(
             f"there is no {folder / WINDOWS_FILE}, and it cannot be downloaded. Point --data-dir "
             'at a folder that has wisdm/windows.npz, or set source = "raw"'
         )
-    _refuse_other_wisdm(file.name for file in folder.glob("*"))
     return "raw", downloads.download(_archive(), folder, verify)
 
 
 def read(source: Source, file: Path) -> Recordings:
     try:
-        _check_size(file.stat().st_size)
+        if (size := file.stat().st_size) > MAX_BYTES:
+            raise dg.InputError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
         return _read_raw(file) if source == "raw" else _read_windows(file)
     except dg.InputError as error:
+        if str(error).startswith(str(file)):
+            raise
         raise dg.InputError(f"{file}: {error}") from error
     except OSError as error:
         raise dg.InputError(f"{file}: {error.strerror or error}") from error
@@ -112,39 +112,25 @@ def _read_raw(file: Path) -> Recordings:
     return _recordings(signals, [records.summary()], None)
 
 
+def _is_archive(file: Path) -> bool:
+    return file.suffix.casefold() in (".gz", ".tgz", ".tar", ".zip")
+
+
 def _raw_text(file: Path) -> str:
-    content = file.read_bytes()
-    if content.startswith(b"PK\x03\x04"):
-        if zipfile.is_zipfile(file):
-            with zipfile.ZipFile(file) as zipped:
-                _refuse_other_wisdm(zipped.namelist())
-        raise dg.InputError(f"it is a zip file; give the {RAW_FILE} in it, or {ARCHIVE}")
-    if content.startswith(b"\x1f\x8b"):
-        content = _from_archive(file)
+    content = _unpack_raw_file(file) if _is_archive(file) else file.read_bytes()
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise dg.InputError("it is not UTF-8 text, as WISDM's raw file is") from error
+        raise dg.InputError(f"it is not UTF-8 text, so it is not {RAW_FILE}") from error
 
 
-def _from_archive(file: Path) -> bytes:
-    try:
-        with tarfile.open(file, "r:gz") as archive:
-            for member in archive:
-                _refuse_other_wisdm([member.name])
-                if PurePath(member.name).name == RAW_FILE and (raw := archive.extractfile(member)):
-                    _check_size(member.size)
-                    return raw.read()
-    except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise dg.InputError(
-            f"it is cut short, damaged, or not a tar archive ({error}); download it again"
-        ) from error
-    raise dg.InputError(f"this archive has no {RAW_FILE}, so it is not WISDM v1.1")
+def _unpack_raw_file(archive: Path) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        archives.unpack(archive, Path(folder), lambda path: path.name == RAW_FILE, MAX_BYTES)
+        return (archives.folder_with(RAW_FILE, Path(folder)) / RAW_FILE).read_bytes()
 
 
 def _read_windows(file: Path) -> Recordings:
-    with file.open("rb") as opened:
-        wisdm_records.refuse_web_page(opened.read(1000).decode("latin-1"))
     try:
         with np.load(file, allow_pickle=False) as arrays:
             x, y, users, names = (arrays[name] for name in ("x", "y", "user", "class_names"))
@@ -183,13 +169,3 @@ def _recordings(
     return Recordings(
         dict(sorted(by_user.items())), bounds, content.hexdigest(), notes, stored_window
     )
-
-
-def _refuse_other_wisdm(file_names: Iterable[str]) -> None:
-    if any("wisdm-dataset" in name for name in file_names):
-        raise dg.InputError(wisdm_records.OTHER_WISDM)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise dg.InputError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
