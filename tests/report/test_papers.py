@@ -63,7 +63,7 @@ def test_every_kind_of_table_compiles_alone_and_in_a_paper(store, dgbench):
 
 
 def test_any_character_compiles():
-    characters = "".join(map(chr, [*range(0x250), *range(0x370, 0x460), *range(0x1E00, 0x2200)]))
+    characters = "".join(map(chr, [*range(0x250), *range(0x370, 0x460), *range(0x1E00, 0x2300)]))
     rows = [[characters[i : i + 12], "-1.0"] for i in range(0, len(characters), 12)]
     table = Table("😀 東 \u202e", ["Name", "-90%"], rows, [Note("a", characters[:128])])
     assert "too large" not in compile_latex(formats.latex([table], standalone=True))

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import groupby
 
+from pylatexenc.latexencode import unicode_to_latex
 from tabulate import tabulate
 
 from dgbench.report.layout import Table
@@ -14,16 +15,9 @@ from dgbench.report.layout import Table
 _MOST_LINES, _MOST_LINES_STANDALONE = 40, 60
 _MOST_LINES_AT_FULL_SIZE, _CHARACTERS_TO_A_LINE = 25, 50
 
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
-    "sigma tau upsilon phi chi psi omega"
-)
-_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+#: Used in place of pylatexenc's spellings.
 _SPELLINGS = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
+    # With pylatexenc's, these would look like other characters, or not be bold in bold text.
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
@@ -31,26 +25,22 @@ _SPELLINGS = {
     "'": r"\textquotesingle{}",
     "`": r"\textasciigrave{}",
     # After \\ or a rule, these would be read as an argument.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    **{chr(0x3B1 + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"},
-    **{c: f"$\\{name}$" for c, name in zip("ΓΔΘΛΞΠΣΥΦΨΩ", _CAPITALS.split(), strict=True)},
+    **{c: f"{{{c}}}" for c in "[]*"},
     # LaTeX's default font encoding lacks these.
     **{c: rf"{{\fontencoding{{T1}}\selectfont {c}}}" for c in "«»ÐÞðþĄąĐđĘęĮįŊŋŲų„"},
+    # The usual spellings in papers.
     "†": r"\dag{}",
-    "±": r"$\pm$",
     "×": r"$\times$",
-    "−": "$-$",
-    "–": r"\textendash{}",
     "…": r"\dots{}",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "→": r"$\rightarrow$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
 }
-_TYPESET_AS_IT_IS = re.compile("(?![ĦħĸĿŀŉŦŧ])[ -~\xa1-\u017e\u0218-\u021b—\u2018\u2019“”•€™]")
+#: pdflatex reads these letters itself. pylatexenc gives some of them a wrong accent, such as Ű.
+_LATIN_LETTERS = re.compile("(?![ĦħĸĿŀŉŦŧ])[À-ÖØ-öø-žȘ-ț]")
+#: What pylatexenc converts. Its other spellings often need a package, such as amssymb.
+_CONVERTED = re.compile("[ -~¡-¿÷\u0391-ω–—\u2018\u2019“”‡•‰′″⁰-₱℃№™←-↙⇐⇒⇔∂∆∇∈∑−√∞≈≠≤≥⊂⊃]")
+#: For letters that pylatexenc does not know, such as those of Vietnamese.
 _ACCENTS = dict(
     zip(
         "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
@@ -86,17 +76,30 @@ def escape(text: str) -> str:
 
 
 def _character(character: str) -> str:
-    if character in _SPELLINGS or _TYPESET_AS_IT_IS.match(character):
+    if character in _SPELLINGS or _LATIN_LETTERS.match(character):
         return _SPELLINGS.get(character, character)
+    if _CONVERTED.match(character) and (converted := _convert(character)):
+        return converted
     letter, *accents = list(unicodedata.normalize("NFD", character))
     if accents and letter.isascii() and letter.isalpha() and set(accents) <= set(_ACCENTS):
-        # Outermost first: an accent can be put on a letter alone, and a dot under anything.
+        # The first accent goes outermost: only a dot below can be put on an accented letter.
         return "".join(f"\\{_ACCENTS[each]}{{" for each in accents) + letter + "}" * len(accents)
     code = f"{{[U+{ord(character):04X}]}}"
     if not character.isprintable():
         return code
     # pdflatex has no font for it and would stop. XeLaTeX and LuaLaTeX use the document's.
     return rf"\ifdefined\Umathchar {character}\else{code}\fi{{}}"
+
+
+def _convert(character: str) -> str:
+    """Empty if pylatexenc does not know the character."""
+    latex = unicode_to_latex(
+        character,
+        replacement_latex_protection="braces-after-macro",
+        unknown_char_policy="ignore",
+        unknown_char_warning=False,
+    )
+    return re.sub(r"^\\ensuremath\{(.*)\}$", r"$\1$", latex)
 
 
 def _floats(table: Table, standalone: bool, label: str | None) -> list[str]:
