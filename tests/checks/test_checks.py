@@ -4,7 +4,7 @@ import pytest
 
 from dgbench.checks import SUITES, CheckFailed, CheckSkipped, checks_for
 from dgbench.registry import Registry
-from dgbench_plugins.datasets.digits.rotated_and_colored_mnist import DealtDigits
+from dgbench_plugins.datasets.digits.rotated_and_colored_mnist import SplitMNIST
 from dgbench_plugins.datasets.files.prepared_dataset import Prepared
 from tests import stand_ins
 
@@ -104,7 +104,7 @@ def test_every_built_in_passes(name, request, monkeypatch):
     data_dir = str(request.getfixturevalue("shared_data")) if name in NEEDS_FILES else "data"
     registry = Registry()
     cls = registry.load("dataset", name) if registry.has("dataset", name) else object
-    if issubclass(cls, DealtDigits):
+    if issubclass(cls, SplitMNIST):
         stand_ins.write_mnist(Path("data/MNIST/raw"), monkeypatch)
     if issubclass(cls, Prepared):
         stand_ins.write_files(Path("data", cls.folder), stand_ins.files_of(cls))

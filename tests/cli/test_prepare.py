@@ -229,8 +229,8 @@ def test_domainnet_drops_the_listed_duplicates_and_mixes_given_files_with_downlo
     serve(DomainNet)
     renamed = Path("real.zip").rename("real (1).zip")
     stranger = write_archive("other.zip", {})
-    assert "which file is other.zip?" in prepare("DomainNet", stranger, exits=2)
-    assert "both stand for real.zip" in prepare("DomainNet", renamed, renamed, exits=2)
+    assert "other.zip is not recognised" in prepare("DomainNet", stranger, exits=2)
+    assert "both given as real.zip" in prepare("DomainNet", renamed, renamed, exits=2)
     prepare("DomainNet", renamed)
     assert set(files) - left(DATA / "domain_net") == {"real/cat/2.png", "sketch/dog/1.png"}
 

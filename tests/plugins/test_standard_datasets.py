@@ -43,7 +43,7 @@ def test_colour_agrees_with_the_label_as_the_domains_names_say(shared_data):
         ink = examples.x.any(axis=(2, 3))
         assert ink.sum(axis=1).tolist() == [1] * size
         assert (ink[:, 1] == examples.y).mean() == pytest.approx(agreement, abs=0.008)
-        _, digits = dataset.dealt(domain, 0)
+        _, digits = dataset.digits_of(domain, 0)
         assert ((digits < 5) == examples.y).mean() == pytest.approx(0.75, abs=0.009)
         assert examples.x.max() == 1
 

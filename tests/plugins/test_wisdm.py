@@ -250,7 +250,7 @@ def test_stored_windows_keep_their_users_and_activities_and_can_be_cut_shorter()
     assert (whole.options.source, whole.input_shape) == ("windows", (3, 128))
     assert [whole.classes[y] for y in whole.examples("user-1", 0).y] == ["Walking", "Downstairs"]
     assert opened(window=60).examples("user-2", 0).x[:, 0, 0].tolist() == [768, 828, 1152, 1212]
-    with pytest.raises(dg.InputError, match="the stored ones have 128"):
+    with pytest.raises(dg.InputError, match="the stored windows have 128"):
         opened(window=200)
 
 

@@ -13,14 +13,14 @@ import dgbench as dg
 from dgbench_plugins.datasets.files import downloads
 
 URL = "https://ossci-datasets.s3.amazonaws.com/mnist"
-#: Of each file's .gz, as published.
+#: Checksums of the published .gz files.
 MD5 = {
     "train-images-idx3-ubyte": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
     "train-labels-idx1-ubyte": "d53e105ee54ea40749a09fcbcd1e9432",
     "t10k-images-idx3-ubyte": "9fb629c4189551a2d022fa330f9573f3",
     "t10k-labels-idx1-ubyte": "ec29112dd5afa0611ce80d1b7f02629c",
 }
-#: Of each file's content, which stays the same when someone unpacks or repacks it.
+#: Checksums of the unpacked files. They stay the same if someone repacks a file.
 SHA256 = {
     "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
     "train-labels-idx1-ubyte": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
@@ -33,25 +33,25 @@ _LARGEST_FILE = 16 + 60_000 * SIDE**2
 
 
 def folder_in(data_dir: Path) -> Path:
-    """DomainBed's download script nests the folder one level deeper than its training does."""
+    """MNIST/raw, or MNIST/MNIST/raw, where DomainBed's download script puts the files."""
     usual, nested = data_dir / "MNIST/raw", data_dir / "MNIST/MNIST/raw"
     return nested if nested.is_dir() and not usual.is_dir() else usual
 
 
 def fetch(folder: Path, given: Sequence[Path], verify: bool) -> None:
-    """Contents are checked whatever `verify` is, and that is all that a given file needs."""
-    at_hand = downloads.assign(given, [_source(name) for name in MD5], verify=False)
+    """Copies the user's files and downloads the rest. Unpacked contents are always checked."""
+    user_files = downloads.match_sources(given, [_source(name) for name in MD5], verify=False)
     for name in MD5:
-        if file := at_hand.get(_source(name)):
+        if file := user_files.get(_source(name)):
             _read(file, name, is_packed=True, remedy=f"get {URL}/{name}.gz")
-            downloads.keep(file, folder / f"{name}.gz")
-        elif not _found(folder, name):
+            downloads.copy_file(file, folder / f"{name}.gz")
+        elif not _find_file(folder, name):
             downloads.download(_source(name), folder, verify)
 
 
 def load(folder: Path) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The training and then the test images, [70,000, 28, 28], and their digits."""
-    # Every checksum holds, so the headers' lengths are known.
+    """Returns the training and test images together, shape (70000, 28, 28), and their digits."""
+    # The files match their checksums, so the lengths of their headers are known.
     parts = ("train", "t10k")
     images = [_content(folder, f"{part}-images-idx3-ubyte")[16:] for part in parts]
     digits = [_content(folder, f"{part}-labels-idx1-ubyte")[8:] for part in parts]
@@ -62,14 +62,14 @@ def _source(name: str) -> downloads.Source:
     return downloads.Source(f"{name}.gz", f"{URL}/{name}.gz", f"md5:{MD5[name]}")
 
 
-def _found(folder: Path, name: str) -> Path | None:
-    # The last is how the files are named inside their archives.
+def _find_file(folder: Path, name: str) -> Path | None:
+    # The last spelling is the name that is stored inside the .gz file.
     spellings = [folder / each for each in (name, f"{name}.gz", name.replace("-idx", ".idx"))]
     return next((each for each in spellings if each.is_file()), None)
 
 
 def _content(folder: Path, name: str) -> NDArray[np.uint8]:
-    file = _found(folder, name) or downloads.download(_source(name), folder)
+    file = _find_file(folder, name) or downloads.download(_source(name), folder)
     remedy = f"remove it to download it again, or replace it with {URL}/{name}.gz"
     return _read(file, name, file.suffix == ".gz", remedy)
 

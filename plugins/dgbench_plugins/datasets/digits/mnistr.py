@@ -49,13 +49,13 @@ class MNISTR(dg.Dataset):
     optimizer = "rmsprop"
     space = {"lr": dg.LogUniform(1e-4, 2e-3, default=5e-4), "batch_size": 128}
 
-    #: How many images each domain keeps of each class from 0 to 4. The others keep all 100.
+    #: For each domain, the number of images kept of each class 0 to 4. Classes 5 to 9 keep 100.
     kept: tuple[int, ...] = (100, 100, 100, 100, 100, 100)
 
     def fetch(self, given: Sequence[Path], verify: bool) -> None:
         if given and self.options.digits != "original":
             raise dg.InputError("its default digits need no file; add --set digits=original")
-        mnistr_files.keep(given, self.data_dir / "mnistr")
+        mnistr_files.copy_user_files(given, self.data_dir / "mnistr")
 
     def prepare(self) -> None:
         if self.options.digits == "original":
@@ -76,7 +76,7 @@ class MNISTR(dg.Dataset):
 
 
 class _Biased(MNISTR):
-    """Thinning makes class and domain depend on each other, the case that AFLAC is made for.
+    """Removing images makes class and domain depend on each other. AFLAC is made for this case.
 
     Each class keeps its first images, in the target too. The variants are numbered as in Table 1
     of the AFLAC paper's JSAI version; the authors' code calls variants 3 and 4 "2" and "3".
@@ -84,24 +84,24 @@ class _Biased(MNISTR):
 
 
 class BMNISTR1(_Biased):
-    """MNISTR with classes 0–4 thinned to 100, 85, 70, 55, 40 and 25 images from M0 to M75."""
+    """MNISTR with classes 0–4 reduced to 100, 85, 70, 55, 40 and 25 images from M0 to M75."""
 
     kept = (100, 85, 70, 55, 40, 25)
 
 
 class BMNISTR2(_Biased):
-    """MNISTR with classes 0–4 thinned to 100, 80, 60, 40, 20 and 0 images from M0 to M75."""
+    """MNISTR with classes 0–4 reduced to 100, 80, 60, 40, 20 and 0 images from M0 to M75."""
 
     kept = (100, 80, 60, 40, 20, 0)
 
 
 class BMNISTR3(_Biased):
-    """MNISTR with classes 0–4 thinned to 100, 90, 80, 70, 60 and 50 images from M0 to M75."""
+    """MNISTR with classes 0–4 reduced to 100, 90, 80, 70, 60 and 50 images from M0 to M75."""
 
     kept = (100, 90, 80, 70, 60, 50)
 
 
 class BMNISTR4(_Biased):
-    """MNISTR with classes 0–4 thinned to 100, 25, 100, 25, 100 and 25 images from M0 to M75."""
+    """MNISTR with classes 0–4 reduced to 100, 25, 100, 25, 100 and 25 images from M0 to M75."""
 
     kept = (100, 25, 100, 25, 100, 25)

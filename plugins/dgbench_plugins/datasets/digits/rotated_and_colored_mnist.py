@@ -23,11 +23,11 @@ _SCHEDULE = {
 }
 
 
-class DealtDigits(dg.Dataset):
-    """Each trial deals MNIST's 70,000 images among the domains, so no two share one.
+class SplitMNIST(dg.Dataset):
+    """Each trial splits MNIST's 70,000 images at random among the domains, without overlap.
 
-    The recipe and defaults are DomainBed's (Gulrajani and Lopez-Paz, 2021). There, each run deals
-    anew; here all runs of a trial see the same data.
+    The recipe and defaults are DomainBed's (Gulrajani and Lopez-Paz, 2021). In DomainBed, each run
+    makes its own split. Here, all runs of a trial see the same data.
 
     Credit: MNIST is by LeCun, Cortes and Burges, from NIST's digits. It is read from MNIST/raw in
     the data directory, or else downloaded there and checked. dgbench does not redistribute it.
@@ -48,26 +48,27 @@ class DealtDigits(dg.Dataset):
         self._images, self._digits = mnist_files.load(mnist_files.folder_in(self.data_dir))
 
     def fingerprint(self, trial: int) -> str:
-        """Of the source files, which have been checked against these sums."""
+        """A hash of the source files' checksums, which `prepare` has verified."""
         return hashlib.sha256(repr(sorted(mnist_files.SHA256.items())).encode()).hexdigest()
 
-    def dealt(self, domain: str, trial: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    def digits_of(self, domain: str, trial: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         # RandomState, because NumPy promises that its stream will never change.
-        deck = np.random.RandomState(dg.derive_seed("dealt-digits", trial))
-        hand = deck.permutation(len(self._digits))[self.domains.index(domain) :: len(self.domains)]
-        return self._images[hand], self._digits[hand]
+        random = np.random.RandomState(dg.derive_seed("dealt-digits", trial))
+        order = random.permutation(len(self._digits))
+        chosen = order[self.domains.index(domain) :: len(self.domains)]
+        return self._images[chosen], self._digits[chosen]
 
 
 class RotatedOptions(dg.Options):
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
 
 
-class RotatedMNIST(DealtDigits):
+class RotatedMNIST(SplitMNIST):
     """MNIST turned counter-clockwise by 0 to 75 degrees, 28×28 pixels.
 
-    interpolation: "bilinear", as DomainBed has it now, or "bicubic", as for its published table.
+    interpolation: "bilinear", as in DomainBed's current code, or "bicubic", as in its paper.
 
-    The idea is that of Ghifary, Kleijn, Zhang and Balduzzi (ICCV 2015).
+    The idea comes from Ghifary, Kleijn, Zhang and Balduzzi (ICCV 2015).
     """
 
     Options = RotatedOptions
@@ -78,19 +79,19 @@ class RotatedMNIST(DealtDigits):
     input_shape = (1, mnist_files.SIDE, mnist_files.SIDE)
 
     def examples(self, domain: str, trial: int) -> dg.Examples:
-        images, digits = self.dealt(domain, trial)
+        images, digits = self.digits_of(domain, trial)
         resampling = Image.Resampling[self.options.interpolation.upper()]
         turned = [np.asarray(Image.fromarray(im).rotate(int(domain), resampling)) for im in images]
         return dg.Examples(np.stack(turned)[:, None] / np.float32(255), digits)
 
 
-class ColoredMNIST(DealtDigits):
+class ColoredMNIST(SplitMNIST):
     """Low or high digit, in a colour that agrees with the label 90%, 80% or 10% of the time.
 
-    The label is flipped one time in four before the colour is drawn, so shape gives at most 0.75.
-    An input is 2×28×28, with the digit in the colour's channel.
+    25% of the labels are flipped before the colour is drawn, so the digit's shape gives an
+    accuracy of at most 0.75. An input is 2×28×28, with the digit in the colour's channel.
 
-    The idea is that of Arjovsky, Bottou, Gulrajani and Lopez-Paz (arXiv:1907.02893).
+    The idea comes from Arjovsky, Bottou, Gulrajani and Lopez-Paz (arXiv:1907.02893).
     """
 
     colour_flips = {"+90%": 0.1, "+80%": 0.2, "-90%": 0.9}
@@ -99,7 +100,7 @@ class ColoredMNIST(DealtDigits):
     input_shape = (2, mnist_files.SIDE, mnist_files.SIDE)
 
     def examples(self, domain: str, trial: int) -> dg.Examples:
-        images, digits = self.dealt(domain, trial)
+        images, digits = self.digits_of(domain, trial)
         random = np.random.RandomState(dg.derive_seed("colored-mnist", domain, trial))
         y = (digits < 5) ^ (random.rand(len(digits)) < LABEL_NOISE)
         colour = y ^ (random.rand(len(y)) < self.colour_flips[domain])

@@ -1,4 +1,4 @@
-"""Getting a dataset's source files, from their publishers or from the user, and checking them."""
+"""Downloading a dataset's source files, or taking them from the user, and checking them."""
 
 import hashlib
 import os
@@ -16,33 +16,33 @@ _PAGE_STARTS = (b"<!doctype html", b"<html", b"<head", b"<body", b"<?xml", b"<!-
 class Source(NamedTuple):
     name: str
     url: str
-    #: As "md5:..." or "sha256:...", where one is known.
+    #: "md5:..." or "sha256:...". None if no checksum is known.
     checksum: str | None = None
-    #: Where a browser gets it, if not at `url`.
+    #: The address to open in a browser, if it differs from `url`.
     page: str | None = None
 
     @property
     def manual_steps(self) -> str:
         return (
             f"Save {self.page or self.url} with a browser, as {self.name}, or get a copy "
-            "elsewhere. Then give it to `dgbench data prepare` with --from FILE"
+            "elsewhere. Then run `dgbench data prepare DATASET --from FILE`"
         )
 
 
 def on_drive(name: str, drive_id: str, checksum: str) -> Source:
-    """The usual link answers with a question about virus scanning, which `confirm` settles."""
+    """A file on Google Drive. `confirm=t` skips Drive's question about virus scanning."""
     url = f"https://drive.usercontent.google.com/download?id={drive_id}&export=download&confirm=t"
     return Source(name, url, checksum, f"https://drive.google.com/uc?id={drive_id}")
 
 
 def download(source: Source, folder: Path, verify: bool = True) -> Path:
-    """Into `folder`, unless it is there already. A failure leaves no file."""
-    import pooch  # slow to import, and seldom needed
+    """Downloads the file into `folder`, unless it is already there. A failure leaves no file."""
+    import pooch  # slow to import, and rarely needed
 
     def downloader(url: str, file: str, _: object) -> None:
         transfer(url, file)
         if _is_web_page(Path(file)):
-            raise ValueError("the server sent a web page, as it does for a dead or busy link")
+            raise ValueError("the server sent a web page, so the link may be dead or busy")
 
     checksum = source.checksum if verify else None
     try:
@@ -62,26 +62,28 @@ def transfer(url: str, file: str) -> None:
     pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**20)(url, file, None)
 
 
-def assign(given: Sequence[Path], sources: Sequence[Source], verify: bool) -> dict[Source, Path]:
-    """Which source each of the user's files is, by its name or else by its checksum."""
+def match_sources(
+    given: Sequence[Path], sources: Sequence[Source], verify: bool
+) -> dict[Source, Path]:
+    """Matches each of the user's files to a source, by its name or else by its checksum."""
     assigned: dict[Source, Path] = {}
     for file in given:
         named = [s for s in sources if s.name.casefold() == file.name.casefold()]
         source = next(iter(sources if len(sources) == 1 else named), None)
         if _is_web_page(file):
             steps = f". {source.manual_steps}" if source else ""
-            raise dg.InputError(f"{file} is a web page, and not the file that it offers{steps}")
+            raise dg.InputError(f"{file} is a web page, and not the dataset's file{steps}")
         if source and verify:
             _check(file, source)
         source = source or _by_checksum(file, sources)
         if source in assigned:
-            raise dg.InputError(f"{assigned[source]} and {file} both stand for {source.name}")
+            raise dg.InputError(f"{assigned[source]} and {file} were both given as {source.name}")
         assigned[source] = file
     return assigned
 
 
-def keep(file: Path, destination: Path) -> None:
-    """Copies a checked file into the data directory, whole or not at all."""
+def copy_file(file: Path, destination: Path) -> None:
+    """Copies a checked file into the data directory. A failure leaves no partial copy."""
     partial = destination.with_name(f".{destination.name}.{os.getpid()}")
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -111,7 +113,7 @@ def _by_checksum(file: Path, sources: Sequence[Source]) -> Source:
         if source := known.get(_checksum(file, algorithm)):
             return source
     names = dg.listing(source.name for source in sources)
-    raise dg.InputError(f"which file is {file}? Give it the right one of these names: {names}")
+    raise dg.InputError(f"{file} is not recognised. Rename it to the right one of: {names}")
 
 
 def _checksum(file: Path, algorithm: str) -> str:

@@ -1,4 +1,4 @@
-"""A dataset that is a folder, which only `dgbench data prepare` makes."""
+"""The base class of datasets that are read from a folder made by `dgbench data prepare`."""
 
 import shlex
 import shutil
@@ -15,35 +15,36 @@ from dgbench_plugins.datasets.files.downloads import Source
 
 
 class Prepared(dg.Dataset):
-    #: In the data directory. For one of DomainBed's datasets, it has the name that it has there.
+    #: The folder's name in the data directory. DomainBed's datasets keep DomainBed's names.
     folder: ClassVar[str]
     sources: ClassVar[Sequence[Source]]
-    #: A file or folder at the top of the dataset, by which that is found in an archive.
-    landmark: ClassVar[str]
+    #: A file or folder at the dataset's top level. It is used to find the dataset in an archive.
+    top_level_entry: ClassVar[str]
 
     @abstractmethod
     def read(self, root: Path) -> Mapping[str, dg.Examples]:
-        """Each domain's examples, or an InputError that says what the folder lacks."""
+        """Returns each domain's examples. Raises InputError if something is missing."""
 
     def build(self, files: Mapping[str, Path], scratch: Path) -> Path:
-        """Makes the dataset below `scratch` from the sources' files, and says where."""
+        """Builds the dataset from its source files, inside `scratch`. Returns its folder."""
         for file in files.values():
             archives.unpack(file, scratch)
-        return archives.folder_with(self.landmark, scratch)
+        return archives.folder_with(self.top_level_entry, scratch)
 
     def prepare(self) -> None:
         root = self.data_dir / self.folder
         if not _has_content(root):
             raise dg.InputError(
-                f"there is nothing in {root}. Point --data-dir at a copy, or run: dgbench data "
-                f"prepare {type(self).__name__} --data-dir {shlex.quote(str(self.data_dir))}"
+                f"there is nothing in {root}. Choose a data directory that has a copy, or run: "
+                f"dgbench data prepare {type(self).__name__} "
+                f"--data-dir {shlex.quote(str(self.data_dir))}"
             )
         try:
             self._examples = self.read(root)
         except dg.InputError as error:
             raise dg.InputError(
-                f"{root}: {error}. Restore that, or move the folder away and run `dgbench data "
-                "prepare`"
+                f"{root}: {error}. Repair the folder, or move it away and run "
+                f"`dgbench data prepare {type(self).__name__}`"
             ) from error
 
     def examples(self, domain: str, trial: int) -> dg.Examples:
@@ -55,36 +56,38 @@ class Prepared(dg.Dataset):
         root = self.data_dir / self.folder
         if _has_content(root):
             if given:
-                _tell(f"Warning: --from is not used, since {root} exists. Remove it to start anew.")
+                _print_status(f"Warning: --from is not used, since {root} exists. Remove it first.")
             return
-        at_hand = downloads.assign(given, self.sources, verify)
+        user_files = downloads.match_sources(given, self.sources, verify)
         try:
             self.data_dir.mkdir(parents=True, exist_ok=True)
             with FileLock(self.data_dir / f".{self.folder}.lock"):
-                if not _has_content(root):  # another process may have held the lock to make it
-                    self._make(root, at_hand, verify)
+                if not _has_content(root):  # another process may have just made it
+                    self._make(root, user_files, verify)
         except OSError as error:
             raise dg.InputError(f"{root} cannot be made ({error})") from error
 
-    def _make(self, root: Path, at_hand: Mapping[Source, Path], verify: bool) -> None:
-        """Finished downloads outlast a failure, since some take hours. Nothing else does."""
+    def _make(self, root: Path, user_files: Mapping[Source, Path], verify: bool) -> None:
+        """After a failure, only finished downloads are kept, because some take hours."""
         work = root.with_name(f"{root.name}.partial")
         scratch = work / "unpacked"
-        # What a killed process left: files half unpacked, and pooch's half downloaded.
+        # Remove unfinished files that a killed process may have left.
         shutil.rmtree(scratch, ignore_errors=True)
         for leftover in work.glob("tmp*"):
             leftover.unlink()
         try:
             scratch.mkdir(parents=True)
-            files = {s: at_hand.get(s) or downloads.download(s, work, verify) for s in self.sources}
-            _tell(f"Unpacking {dg.listing(file.name for file in files.values())}.")
+            files = {
+                s: user_files.get(s) or downloads.download(s, work, verify) for s in self.sources
+            }
+            _print_status(f"Unpacking {dg.listing(file.name for file in files.values())}.")
             made = self.build({source.name: file for source, file in files.items()}, scratch)
             try:
                 self.read(made)
             except dg.InputError as error:
-                raise dg.InputError(f"what was unpacked is not all of it: {error}") from error
+                raise dg.InputError(f"the unpacked dataset is incomplete: {error}") from error
             made.rename(root)
-            for source in files.keys() - at_hand.keys():
+            for source in files.keys() - user_files.keys():
                 files[source].unlink()
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -97,5 +100,5 @@ def _has_content(folder: Path) -> bool:
     return folder.is_dir() and any(folder.iterdir())
 
 
-def _tell(message: str) -> None:
+def _print_status(message: str) -> None:
     print(message, file=sys.stderr)

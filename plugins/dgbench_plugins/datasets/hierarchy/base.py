@@ -1,4 +1,4 @@
-"""What the label-hierarchy tasks share: domains that differ in one number e, in three roles."""
+"""The base class of label-hierarchy tasks whose domains differ in one number, e."""
 
 from collections.abc import Sequence
 from typing import Annotated, TypeAlias
@@ -15,10 +15,10 @@ class HierarchyTask(dg.Dataset):
     backbone = "mlp"
     sampler = "full"
 
-    def lay_out(
+    def set_domains(
         self, exact: float | Sequence[float], coarse: Sequence[float], target: float
     ) -> None:
-        """Names the domains `exact:E`, `coarse:E` and `target:E`. Each is a sample of its own."""
+        """Names the domains `exact:E`, `coarse:E` and `target:E`. Each has its own sample."""
         roles = {
             "exact": exact if isinstance(exact, Sequence) else [exact],
             "coarse": coarse,

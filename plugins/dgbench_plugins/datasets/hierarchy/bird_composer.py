@@ -23,7 +23,7 @@ DOMAINS = {
 }
 SIDE = 256
 
-# Waterbirds' seabirds and waterfowl. They match whole words, so an Eastern Towhee is no tern.
+# The list of the Waterbirds dataset. Only whole words match, so "Eastern" does not match "tern".
 _WATERBIRDS = {
     *("albatross", "auklet", "cormorant", "frigatebird", "fulmar", "gadwall", "grebe"),
     *("guillemot", "gull", "jaeger", "kittiwake", "loon", "mallard", "merganser", "pelican"),
@@ -32,7 +32,7 @@ _WATERBIRDS = {
 
 
 def background_of(file: PurePosixPath) -> str | None:
-    """Places files a category under its initial: data_256/f/forest/broadleaf/00000001.jpg."""
+    """The kind of background, from a path such as data_256/f/forest/broadleaf/00000001.jpg."""
     folder = f"/{file.parent}"
     for kind, categories in BACKGROUNDS.items():
         if folder.endswith(tuple(f"/{category[0]}/{category}" for category in categories)):
@@ -41,25 +41,25 @@ def background_of(file: PurePosixPath) -> str | None:
 
 
 def compose(birds: Path, masks: Path, places: Path, root: Path) -> None:
-    """Writes root/domain/class/file, with as many of each as the scarcest material allows."""
+    """Writes root/domain/class/file. The smallest set of birds or backgrounds limits the count."""
     photographs, scenes = _shuffled(birds), _shuffled(places)
-    decks = {name: [f for f in photographs if _class_of(f) == name] for name in CLASSES[:2]}
-    decks |= {kind: [f for f in scenes if background_of(f) == kind] for kind in BACKGROUNDS}
-    scarcest = min(decks, key=lambda name: len(decks[name]))
-    each = len(decks[scarcest]) // len(DOMAINS)
-    if not each:
+    unused = {name: [f for f in photographs if _class_of(f) == name] for name in CLASSES[:2]}
+    unused |= {kind: [f for f in scenes if background_of(f) == kind] for kind in BACKGROUNDS}
+    smallest = min(unused, key=lambda name: len(unused[name]))
+    per_class = len(unused[smallest]) // len(DOMAINS)
+    if not per_class:
         raise dg.InputError(
-            f"the archives have {dg.count(len(decks[scarcest]), f'{scarcest} image')}, and the "
+            f"the archives have {dg.count(len(unused[smallest]), f'{smallest} image')}, and the "
             f"{len(DOMAINS)} domains need one each"
         )
     for domain, kinds in DOMAINS.items():
         for name, kind in zip(CLASSES, kinds, strict=True):
             (root / domain / name).mkdir(parents=True)
-            for number in range(each):
+            for number in range(per_class):
                 # One size for all, so that an image's shape says nothing of its class.
-                image = ImageOps.fit(_open(places / decks[kind].pop(), "RGB"), (SIDE, SIDE))
-                if name in decks:
-                    bird = decks[name].pop()
+                image = ImageOps.fit(_open(places / unused[kind].pop(), "RGB"), (SIDE, SIDE))
+                if name in unused:
+                    bird = unused[name].pop()
                     mask = _open(masks / bird.with_suffix(".png"), "L")
                     cut_out = ImageOps.pad(_open(birds / bird, "RGB"), image.size)
                     image.paste(cut_out, mask=ImageOps.pad(mask, image.size))
@@ -72,7 +72,7 @@ def _class_of(photograph: PurePosixPath) -> str:
 
 
 def _shuffled(folder: Path) -> list[PurePosixPath]:
-    """Relative to the folder, and the same on every machine."""
+    """The images' paths relative to `folder`, in a random order that is the same everywhere."""
     files = dg.image_files(folder) if folder.is_dir() else []
     relative = [PurePosixPath(file).relative_to(folder) for file in files]
     return sorted(relative, key=lambda file: dg.derive_seed("birds", *file.parts[-2:]))

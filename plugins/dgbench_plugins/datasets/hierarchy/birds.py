@@ -26,7 +26,7 @@ _PLACES = Source(
 class HierarchyBirds(PhotoFolders):
     """Landbird, waterbird or no bird, where the coarse domains say only landbird or not.
 
-    In each domain the background gives the class away, each time differently:
+    In each domain the background predicts the class, but the pairing differs between domains:
 
                   landbird  waterbird  no bird
         exact     forest    water      desert
@@ -35,11 +35,11 @@ class HierarchyBirds(PhotoFolders):
         coarse-3  desert    water      forest
         target    water     desert     forest
 
-    `data prepare` pastes masked birds on backgrounds, and leaves those of no_bird bare. Classes
-    and domains are equal in size, and no photograph of a bird or a place is used twice.
+    `dgbench data prepare` pastes cut-out birds on backgrounds. A no_bird image is a background
+    alone. Classes and domains are equal in size, and no photograph is used twice.
 
-    The task is that of Toyota's poster, Invariance Learning based on Label Hierarchy, which does
-    not give its composition. This one is dgbench's, so scores do not compare with the poster's.
+    The task comes from Toyota's poster, Invariance Learning based on Label Hierarchy. The poster
+    does not say how its images were made, so scores here are not comparable with its scores.
 
     Credit: Wah, Branson, Welinder, Perona and Belongie's CUB-200-2011 with its segmentations, and
     Zhou, Lapedriza, Khosla, Oliva and Torralba's Places365, each under its own terms. The pasting

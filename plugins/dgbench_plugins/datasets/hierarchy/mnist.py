@@ -11,26 +11,26 @@ from dgbench_plugins.datasets.hierarchy.base import HierarchyTask, Rows
 
 LABEL_NOISE = 0.25
 
-Chance = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class ColouredOptions(dg.Options):
-    exact: Chance | list[Chance] = 0.1
-    coarse: list[Chance] = [0.1, 0.4, 0.7]
-    target: Chance = 0.9
+    exact: Probability | list[Probability] = 0.1
+    coarse: list[Probability] = [0.1, 0.4, 0.7]
+    target: Probability = 0.9
     rows: Rows | None = None
 
 
 class HierarchyMNIST(HierarchyTask):
-    """A digit's label becomes another class one time in four, so shape gives at most 0.75.
+    """25% of the labels are changed, so the digit's shape gives an accuracy of at most 0.75.
 
-    Its colour is the label's group, flipped with the domain's probability e. An input is 2×14×14:
-    every second pixel, in [0, 1], in the colour's channel. Each trial deals MNIST's 70,000 images
-    anew, and no two domains share one.
+    The colour shows the label's group, and is flipped with the domain's probability e. An input
+    is 2×14×14: every second pixel, in [0, 1], in the colour's channel. Each trial splits MNIST's
+    70,000 images at random among the domains, without overlap.
 
     exact: the e of the exactly labelled domain (0.1), or a list of several.
-    coarse: those of the domains that have only groups (0.1, 0.4 and 0.7).
-    target: that of the target (0.9).
+    coarse: the e of each domain that is labelled only with groups (0.1, 0.4 and 0.7).
+    target: the e of the target (0.9).
     rows: images in each domain.
 
     It follows Toyota and Fukumizu's Invariance Learning based on Label Hierarchy (2022), but the
@@ -57,7 +57,7 @@ class HierarchyMNIST(HierarchyTask):
         options = self.options
         self._rows = options.rows or self.default_rows
         self.options = options.model_copy(update={"rows": self._rows})
-        self.lay_out(options.exact, options.coarse, options.target)
+        self.set_domains(options.exact, options.coarse, options.target)
         images, digits = mnist_files.load(mnist_files.folder_in(self.data_dir))
         wanted = digits < len(self.classes)
         self._images, self._digits = images[wanted, ::2, ::2], digits[wanted]
@@ -70,12 +70,12 @@ class HierarchyMNIST(HierarchyTask):
 
     def examples(self, domain: str, trial: int) -> dg.Examples:
         # RandomState, because NumPy promises that its stream will never change.
-        deck = np.random.RandomState(dg.derive_seed("hierarchy-mnist", trial))
+        shuffler = np.random.RandomState(dg.derive_seed("hierarchy-mnist", trial))
         random = np.random.RandomState(dg.derive_seed("hierarchy-mnist", domain, trial))
         rows, n_classes = self._rows, len(self.classes)
-        # The target is dealt first, so that it stays the same when the sources change.
+        # The target gets the first images, so it stays the same when the sources change.
         start = rows * ((self.domains.index(domain) + 1) % len(self.domains))
-        chosen = deck.permutation(len(self._digits))[start : start + rows]
+        chosen = shuffler.permutation(len(self._digits))[start : start + rows]
         shift = random.randint(1, n_classes, rows) * (random.rand(rows) < LABEL_NOISE)
         y = (self._digits[chosen] + shift) % n_classes
         _, second_group = self.class_groups.values()

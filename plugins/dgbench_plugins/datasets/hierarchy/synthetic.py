@@ -19,9 +19,9 @@ class HierarchySynthetic(HierarchyTask):
     first coordinate alone gives an accuracy of 0.91 in every domain.
 
     exact: the e of the exactly labelled domain (20), or a list of several.
-    coarse: those of the domains that have only groups (−100, −50, 0, 50 and 100).
-    target: that of the target. By default the first exact one's, negated.
-    rows: examples in each domain (2,000), drawn anew in each trial.
+    coarse: the e of each domain that is labelled only with groups (−100, −50, 0, 50 and 100).
+    target: the e of the target. The default is minus the e of the first exact domain.
+    rows: examples in each domain (2,000), drawn again in each trial.
 
     It follows Toyota and Fukumizu's Invariance Learning based on Label Hierarchy (2022), but the
     recipe is dgbench's and not the authors' exact setting. Generated; no licence applies.
@@ -43,7 +43,7 @@ class HierarchySynthetic(HierarchyTask):
         if target is None:
             target = 0.0 - next(iter(exact if isinstance(exact, list) else [exact]), 0.0)
         self.options = self.options.model_copy(update={"target": target})
-        self.lay_out(exact, self.options.coarse, target)
+        self.set_domains(exact, self.options.coarse, target)
 
     def examples(self, domain: str, trial: int) -> dg.Examples:
         # RandomState, because NumPy promises that its stream will never change.

@@ -1,4 +1,4 @@
-"""What the three kinds share: rows that each have a label and a domain."""
+"""The base class of the user's own datasets, in which each row has a label and a domain."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,20 +17,20 @@ MAX_CLASSES = MAX_DOMAINS = 10_000
 
 
 class OwnOptions(dg.Options):
-    #: The options whose effect the fingerprint of the examples does not show.
+    #: Options that go into run ids, because the data's fingerprint does not show their effect.
     in_run_ids: ClassVar[tuple[str, ...]] = ()
 
     path: Path
-    #: Only these.
+    #: The domains to use. None means all.
     domains: list[str | int] | None = Field(default=None, min_length=2)
-    #: Of two classes, the one that AUPRC is about.
+    #: With two classes, the positive one for AUPRC.
     positive: str | int | bool | None = None
     letter_case: LetterCase = None
     #: Planning puts the sweep's `[hierarchy.LABEL]` table here.
     hierarchy: dict[str, Any] | None = None
 
     def without_paths(self) -> dict[str, Any]:
-        """So the same data keep their runs, however their file is saved and read."""
+        """Leaves out file options, so the same data in another format keep their run ids."""
         return self.model_dump(include=set(self.in_run_ids), exclude_defaults=True)
 
 
@@ -47,12 +47,12 @@ class OwnData(dg.Dataset):
     steps = 2000
     backbone = "mlp"
 
-    #: Its rows are in the order of their domains.
+    #: The inputs, sorted by domain.
     x: NDArray[np.float32] | dg.Images
 
     @abstractmethod
     def read(self) -> None:
-        """Calls `arrange`, and sets `x` from the rows that that returns."""
+        """Must call `arrange`, and set `x` from the rows that it returns."""
 
     def prepare(self) -> None:
         self._found: list[dg.Finding] = []
@@ -64,7 +64,7 @@ class OwnData(dg.Dataset):
     def arrange(
         self, label: Words, domain: Words, group: Words | None = None, subgroup: Words | None = None
     ) -> NDArray[Any]:
-        """Sets the domains and classes. Returns the rows that are used, domain by domain."""
+        """Sets the domains and classes. Returns the numbers of the rows used, sorted by domain."""
         domain = domain.sorted()
         rows = np.argsort(domain.codes, kind="stable")
         if typed := self.options.domains:
@@ -74,15 +74,15 @@ class OwnData(dg.Dataset):
         self.domains, self._domain = tuple(domain.levels), domain.codes
         ends = np.bincount(domain.codes).cumsum().tolist()
         self._spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
-        if lone := [name for name, span in self._spans.items() if span.stop - span.start < 2]:
+        if too_small := [d for d, span in self._spans.items() if span.stop - span.start < 2]:
             raise dg.InputError(
-                f"these domains have a single example: {dg.listing(lone, 8)}. Correct them, or "
-                "list the others in `domains`"
+                f"these domains have a single example: {dg.listing(too_small, 8)}. Correct them, "
+                "or list the others in `domains`"
             )
         self._set_labels(label)
         exact = [name for name in self.domains if name not in self.coarse_domains]
-        if uniform := [name for name in exact if np.ptp(self._y[self._spans[name]]) == 0]:
-            text = f"Domains with a single class, and so no AUROC: {dg.listing(uniform, 8)}."
+        if single_class := [name for name in exact if np.ptp(self._y[self._spans[name]]) == 0]:
+            text = f"Domains with a single class, and so no AUROC: {dg.listing(single_class, 8)}."
             self._found.append(dg.Finding("single-class-domains", text, serious=True))
         self._unit = group.take(rows).codes if group else None
         self._subgroup = subgroup.take(rows).sorted() if subgroup else None
@@ -108,8 +108,8 @@ class OwnData(dg.Dataset):
         if not (shared := int((np.bincount(pairs // len(self.domains)) > 1).sum())):
             return self._found
         text = (
-            f"Groups that occur in several domains: {shared:,}. A model may have trained on "
-            "them when it meets them in its target."
+            f"Groups that occur in several domains: {shared:,}. A model may be tested on "
+            "groups that it was trained on."
         )
         return [*self._found, dg.Finding("groups-across-domains", text, serious=True)]
 
@@ -119,8 +119,10 @@ class OwnData(dg.Dataset):
         named_classes = {key(str(name)) for each in members.values() for name in each}
         group_of = {key(str(n)): i for i, each in enumerate(members.values()) for n in each}
         group_of |= {key(name): i for i, name in enumerate(members)}
-        vague = {name for name in label.levels if key(name) in group_of.keys() - named_classes}
-        classes = Words([name for name in label.levels if name not in vague], np.arange(0))
+        group_labels = {
+            name for name in label.levels if key(name) in group_of.keys() - named_classes
+        }
+        classes = Words([name for name in label.levels if name not in group_labels], np.arange(0))
         self.classes = self._with_positive_last(classes.sorted().levels)
         self._y = label.positions_in(self.classes)
         sizes = np.bincount(self._y[self._y >= 0])
@@ -136,7 +138,7 @@ class OwnData(dg.Dataset):
                 self._y[span] = as_groups[label.codes[span]]
 
     def _check_declared_coarse(self) -> None:
-        """With `exact`, planning finds the same fault."""
+        """Checks the hierarchy's `coarse` list. If it has an `exact` list, planning checks that."""
         typed = (self.options.hierarchy or {}).get("coarse")
         if typed is not None:
             declared = {key(name) for name in ([typed] if isinstance(typed, str) else typed)}
@@ -158,7 +160,7 @@ class OwnData(dg.Dataset):
         return tuple(sorted(classes, key=lambda name: name == positive))
 
     def _set_training_defaults(self) -> None:
-        """A batch has rows from every source, so each gives fewer where there are many."""
+        """A batch has rows from every source, so with more sources each gives fewer rows."""
         rates, most = (1e-4, 1e-2, 1e-3), 64
         if isinstance(self.x, dg.Images):
             self.backbone, self.steps = "timm/resnet18.a1_in1k", 1000
@@ -171,6 +173,7 @@ class OwnData(dg.Dataset):
         }
 
     def _answers(self) -> Mapping[str, NDArray[Any]]:
+        """Each row's label and domain. The label is −1 in coarse domains."""
         coarse = [self.domains.index(name) for name in self.coarse_domains]
         return {
             "label": np.where(np.isin(self._domain, coarse), -1, self._y),
@@ -180,6 +183,7 @@ class OwnData(dg.Dataset):
 
 @contextmanager
 def naming(source: object) -> Iterator[None]:
+    """Puts the file's path in front of each InputError's message."""
     try:
         yield
     except dg.InputError as error:

@@ -1,4 +1,4 @@
-"""Whole columns of a table, each as numbers or as words."""
+"""Reading whole columns of a table, each as numbers or as text."""
 
 import re
 from array import array
@@ -17,8 +17,8 @@ from dgbench_plugins.datasets.own.numbers import NumberFormat, decimal_mark
 from dgbench_plugins.datasets.own.table_files import Cells, FileOptions
 from dgbench_plugins.datasets.own.words import MISSING, Words
 
-#: A column with more different numbers than this is a measurement, whatever else it holds.
-_MOST_NUMERIC_CODES = 20
+#: A column with more distinct numbers than this counts as numeric, even if it also has text.
+_MAX_NUMERIC_CODES = 20
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DAY = r"\d{1,2}(st|nd|rd|th|\.)?"
 _DATE = re.compile(
@@ -31,9 +31,9 @@ _DATE = re.compile(
 
 @dataclass
 class Columns:
-    """By position in the header."""
+    """A table's columns. The keys of `numbers` and `words` are positions in the header."""
 
-    #: Of all the file's rows; `rows` are those that are kept.
+    #: These arrays have all of the file's rows. `rows` selects the rows that are kept.
     numbers: dict[int, NDArray[np.float32]]
     words: dict[int, Words]
     lines: NDArray[Any]
@@ -46,12 +46,12 @@ class Columns:
         for row in np.flatnonzero(np.isinf(values))[:1]:
             raise dg.InputError(
                 f"{cells.header[position]} is infinite or too large on {cells.line} "
-                f'{self.lines[row]}. To take "inf" for no value, list it in `missing`'
+                f'{self.lines[row]}. If "inf" means a missing value, list it in `missing`'
             )
         return values
 
     def keep(self, rows: NDArray[Any], undeclared: Collection[int]) -> None:
-        """A column that had text only in other rows, such as one of units, becomes numbers."""
+        """Keeps only `rows`. A column becomes numeric if all its text was in the dropped rows."""
         self.rows, self.lines = rows, self.lines[rows]
         for position, whole in list(self.words.items()):
             self.words[position] = kept = whole.take(rows)
@@ -64,14 +64,14 @@ class Columns:
 def read_columns(
     cells: Cells, options: FileOptions, inputs: Sequence[int], words: Collection[int]
 ) -> Columns:
-    """Each of the `inputs` is numbers if it can be, unless it is among the `words`."""
+    """Reads the `words` columns as text, and the other `inputs` as numbers where possible."""
     undecided = [position for position in inputs if position not in words]
     mark = options.decimal or decimal_mark(cells, undecided, options.missing)
     number_format = NumberFormat(mark, options.missing)
     numeric = {position: place for place, position in enumerate(undecided)}
     text: dict[int, list[pa.Array]] = {position: [] for position in words}
-    # One buffer, which grows in place and goes back to the system whole.
-    positions, late, lines, buffer = [*numeric, *text], [], array("i"), bytearray()
+    # One growing buffer needs less memory than many small arrays.
+    positions, read_again, lines, buffer = [*numeric, *text], [], array("i"), bytearray()
     percents: Counter[int] = Counter()
     for chunk in cells.chunks(positions):
         block = np.zeros((len(chunk.lines), len(undecided)), np.float32)
@@ -85,7 +85,7 @@ def read_columns(
                     continue
                 del numeric[position]
                 if lines:
-                    late.append(position)
+                    read_again.append(position)
                 else:
                     text[position] = []
             if position in text:
@@ -94,8 +94,8 @@ def read_columns(
         buffer += block.tobytes()
     if not lines:
         raise dg.InputError("it has a header, and no rows")
-    for chunk in cells.chunks(late) if late else ():
-        for position, column in zip(late, chunk.columns, strict=True):
+    for chunk in cells.chunks(read_again) if read_again else ():
+        for position, column in zip(read_again, chunk.columns, strict=True):
             text.setdefault(position, []).append(_encoded(column))
     numbers = np.frombuffer(buffer, np.float32).reshape(len(lines), len(undecided))
     in_percent = [position for position in numeric if percents[position]]
@@ -103,7 +103,7 @@ def read_columns(
         if percents[position] < np.count_nonzero(np.nan_to_num(numbers[:, numeric[position]])):
             raise dg.InputError(
                 f"only some numbers of {cells.header[position]} have a percent sign, so the others "
-                "could be percents or fractions; write them all alike"
+                "could be percents or fractions; write them all the same way"
             )
     return Columns(
         {position: numbers[:, place] for position, place in numeric.items()},
@@ -115,7 +115,7 @@ def read_columns(
 
 
 def stray_text(cells: Cells, columns: Columns, position: int) -> str:
-    """Says where a column that is not all numbers first has something else."""
+    """Describes the first cell of a column that is not a number."""
     words = columns.words[position]
     _, is_text = columns.format.read_each(_cells(words))
     row = is_text[words.codes].argmax()
@@ -124,15 +124,13 @@ def stray_text(cells: Cells, columns: Columns, position: int) -> str:
 
 
 def is_mostly_numbers(words: Words, number_format: NumberFormat) -> bool:
-    """Under either decimal mark, since a column may have the other one."""
+    """Tries both decimal marks, because one column may use a different mark from the rest."""
     levels = _cells(words)
     readings = [NumberFormat(mark, number_format.missing).read_each(levels) for mark in ".,"]
     is_number = np.logical_or(*(~np.isnan(values) for values, _ in readings))
     is_text = np.logical_and(*(is_text for _, is_text in readings))
     rows = np.bincount(words.codes, minlength=len(words.levels))
-    return bool(
-        is_number.sum() > _MOST_NUMERIC_CODES or rows[is_number].sum() > rows[is_text].sum()
-    )
+    return bool(is_number.sum() > _MAX_NUMERIC_CODES or rows[is_number].sum() > rows[is_text].sum())
 
 
 def is_dates(words: Words) -> bool:

@@ -1,4 +1,4 @@
-"""From a table's row to a network's input, by what one run's training rows hold."""
+"""Turning a table's rows into a network's inputs. Fitted on one run's training rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class Encoder:
         return cls(dg.Scaling.standardizing(x), *_tensors(lists, x.device))
 
     def to_json(self) -> dict[str, Any]:
-        """Codes are left out: there, each column's flags have the codes 0, 1, 2 and so on."""
+        """Leaves out `flag_codes`: an exported model numbers each column's flags 0, 1, 2, ..."""
         lists = {name: getattr(self, name).tolist() for name in _LISTS}
         return {"scaling": self.scaling.to_json(), **lists}
 
@@ -70,7 +70,10 @@ def _tensors(lists: Sequence[Sequence[int]], device: torch.device) -> list[torch
 
 
 def _common_codes(codes: torch.Tensor) -> list[int]:
-    """Ties go by first appearance here. The codes' own order depends on the target's rows."""
+    """The most frequent codes that occur at least twice.
+
+    Ties are broken by first appearance, because the order of codes depends on the target's rows.
+    """
     counts = codes.bincount()
     first = torch.full_like(counts, len(codes))
     first.scatter_reduce_(0, codes, torch.arange(len(codes)), "amin")

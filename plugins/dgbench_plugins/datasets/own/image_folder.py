@@ -1,4 +1,4 @@
-"""The kind `image-folder`."""
+"""The dataset kind `image-folder`."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,8 +7,8 @@ import dgbench as dg
 from dgbench_plugins.datasets.own.base import ImageOptions, OwnData, OwnOptions
 from dgbench_plugins.datasets.own.words import Words, match, tidy
 
-# What often lies beside images, and is plainly none.
-_COMPANIONS = {".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini", ".xmp", ""}
+# Files that often lie beside images. They are skipped without a warning.
+_IGNORED_SUFFIXES = {".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini", ".xmp", ""}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
@@ -17,7 +17,7 @@ class ImageFolderOptions(OwnOptions, ImageOptions):
 
 
 class ImageFolder(OwnData):
-    """Your own images, as DOMAIN/CLASS/FILE. All domains share one map of the classes."""
+    """Your own images, as DOMAIN/CLASS/FILE. A class has the same label in every domain."""
 
     Options = ImageFolderOptions
     options: ImageFolderOptions
@@ -34,8 +34,8 @@ class ImageFolder(OwnData):
             files = [Path(file) for file in dg.image_files(folders[name])]
             if loose := [file for file in files if file.parent == folders[name]]:
                 raise dg.InputError(
-                    f"{loose[0].relative_to(root)} is in no class's folder. The layout is "
-                    "DOMAIN/CLASS/FILE; to pass over a folder, list the others in `domains`"
+                    f"{loose[0].relative_to(root)} is not in a class folder. The layout is "
+                    "DOMAIN/CLASS/FILE; to skip a folder, list the others in `domains`"
                 )
             paths += map(str, files)
             domains += [name] * len(files)
@@ -45,14 +45,14 @@ class ImageFolder(OwnData):
         if not paths:
             raise dg.InputError(f"it holds no images as DOMAIN/CLASS/FILE. {others}".strip())
         if skipped:
-            text = f"Files that are passed over, since their format cannot be read: {others}."
+            text = f"Files that are skipped, because their format cannot be read: {others}."
             self._found.append(dg.Finding("other-files", text, serious=True))
         if {name.casefold() for name in labels} <= _SPLITS:
             raise dg.InputError(
                 f"its class folders are called {dg.listing(dict.fromkeys(labels))}. The layout is "
                 "DOMAIN/CLASS/FILE, and dgbench makes its own splits"
             )
-        label = Words.of(labels).tidied("the class folders' list", options.letter_case)
+        label = Words.of(labels).tidied("the list of class folders", options.letter_case)
         rows = self.arrange(label, Words.of(domains).tidied("it", options.letter_case))
         self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)[rows]
 
@@ -67,5 +67,5 @@ def _other_suffixes(folder: Path, images: set[Path]) -> list[str]:
         for each in _subfolders(folder)
         for file in each.iterdir()
         if file not in images and dg.is_visible(file.name) and file.is_file()
-        if (suffix := file.suffix.casefold()) not in _COMPANIONS
+        if (suffix := file.suffix.casefold()) not in _IGNORED_SUFFIXES
     ]

@@ -1,4 +1,4 @@
-"""A table of new rows, read as an exported model's own table was."""
+"""Reading new rows for an exported model, in the same way as its training table."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from dgbench_plugins.datasets.own.words import Words, folded, key, tidy
 
 
 def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) -> dg.NewInputs:
-    """The columns that the model does not use come along, to say which row is which."""
+    """Columns that the model does not use are returned too, so that rows can be identified."""
     known = recipe.get("columns") or {recipe["image"]: []}
     cells = open_cells(source, options, list(known))
     cells.has_decimal_point &= recipe.get("decimal") != ","
@@ -37,7 +37,7 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
     with_gaps = set(recipe["encoder"]["with_gaps"])
     for place, ((name, levels), i) in enumerate(zip(known.items(), inputs, strict=True)):
         if levels is not None:
-            words = _as_known(
+            words = _match_training_spelling(
                 columns.words[i].with_gaps_empty(options.missing), levels, recipe["keeps_case"]
             )
             x[:, place] = words.positions_in(levels)
@@ -46,24 +46,27 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
         elif i in columns.numbers:
             x[:, place] = columns.take_numbers(i, cells)
             if (i in columns.in_percent) != (name in recipe["in_percent"]):
-                warnings.append(f"{name} has a percent sign here or in training; 1 counts as 100%")
+                warnings.append(
+                    f"{name} has a percent sign either here or in training, but not in both; "
+                    "1 counts as 100%"
+                )
             if place not in with_gaps and np.isnan(x[:, place]).any():
-                warnings.append(f"{name} was never missing in training; its mean stands in")
+                warnings.append(f"{name} was never missing in training; its mean is used")
         else:
             raise dg.InputError(
                 f"{reading.stray_text(cells, columns, i)}, where the model needs a number. If "
-                "that means no value, list it in `missing`"
+                "that means a missing value, list it in `missing`"
             )
     return dg.NewInputs(x, names, warnings)
 
 
 def image_paths(files: Words, table: object) -> list[str]:
-    """Relative to the table's folder, whichever system wrote them."""
+    """Resolves paths from the table's folder. Both / and \\ separate folders."""
     folder = table.parent if isinstance(table, Path) else Path()
     paths = [str(folder / level.strip().replace("\\", "/")) for level in files.levels]
     return Words(paths, files.codes).spelt_out()
 
 
-def _as_known(words: Words, levels: Sequence[str], keeps_case: bool) -> Words:
-    spelt = {} if keeps_case else {folded(level): level for level in levels}
-    return words.renamed([spelt.get(folded(name), name) for name in map(tidy, words.levels)])
+def _match_training_spelling(words: Words, levels: Sequence[str], keeps_case: bool) -> Words:
+    by_folded = {} if keeps_case else {folded(level): level for level in levels}
+    return words.renamed([by_folded.get(folded(name), name) for name in map(tidy, words.levels)])

@@ -14,9 +14,9 @@ import dgbench as dg
 from dgbench_plugins.datasets.own.table_files import Cells
 from dgbench_plugins.datasets.own.words import MISSING
 
-_SPACERS = " '\u2019\u00a0\u202f\u2009"
+_THOUSANDS_SEPARATORS = " '\u2019\u00a0\u202f\u2009"
 _EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
-_DECORATIONS = [
+_REPLACEMENTS = [
     (r"\s*[$€£¥₹%]\s*", ""),
     ("\u2212", "-"),
     (r"^\((.*)\)$", r"-\1"),
@@ -31,31 +31,31 @@ class NumberFormat:
     missing: Sequence[str | float] = ()
 
     def read(self, cells: pa.Array) -> NDArray[np.float64] | None:
-        """NaN where a value is missing. None if some cell is not a number."""
+        """Returns the values, with NaN for missing ones, or None if any cell is not a number."""
         values, is_text = self.read_each(cells)
         return None if is_text.any() else values
 
     def read_each(self, cells: pa.Array) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """The values, and which cells are neither numbers nor missing."""
+        """Returns the values, and a mask of the cells that are neither numbers nor missing."""
         is_text = np.zeros(len(cells), dtype=bool)
         if not pa.types.is_string(cells.type):
             values = _as_floats(cells)
-        elif (plain := self._plain(cells)) is not None:
+        elif (plain := self._read_plain(cells)) is not None:
             values = plain
         else:
-            values, is_text = self._decorated(cells)
+            values, is_text = self._read_formatted(cells)
         if self.missing:
-            marks, _ = self._decorated(
-                pa.array([self._spelt(each) for each in self.missing]), False
+            marks, _ = self._read_formatted(
+                pa.array([self._as_text(each) for each in self.missing]), False
             )
             values = np.where(np.isin(values, marks), np.nan, values)
         return values, is_text
 
-    def _spelt(self, mark: str | float) -> str:
+    def _as_text(self, mark: str | float) -> str:
         return mark if isinstance(mark, str) else str(mark).replace(".", self.decimal)
 
-    def _plain(self, cells: pa.Array) -> NDArray[np.float64] | None:
-        """The quick way, which most columns allow."""
+    def _read_plain(self, cells: pa.Array) -> NDArray[np.float64] | None:
+        """The fast path for columns of plain numbers. Returns None for other columns."""
         if self.decimal == "," or any(isinstance(each, str) for each in self.missing):
             return None
         try:
@@ -63,14 +63,14 @@ class NumberFormat:
         except pa.ArrowInvalid:
             return None
 
-    def _decorated(self, cells: pa.Array, marks: bool = True) -> tuple[Any, Any]:
+    def _read_formatted(self, cells: pa.Array, marks: bool = True) -> tuple[Any, Any]:
         text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
         spellings = [*MISSING, *(str(each).strip().lower() for each in self.missing if marks)]
         is_missing = pc.is_in(text, pa.array(spellings))
         is_percent = pc.ends_with(text, "%").to_numpy(zero_copy_only=False)
         if not pc.all(pc.or_(is_missing, pc.match_substring_regex(text, self._pattern))).as_py():
             text = pc.utf8_normalize(text, "NFKC")  # full-width digits
-            for old, new in _DECORATIONS:
+            for old, new in _REPLACEMENTS:
                 text = pc.replace_substring_regex(text, old, new)
         is_number = pc.and_not(pc.match_substring_regex(text, self._pattern), is_missing)
         text = pc.replace_substring_regex(text, f"[{self._thousands}]", "")
@@ -80,7 +80,7 @@ class NumberFormat:
 
     @property
     def _thousands(self) -> str:
-        return _SPACERS + ("," if self.decimal == "." else ".")
+        return _THOUSANDS_SEPARATORS + ("," if self.decimal == "." else ".")
 
     @property
     def _pattern(self) -> str:
@@ -90,27 +90,30 @@ class NumberFormat:
 
 
 def decimal_mark(cells: Cells, positions: Sequence[int], missing: Sequence[str | float]) -> str:
-    """The one under which more columns are numbers, in the first rows where that tells."""
-    doubt = None
+    """Guesses "." or ",": the mark with which more columns can be read as numbers.
+
+    The first chunk of rows that shows a difference decides.
+    """
+    ambiguous = None
     for chunk in cells.chunks(positions):
         votes: Counter[str] = Counter()
         for position, column in zip(positions, chunk.columns, strict=True):
             point, comma = (NumberFormat(mark, missing).read(column) for mark in ".,")
             if (point is None) != (comma is None):
                 votes["," if point is None else "."] += 1
-            elif point is not None and comma is not None and doubt is None:
+            elif point is not None and comma is not None and ambiguous is None:
                 for row in np.flatnonzero(np.nan_to_num(point) != np.nan_to_num(comma))[:1]:
                     text, line = str(column[row]), f"{cells.line} {chunk.lines[row]}"
                     if not (cells.has_decimal_point and "." in text):
-                        doubt = f"{cells.header[position]} is {text} on {line}"
+                        ambiguous = f"{cells.header[position]} is {text} on {line}"
         if votes:
             return "," if votes[","] > votes["."] else "."
         if not any(pa.types.is_string(column.type) for column in chunk.columns):
             break
-    if doubt:
+    if ambiguous:
         raise dg.InputError(
-            f"{doubt}, which could have decimals or thousands. Set the decimal mark: "
-            'decimal = "." or ","'
+            f"{ambiguous}, where the mark could separate decimals or thousands. "
+            'Set the decimal mark: decimal = "." or ","'
         )
     return "."
 

@@ -1,4 +1,4 @@
-"""The cells of a CSV, Excel or Parquet file, or of a DataFrame, a few rows at a time."""
+"""Reading the cells of a CSV, Excel or Parquet file, or of a DataFrame, in chunks of rows."""
 
 import csv
 import itertools
@@ -20,12 +20,12 @@ import dgbench as dg
 from dgbench_plugins.datasets.own.words import key, match, tidy
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 16_000_000, 100_000, 2_000_000_000
-#: How far down the header may be.
+#: The header must be within this many rows of the top.
 HEADER_ROWS = 100
 _CELLS_AT_ONCE, _FEWEST_ROWS = 100_000, 64
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
-#: Opens the file anew, and yields each row with its number.
+#: Opens the file again, and yields each row with its number.
 Rows: TypeAlias = Callable[[], Iterator[tuple[int, list[str]]]]
 
 
@@ -34,12 +34,12 @@ class FileOptions(dg.Options):
     encoding: str = "utf-8-sig"
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
-    #: More ways of writing "no value".
+    #: Extra ways to write a missing value.
     missing: list[str | int | float] = []
 
 
 class Chunk(NamedTuple):
-    #: Where each row is in the file, from 1.
+    #: Each row's number in the file, counting from 1.
     lines: Sequence[int]
     #: Text, or numbers where the format has types.
     columns: Sequence[pa.Array]
@@ -47,13 +47,13 @@ class Chunk(NamedTuple):
 
 class Cells(ABC):
     header: Sequence[str]
-    #: What a place in it is called.
+    #: The word that messages use for a position in the file: "row" or "line".
     line = "row"
-    #: Whether 1.234 is surely less than 2.
+    #: True if "." is the decimal mark in a number such as 1.234.
     has_decimal_point = True
-    #: Rows that end early, from the latest reading.
+    #: The rows that had too few cells when the file was last read.
     short_lines: Sequence[int] = ()
-    #: Columns of lists and the like.
+    #: The positions of columns that hold lists or other nested values.
     nested: Sequence[int] = ()
 
     @abstractmethod
@@ -82,22 +82,22 @@ def open_cells(source: Any, options: FileOptions, required: Sequence[str]) -> Ce
         raise dg.InputError("it is a folder" if source.is_dir() else f"no such file{hint}")
     suffix = source.suffix.casefold()
     if suffix in (".parquet", ".pq"):
-        with _explaining():
+        with _as_input_errors():
             file = pa.parquet.ParquetFile(source)
         batches = partial(file.iter_batches, use_threads=False)
-        return _Typed(file.schema_arrow, file.metadata.num_rows, batches, required)
+        return _ArrowCells(file.schema_arrow, file.metadata.num_rows, batches, required)
     if suffix in _WORKBOOKS:
         return _from_workbook(source, options.sheet, required)
     delimiters = options.delimiter or ",;\t|"
     readings = {each: partial(_text_rows, source, options.encoding, each) for each in delimiters}
-    found = _with_header(readings, required)
+    found = _find_headers(readings, required)
     delimiter = max(found, key=lambda each: len(found[each].header))
     cells = found[delimiter]
     cells.line, cells.has_decimal_point = "line", delimiter == ","
     return cells
 
 
-class _Untyped(Cells):
+class _TextCells(Cells):
     def __init__(self, rows: Rows, header_line: int, header: Sequence[str]) -> None:
         self._rows, self._header_line, self._as_written = rows, header_line, list(header)
         self.header = [tidy(name.replace("\ufeff", "")) for name in header]
@@ -139,14 +139,14 @@ class _Untyped(Cells):
             yield line, row
 
 
-class _Fraction(str):
-    """A workbook's cell that holds a number, whose point is no matter of spelling."""
+class _NumberCell(str):
+    """A workbook cell that stores a non-integer number, so its "." is always the decimal mark."""
 
 
-class _Sheet(_Untyped):
+class _SheetCells(_TextCells):
     def _columns(self, flat: list[str], positions: Sequence[int]) -> list[pa.Array]:
         def typed(cells: list[str]) -> pa.Array:
-            others = [cell for cell in cells if not isinstance(cell, _Fraction)]
+            others = [cell for cell in cells if not isinstance(cell, _NumberCell)]
             if len(others) < len(cells) and all(re.fullmatch(r"(-?[0-9]+)?", c) for c in others):
                 return pa.array([float(cell) if cell else None for cell in cells])
             return pa.array(cells, pa.string())
@@ -154,7 +154,7 @@ class _Sheet(_Untyped):
         return [typed(flat[i :: len(self.header)]) for i in positions]
 
 
-class _Typed(Cells):
+class _ArrowCells(Cells):
     def __init__(
         self,
         schema: pa.Schema,
@@ -164,12 +164,12 @@ class _Typed(Cells):
     ) -> None:
         self.header, self._batches = [tidy(name) for name in schema.names], batches
         self.nested = [i for i, kind in enumerate(schema.types) if pa.types.is_nested(kind)]
-        _require(required, self.header)
+        _require_columns(required, self.header)
         self.check_size(rows)
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         start = 1
-        with _explaining():
+        with _as_input_errors():
             for batch in self._batches(self.rows_at_once):
                 columns = [self._plain(batch.column(i), self.header[i]) for i in positions]
                 yield Chunk(range(start, start := start + len(batch)), columns)
@@ -193,17 +193,17 @@ def _from_frame(source: Any, required: Sequence[str]) -> Cells:
         table = pa.Table.from_pandas(frame, preserve_index=False)
     except ValueError as error:
         raise dg.InputError(
-            f"give a path, or a DataFrame with a row an example ({error})"
+            f"give a path, or a DataFrame with one row per example ({error})"
         ) from error
-    return _Typed(table.schema, len(table), table.to_batches, required)
+    return _ArrowCells(table.schema, len(table), table.to_batches, required)
 
 
 def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Cells:
-    with _explaining():
+    with _as_input_errors():
         book = python_calamine.CalamineWorkbook.from_path(path)
         sheets = [match(sheet, book.sheet_names, "sheet")] if sheet else book.sheet_names
-        found = _with_header(
-            {name: partial(_sheet_rows, book, name) for name in sheets}, required, _Sheet
+        found = _find_headers(
+            {name: partial(_sheet_rows, book, name) for name in sheets}, required, _SheetCells
         )
     if len(found) > 1:
         raise dg.InputError(f"the sheets {dg.listing(found)} all hold data; name one as `sheet`")
@@ -213,22 +213,22 @@ def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Ce
 def _sheet_rows(book: Any, name: str) -> Iterator[tuple[int, list[str]]]:
     sheet = book.get_sheet_by_name(name)
     for line, row in enumerate(sheet.iter_rows() if sheet.height else (), 1):
-        yield line, list(map(_spelt, row))
+        yield line, list(map(_cell_text, row))
 
 
-def _spelt(cell: object) -> str:
+def _cell_text(cell: object) -> str:
     if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() else _Fraction(cell)
+        return str(int(cell)) if cell.is_integer() else _NumberCell(cell)
     return str(cell)
 
 
 def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    with _explaining(), path.open(encoding=encoding, newline="") as file:
+    with _as_input_errors(), path.open(encoding=encoding, newline="") as file:
         reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
         start = 1
         for row in reader:
-            # An unclosed quote swallows the rows up to the next one.
-            if reader.line_num > start and _holds_rows(row, delimiter):
+            # After an unclosed quote, all rows up to the next quote are read as one cell.
+            if reader.line_num > start and _cell_contains_rows(row, delimiter):
                 raise _UnclosedQuoteError(f"a quote on line {start} is not closed in its cell")
             yield start, row
             start = reader.line_num + 1
@@ -238,13 +238,13 @@ class _UnclosedQuoteError(dg.InputError):
     pass
 
 
-def _holds_rows(row: Sequence[str], delimiter: str) -> bool:
+def _cell_contains_rows(row: Sequence[str], delimiter: str) -> bool:
     inner = (line for cell in row for line in cell.splitlines()[1:])
     return any(line.count(delimiter) >= max(2, len(row) - 1) for line in inner)
 
 
-def _with_header(
-    readings: Mapping[str, Rows], required: Sequence[str], kind: type[_Untyped] = _Untyped
+def _find_headers(
+    readings: Mapping[str, Rows], required: Sequence[str], kind: type[_TextCells] = _TextCells
 ) -> dict[str, Cells]:
     found: dict[str, Cells] = {}
     wanted, nearest, best = set(map(key, required)), list[str](), (0, 0)
@@ -257,22 +257,22 @@ def _with_header(
                 if (likeness := (len(wanted & keys), len(keys - {""}))) > best:
                     nearest, best = row, likeness
         except _UnclosedQuoteError:
-            continue  # as it may well seem under the wrong delimiter
+            continue  # with the wrong delimiter, a correct quote can look unclosed
     if not found:
         if not nearest:
             raise dg.InputError("it is empty")
         if any("\0" in cell for cell in nearest):
             raise dg.InputError(_NOT_TEXT)
         advice = " If another character separates them, set `delimiter`." * (len(nearest) == 1)
-        _require(required, [tidy(cell)[:60] for cell in nearest], advice)
+        _require_columns(required, [tidy(cell)[:60] for cell in nearest], advice)
     return found
 
 
-def _require(required: Sequence[str], header: Sequence[str], advice: str = "") -> None:
+def _require_columns(required: Sequence[str], header: Sequence[str], advice: str = "") -> None:
     keys = set(map(key, header))
-    if lacking := [name for name in required if key(name) not in keys]:
-        others = f" It lacks {dg.listing(lacking[1:], 8)} too." if lacking[1:] else ""
-        raise dg.InputError(dg.unknown(lacking[0], header, "column") + others + advice)
+    if missing := [name for name in required if key(name) not in keys]:
+        others = f" It lacks {dg.listing(missing[1:], 8)} too." if missing[1:] else ""
+        raise dg.InputError(dg.unknown(missing[0], header, "column") + others + advice)
 
 
 _NOT_TEXT = (
@@ -282,7 +282,7 @@ _NOT_TEXT = (
 
 
 @contextmanager
-def _explaining() -> Iterator[None]:
+def _as_input_errors() -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:

@@ -13,7 +13,7 @@ import dgbench as dg
 
 LetterCase: TypeAlias = Literal["ignore", "keep"] | None
 
-#: How tools and people write "no value", in lower case. A domain of such a name is a domain.
+#: Ways to write a missing value, in lower case. They are still valid as domain names.
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"}
     | {"?", "-", "--", "–", "—", ".", "missing"}
@@ -23,6 +23,8 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}")
 
 @dataclass(frozen=True)
 class Words:
+    """A column of text, stored as its distinct values (levels) and a code for each row."""
+
     levels: Sequence[str]
     #: Each row's position in `levels`.
     codes: NDArray[Any]
@@ -35,7 +37,7 @@ class Words:
         return cls([str(level) for level in found], codes)
 
     def renamed(self, levels: Sequence[str]) -> "Words":
-        """Levels that get the same name become one."""
+        """Renames the levels. Levels that get the same name are merged."""
         merged = Words.of(levels)
         return Words(merged.levels, merged.codes[self.codes])
 
@@ -58,7 +60,7 @@ class Words:
         return self.renamed(["" if tidy(w).lower() in spellings else w for w in self.levels])
 
     def take(self, rows: NDArray[Any]) -> "Words":
-        """Without the levels that these rows lack."""
+        """Selects rows, and drops the levels that no selected row has."""
         used, first_rows, codes = np.unique(self.codes[rows], True, True)
         order = np.argsort(first_rows)
         return Words([self.levels[i] for i in used[order]], np.argsort(order)[codes].astype("i4"))
@@ -68,7 +70,7 @@ class Words:
         return Words(levels, self.positions_in(levels))
 
     def positions_in(self, levels: Sequence[str]) -> NDArray[Any]:
-        """For each row; −1 for a level that is not there."""
+        """The position of each row's value in `levels`, or −1 if it is not there."""
         position = {level: i for i, level in enumerate(levels)}
         return np.array([position.get(each, -1) for each in self.levels], "i4").take(self.codes)
 
@@ -80,7 +82,7 @@ class Words:
 
 
 def tidy(text: str) -> str:
-    """Without what saving a file adds: spaces, another form of accents, or the ".0" of 1.0."""
+    """Normalises what differs between file formats: spaces, Unicode forms, and "1.0" for "1"."""
     text = " ".join(unicodedata.normalize("NFKC", text).split())
     if text.lower() in ("true", "false"):
         return text.title()
@@ -92,12 +94,12 @@ def folded(level: str) -> str:
 
 
 def gaps(marks: Iterable[object]) -> set[str]:
-    """The spellings of "no value" among words, in lower case. "None" may well be a category."""
+    """Missing values in a text column, in lower case. "None" and the like may be categories."""
     return {*(MISSING - {"none", "nil", "-", "--", "missing"}), *(str(m).lower() for m in marks)}
 
 
 def key(name: str) -> str:
-    """The same for "Blood pressure " and "blood_pressure"."""
+    """A form for comparing names: "Blood pressure " and "blood_pressure" have the same key."""
     return tidy(name.replace("_", " ").replace("\ufeff", "")).casefold()
 
 
@@ -111,7 +113,7 @@ def match(typed: object, known: Sequence[str], what: str) -> str:
 
 
 def natural_order(name: str) -> tuple[object, ...]:
-    """Numbers by value, and "site 2" before "site 10"."""
+    """A sort key that orders numbers by value, and puts "site 2" before "site 10"."""
     if re.fullmatch(r"[-+]?\d{1,30}(\.\d+)?", name):
         return 0, float(name), name
     parts = re.split(r"(\d{1,30})", name.casefold())

@@ -1,4 +1,4 @@
-"""What the datasets of photographs share: DomainBed's defaults, and a check of their counts."""
+"""Base classes of the photo datasets, with DomainBed's defaults and a check of image counts."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,11 +39,11 @@ class Photos(Prepared):
     options: PhotoOptions
     crops = True
 
-    #: Of a complete copy, as far as they are known: the images by domain and in all, and classes.
+    #: The sizes of a complete copy, if known: images per domain, images in total, and classes.
     known_counts: Mapping[str, int] = {}
     known_total: ClassVar[int | None] = None
     known_classes: ClassVar[int | None] = None
-    #: Only then may a table claim one of its protocols.
+    #: If true, a table may say that it follows one of DomainBed's protocols.
     is_in_domainbed: ClassVar[bool] = True
 
     backbone = "torchvision/resnet50.IMAGENET1K_V1"
@@ -68,12 +68,12 @@ class Photos(Prepared):
         )
 
     def labelled(self, by_class: Sequence[Sequence[str]]) -> dg.Examples:
-        """From each class's files, in the order of `classes`."""
+        """Makes examples from one list of files per class, in the order of `classes`."""
         labels = np.repeat(np.arange(len(by_class)), [len(files) for files in by_class])
         return dg.Examples(self.images([file for files in by_class for file in files]), labels)
 
     def differences(self) -> list[str]:
-        """Between this copy and a complete one."""
+        """How this copy differs from a complete one."""
         found = {domain: len(examples.y) for domain, examples in self._examples.items()}
         differences = [
             f"{domain} has {dg.count(found[domain], 'image')} instead of {known:,}"
@@ -102,7 +102,7 @@ class Photos(Prepared):
 
 
 class PhotoFolders(Photos):
-    # Laid out as domain/class/file. A class has one label in all domains, even if some lack it.
+    # The layout is domain/class/file. A class has the same label in every domain.
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
         files = {domain: _by_class(root, domain) for domain in self.domains}

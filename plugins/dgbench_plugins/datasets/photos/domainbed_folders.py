@@ -18,7 +18,7 @@ _DUPLICATES = Source(
 
 
 class PACS(PhotoFolders):
-    """Seven kinds of thing as paintings, cartoons, photographs and sketches: 9,991 images.
+    """Seven classes as paintings, cartoons, photographs and sketches: 9,991 images.
 
     Credit: Li, Yang, Song and Hospedales, Deeper, Broader and Artier Domain Generalization
     (ICCV 2017). No licence is stated.
@@ -33,12 +33,12 @@ class PACS(PhotoFolders):
     known_counts = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
     known_classes = 7
     domains = tuple(known_counts)
-    landmark = domains[0]
+    top_level_entry = domains[0]
     eval_every = 300
 
 
 class VLCS(PhotoFolders):
-    """Five kinds of thing in four collections of photographs: 10,729 images.
+    """Five classes in four collections of photographs: 10,729 images.
 
     Credit: Fang, Xu and Rockmore, Unbiased Metric Learning (ICCV 2013), from Caltech101, LabelMe,
     SUN09 and PASCAL VOC 2007, each under its own terms.
@@ -55,7 +55,7 @@ class VLCS(PhotoFolders):
     known_counts = {"Caltech101": 1415, "LabelMe": 2656, "SUN09": 3282, "VOC2007": 3376}
     known_classes = 5
     domains = tuple(known_counts)
-    landmark = domains[0]
+    top_level_entry = domains[0]
     eval_every = 300
 
 
@@ -77,12 +77,12 @@ class OfficeHome(PhotoFolders):
     known_counts = {"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357}
     known_classes = 65
     domains = tuple(known_counts)
-    landmark = domains[0]
+    top_level_entry = domains[0]
     eval_every = 300
 
 
 class SVIRO(PhotoFolders):
-    """What is on a rear seat, of seven things, in grey renderings of ten cars.
+    """Seven classes of what is on a rear seat, in grey renderings of ten cars.
 
     No count or checksum is known for it, so an incomplete copy can go unnoticed.
 
@@ -94,12 +94,12 @@ class SVIRO(PhotoFolders):
     sources = [Source("sviro.zip", "https://sviro.kl.dfki.de/?wpdmdl=1731")]
     known_classes = 7
     domains = ("aclass", "escape", "hilux", "i3", "lexus", "tesla", "tiguan", "tucson", "x5", "zoe")
-    landmark = domains[0]
+    top_level_entry = domains[0]
     eval_every = 300
 
 
 class DomainNet(PhotoFolders):
-    """345 kinds of thing in six styles: 586,575 images.
+    """345 classes in six styles: 586,575 images.
 
     `data prepare` downloads DomainBed's list of 9,431 duplicates, and leaves those images out.
     The official training and test lists are not used.
@@ -147,6 +147,6 @@ class DomainNet(PhotoFolders):
         notes = super().notes()
         if any(len(self.examples(d, 0).y) > known for d, known in self.known_counts.items()):
             notes.append(
-                "It seems to keep the duplicates that DomainBed and `data prepare` leave out."
+                "This copy seems to keep the duplicates that DomainBed and `data prepare` remove."
             )
         return notes

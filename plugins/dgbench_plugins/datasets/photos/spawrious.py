@@ -10,12 +10,12 @@ from dgbench_plugins.datasets.files.downloads import Source
 from dgbench_plugins.datasets.photos.base import Photos
 
 PER_FOLDER = 3168
-#: The order in which a task lists its backgrounds, which is not that of the labels.
+#: A task lists its backgrounds in this order. The labels have a different order.
 _BREEDS = ("bulldog", "dachshund", "labrador", "corgi")
 
 
-class Share(NamedTuple):
-    """The first images of the folder copy/background/breed."""
+class FolderPart(NamedTuple):
+    """The first `images` files of the folder copy/background/breed. None means all files."""
 
     copy: int
     background: str
@@ -23,8 +23,8 @@ class Share(NamedTuple):
 
 
 class Spawrious(Photos):
-    """Generated pictures of four dog breeds, on backgrounds that give the breed away in the two
-    training domains and mislead in Test, the only target.
+    """Generated pictures of four dog breeds, whose backgrounds predict the breed in the two
+    training domains and are misleading in Test, the only target.
 
     Where a domain takes part of a folder, it takes the first files by name. DomainBed takes them
     in whatever order the disk lists them.
@@ -39,48 +39,54 @@ class Spawrious(Photos):
             "https://www.dropbox.com/s/e40j553480h3f3s/spawrious224.tar.gz?dl=1",
         )
     ]
-    landmark = "0"
+    top_level_entry = "0"
     crops = False  # as in DomainBed
     domains = ("Test", "SC_group_1", "SC_group_2")
     allowed_targets = ("Test",)
     classes = tuple(sorted(_BREEDS))
     known_counts = dict(zip(domains, (8 * PER_FOLDER, 4 * PER_FOLDER, 4 * PER_FOLDER), strict=True))
 
-    #: Each breed's background.
+    #: Each breed's background, in the order of `_BREEDS`.
     train: ClassVar[tuple[str, str, str, str]]
     test: ClassVar[tuple[str, str, str, str]]
 
     @abstractmethod
-    def shares(self, breed: int) -> Mapping[str, list[Share]]:
-        """What each domain takes of one breed."""
+    def parts(self, breed: int) -> Mapping[str, list[FolderPart]]:
+        """For one breed, the parts of folders that each domain uses."""
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
-        def files(breed: str, share: Share) -> list[str]:
-            folder = Path(str(share.copy), share.background, breed)
+        def files(breed: str, part: FolderPart) -> list[str]:
+            folder = Path(str(part.copy), part.background, breed)
             if not (root / folder).is_dir() or not (found := dg.image_files(root / folder)):
                 raise dg.InputError(f"there are no images in {folder}")
-            return found[: share.images]
+            return found[: part.images]
 
-        def of(breed: str, domain: str) -> list[str]:
-            shares = self.shares(_BREEDS.index(breed))[domain]
-            return [file for share in shares for file in files(breed, share)]
+        def breed_files(breed: str, domain: str) -> list[str]:
+            parts = self.parts(_BREEDS.index(breed))[domain]
+            return [file for part in parts for file in files(breed, part)]
 
-        return {d: self.labelled([of(breed, d) for breed in self.classes]) for d in self.domains}
+        return {
+            d: self.labelled([breed_files(breed, d) for breed in self.classes])
+            for d in self.domains
+        }
 
 
 class _OneToOne(Spawrious):
-    """A breed is on its own background in 97% and 87% of the training domains' images, and on
-    one that all breeds share in the rest.
+    """In the two training domains, 97% and 87% of a breed's images have its own background.
+    The rest have a background that all breeds share.
     """
 
     filler: ClassVar[str]
 
-    def shares(self, breed: int) -> dict[str, list[Share]]:
-        def mixed(copy: int, own: int) -> list[Share]:
-            return [Share(copy, self.train[breed], own), Share(copy, self.filler, PER_FOLDER - own)]
+    def parts(self, breed: int) -> dict[str, list[FolderPart]]:
+        def mixed(copy: int, own: int) -> list[FolderPart]:
+            return [
+                FolderPart(copy, self.train[breed], own),
+                FolderPart(copy, self.filler, PER_FOLDER - own),
+            ]
 
         return {
-            "Test": [Share(0, self.test[breed]), Share(1, self.test[breed])],
+            "Test": [FolderPart(0, self.test[breed]), FolderPart(1, self.test[breed])],
             "SC_group_1": mixed(0, PER_FOLDER * 97 // 100),
             "SC_group_2": mixed(1, PER_FOLDER * 87 // 100),
         }
@@ -88,15 +94,15 @@ class _OneToOne(Spawrious):
 
 class _ManyToMany(Spawrious):
     """Two breeds share two backgrounds, which they swap between the training domains. In Test
-    they are on those of the other two breeds.
+    they have the backgrounds of the other two breeds.
     """
 
-    def shares(self, breed: int) -> dict[str, list[Share]]:
+    def parts(self, breed: int) -> dict[str, list[FolderPart]]:
         partner = breed ^ 1
         return {
-            "Test": [Share(0, self.test[breed]), Share(0, self.test[partner])],
-            "SC_group_1": [Share(0, self.train[breed], PER_FOLDER)],
-            "SC_group_2": [Share(0, self.train[partner], PER_FOLDER)],
+            "Test": [FolderPart(0, self.test[breed]), FolderPart(0, self.test[partner])],
+            "SC_group_1": [FolderPart(0, self.train[breed], PER_FOLDER)],
+            "SC_group_2": [FolderPart(0, self.train[partner], PER_FOLDER)],
         }
 
 

@@ -16,7 +16,7 @@ class WaterbirdsOptions(PhotoOptions):
 
 
 class Waterbirds(Photos):
-    """Landbirds and waterbirds pasted on land or water, which match in 95% of training images.
+    """Landbirds and waterbirds on land or water. Bird and background match in 95% of training.
 
     The official splits are kept: sources train on its training images and validate on its
     validation images, and the only target, test, holds its 5,794 test images. The background is
@@ -24,7 +24,7 @@ class Waterbirds(Photos):
     "whole". The sampler is "pooled", so that ERM sees the imbalance; "per-domain" rebalances.
 
     domains: the sources. "place" (the default) makes two, land and water. "group" makes four, one
-        for each class on each background, which is what the GroupDRO paper weighs. Each of those
+        for each class on each background, as in the GroupDRO paper. Each of those
         has one class, so methods that align domains make no sense on them.
 
     Three species of landbird are labelled waterbird, since Eastern and Western contain "tern".
@@ -38,7 +38,7 @@ class Waterbirds(Photos):
 
     folder = "waterbird_complete95_forest2water2"
     sources = [Source(f"{folder}.tar.gz", f"https://nlp.stanford.edu/data/dro/{folder}.tar.gz")]
-    landmark = "metadata.csv"
+    top_level_entry = "metadata.csv"
     classes = ("landbird", "waterbird")
     subgroups = ("land", "water")
     allowed_targets = ("test",)
@@ -49,7 +49,9 @@ class Waterbirds(Photos):
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
         columns = {"img_filename": None, "y": "01", "place": "01", "split": "012"}
-        table = metadata_csv.read(root / self.landmark, columns).astype({"y": int, "place": int})
+        table = metadata_csv.read(root / self.top_level_entry, columns).astype(
+            {"y": int, "place": int}
+        )
         source_of = {
             (y, place): f"{bird}-on-{ground}" if self.options.domains == "group" else ground
             for y, bird in enumerate(self.classes)

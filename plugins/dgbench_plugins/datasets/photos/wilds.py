@@ -15,11 +15,11 @@ _BUNDLE = "https://worksheets.codalab.org/rest/bundles/{}/contents/blob/"
 class _Wilds(Photos):
     """As in DomainBed, each domain is held out in turn, and WILDS's own splits are not used.
 
-    The packaging is that of Koh, Sagawa and others, WILDS (ICML 2021).
+    The files were packaged by Koh, Sagawa and others, WILDS (ICML 2021).
     """
 
-    def listed(self, root: Path, table: pd.DataFrame) -> dict[str, dg.Examples]:
-        """From the columns `domain`, `file` and `label`."""
+    def examples_from(self, root: Path, table: pd.DataFrame) -> dict[str, dg.Examples]:
+        """Makes each domain's examples from the columns `domain`, `file` and `label`."""
         return {
             domain: dg.Examples(
                 self.images([f"{root}/{file}" for file in rows["file"]]), rows["label"].to_numpy()
@@ -35,7 +35,7 @@ class _Wilds(Photos):
 class Camelyon17(_Wilds):
     """Tumour or not, in 455,954 patches of tissue from five hospitals (DomainBed's WILDSCamelyon).
 
-    Patches of one slide fall on both sides of a source's split, which flatters validation.
+    Training and validation share slides, so validation scores are too optimistic.
 
     Credit: Bándi and others, the CAMELYON17 challenge (IEEE Transactions on Medical Imaging,
     2018). CC0.
@@ -43,7 +43,7 @@ class Camelyon17(_Wilds):
 
     folder = "camelyon17_v1.0"
     sources = [Source(f"{folder}.tar.gz", _BUNDLE.format("0xe45e15f39fb54e9d9e919556af67aabe"))]
-    landmark = "metadata.csv"
+    top_level_entry = "metadata.csv"
     domains = tuple(f"hospital_{number}" for number in range(5))
     classes = ("normal", "tumor")
     known_counts = {"hospital_1": 34_904, "hospital_2": 85_054}
@@ -52,13 +52,13 @@ class Camelyon17(_Wilds):
     def read(self, root: Path) -> dict[str, dg.Examples]:
         columns = dict.fromkeys(["patient", "node", "x_coord", "y_coord"])
         table = metadata_csv.read(
-            root / self.landmark, columns | {"tumor": list("01"), "center": list("01234")}
+            root / self.top_level_entry, columns | {"tumor": list("01"), "center": list("01234")}
         )
         slide = "patient_" + table["patient"] + "_node_" + table["node"]
         spot = "_x_" + table["x_coord"] + "_y_" + table["y_coord"]
         table["file"] = "patches/" + slide + "/patch_" + slide + spot + ".png"
         table["domain"], table["label"] = "hospital_" + table["center"], table["tumor"].astype(int)
-        return self.listed(root, table)
+        return self.examples_from(root, table)
 
 
 class FMoW(_Wilds):
@@ -73,7 +73,7 @@ class FMoW(_Wilds):
 
     folder = "fmow_v1.1"
     sources = [Source(f"{folder}.tar.gz", _BUNDLE.format("0xaec91eb7c9d548ebb15e1b5e60f966ab"))]
-    landmark = "rgb_metadata.csv"
+    top_level_entry = "rgb_metadata.csv"
     domains = ("Asia", "Europe", "Africa", "Americas", "Oceania", "Other")
     known_classes = 62
 
@@ -83,12 +83,12 @@ class FMoW(_Wilds):
         )
         region_of = dict(zip(countries["alpha-3"], countries["region"], strict=True))
         table = metadata_csv.read(
-            root / self.landmark, dict.fromkeys(["split", "category", "country_code"])
+            root / self.top_level_entry, dict.fromkeys(["split", "category", "country_code"])
         )
-        # Files are numbered by row, counting the sequestered rows, which have none.
+        # Files are numbered by row. Rows of the split "seq" are counted, but have no file.
         table["file"] = [f"images/rgb_img_{row}.png" for row in table.index]
         table["domain"] = [region_of.get(code) or "Other" for code in table["country_code"]]
         table = table[table["split"] != "seq"]
         labels, classes = pd.factorize(table["category"], sort=True)
         self.classes = list(classes)
-        return self.listed(root, table.assign(label=labels))
+        return self.examples_from(root, table.assign(label=labels))

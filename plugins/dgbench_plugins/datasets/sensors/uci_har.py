@@ -24,8 +24,9 @@ class UCIHAR(Prepared):
     each along x, y and z. Channels are standardised by each run's training windows. The 561
     engineered features are not used.
 
-    Domains: the subjects. The default target is the official test set's nine, held out together;
-    `targets` may name any. DomainBed does not have this dataset, so the defaults are dgbench's.
+    Domains: the subjects. The default target is the nine subjects of the official test set, held
+    out together. `targets` may name any subject. DomainBed does not have this dataset, so the
+    defaults are dgbench's.
 
     Credit: Anguita, Ghio, Oneto, Parra and Reyes-Ortiz (ESANN 2013). UCI's page says CC BY 4.0,
     but the README in the archive forbids commercial use. dgbench does not redistribute it.
@@ -40,7 +41,7 @@ class UCIHAR(Prepared):
             "sha256:c00b803081a5c797cd5e4b83700a9810b38d53d9d84e01917e090e1fdbc81031",
         )
     ]
-    landmark = "train"
+    top_level_entry = "train"
     domains = tuple(f"subject-{number}" for number in range(1, SUBJECTS + 1))
     classes = ("walking", "upstairs", "downstairs", "sitting", "standing", "laying")
     input_shape = (len(CHANNELS), FRAMES)
@@ -58,14 +59,14 @@ class UCIHAR(Prepared):
         archives.unpack(archive, scratch)
         if (inner := scratch / f"{self.folder}.zip").is_file():
             archives.unpack(inner, scratch)
-        return archives.folder_with(self.landmark, scratch)
+        return archives.folder_with(self.top_level_entry, scratch)
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
-        training, test = _part(root, "train"), _part(root, "test")
+        training, test = _read_part(root, "train"), _read_part(root, "test")
         x, y, subjects = map(np.concatenate, zip(training, test, strict=True))
-        if lacking := sorted(set(range(1, SUBJECTS + 1)) - set(subjects)):
-            raise dg.InputError(f"it has no windows of subject {lacking[0]}")
-        self._tested = [self.domains[number - 1] for number in np.unique(test[2])]
+        if missing := sorted(set(range(1, SUBJECTS + 1)) - set(subjects)):
+            raise dg.InputError(f"it has no windows of subject {missing[0]}")
+        self._test_subjects = [self.domains[number - 1] for number in np.unique(test[2])]
         self.table_notes = ["Windows overlap by half, so validation shares frames with training."]
         if len(y) != WINDOWS:
             self.table_notes.append(
@@ -77,14 +78,14 @@ class UCIHAR(Prepared):
         }
 
     def targets(self, trial: int) -> dict[str, list[str]]:
-        return {"test-subjects": self._tested}
+        return {"test-subjects": self._test_subjects}
 
     def fit_preprocessing(self, x: "Tensor") -> dg.Scaling:
         return dg.Scaling.standardizing(x)
 
 
-def _part(root: Path, part: str) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Windows, labels and subjects, of which the last two count from 1."""
+def _read_part(root: Path, part: str) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Returns windows, labels and subjects. Labels and subjects count from 1."""
 
     def load(name: str, dtype: type, shape: tuple[int, int] | None = None) -> NDArray[Any]:
         file = Path(part, f"{name}_{part}.txt")

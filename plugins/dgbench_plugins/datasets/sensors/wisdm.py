@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 PAPER_WINDOW = 60
-#: Overlapping windows multiply the data. The real file at a stride of 1 needs 0.8 GB.
+#: The memory limit for windows. With a stride of 1, the real file needs 0.8 GB.
 MAX_BYTES = 4 * 10**9
 
 Count = Annotated[int, Field(ge=1)]
@@ -29,7 +29,7 @@ class WISDMOptions(dg.Options):
     window: Count | None = None
     stride: Count | None = None
     scaling: Literal["sources", "whole-file", "none"] | None = None
-    # Not in run ids: they hold the users that were drawn, so adding a column keeps the others.
+    # Not part of run ids, which already list the drawn users. So adding a count keeps old runs.
     target_users: Count | Annotated[list[Count], Field(min_length=1)] = Field(
         default=[26, 10], exclude=True
     )
@@ -46,17 +46,18 @@ class WISDM(dg.Dataset):
       activity are joined in file order, ignoring gaps, and cut into windows; the rest is dropped.
       THIS READER HAS NEVER RUN ON THE REAL FILE, only on made-up ones with its known quirks.
     - "windows": windows.npz, AdaTime's 7,292 windows of 128 frames. This one has run on the real
-      data. Each user's were standardised by that user's own statistics, which removes part of the
-      shift, so scores are not comparable with the AFLAC paper's. The activities' names are
-      inferred, and so is the match of its users with the raw file's.
+      data. Each user's windows were standardised by that user's own statistics. This removes part
+      of the shift, so scores are not comparable with the AFLAC paper's. The activities' names are
+      inferred, and so is the match between its users and those of the raw file.
 
     window, stride: in frames. The window is 60 (for "windows", 128), and the stride equals it.
-        A shorter stride makes validation windows overlap training ones, which flatters validation.
+        With a shorter stride, validation overlaps training, so its scores are too high.
     scaling: maps each axis to [0, 1]. "sources" (the default for "raw") takes the range of a run's
         training windows. "whole-file" takes that of all users, targets included, as the paper
         probably did. "none" is the default for "windows".
-    target_users: how many users are drawn as the target, anew in each trial; the others are the
-        sources. A list gives a column each. The default, [26, 10], is the paper's 10/26 and 26/10.
+    target_users: how many users are drawn as the target in each trial; the others are the
+        sources. Each number in a list gives one table column. The default, [26, 10], is the
+        paper's 10/26 and 26/10.
 
     Defaults are those of the AFLAC paper (Akuzawa, Iwasawa and Matsuo, 2019), except that runs
     are evaluated every 200 steps and not every epoch, and that the learning rate is searched. The
@@ -82,7 +83,7 @@ class WISDM(dg.Dataset):
 
     def fetch(self, given: Sequence[Path], verify: bool) -> None:
         folder = self.data_dir / "wisdm"
-        wisdm_files.keep(given, folder, verify)
+        wisdm_files.copy_user_files(given, folder, verify)
         wisdm_files.locate(folder, self.options.source, self.options.path, verify)
 
     def prepare(self) -> None:
@@ -136,12 +137,12 @@ class WISDM(dg.Dataset):
         return self._recordings.fingerprint
 
     def _cut(self, signal: wisdm_files.Signal) -> NDArray[Any]:
-        """[windows, 3, frames], as a view."""
+        """Cuts a signal into windows. Returns a view of shape (windows, 3, frames)."""
         windows = sliding_window_view(signal.frames, self._window, axis=1)[:, :: self._stride]
         return windows.transpose(1, 0, 2)
 
     def _users_with_windows(self) -> dict[str, list[wisdm_files.Signal]]:
-        """A domain needs two windows, one for each split."""
+        """The users with at least two windows: one for training and one for validation."""
         users, total = {}, 0
         for user, signals in self._recordings.by_user.items():
             long_enough = [signal for signal in signals if signal.frames.shape[1] >= self._window]
@@ -151,7 +152,9 @@ class WISDM(dg.Dataset):
                 users[f"user-{user}"] = long_enough
         if len(users) < 2:
             stored = self._recordings.stored_window
-            cause = f"the stored ones have {stored}" if stored else "the recordings are too short"
+            cause = (
+                f"the stored windows have {stored}" if stored else "the recordings are too short"
+            )
             raise dg.InputError(
                 f"fewer than two users have windows of {self._window} frames: {cause}"
             )

@@ -1,4 +1,4 @@
-"""Finding WISDM's two sources, and reading either into each user's signals."""
+"""Finding and reading WISDM's data: either the raw file or windows.npz."""
 
 import hashlib
 import tempfile
@@ -31,10 +31,10 @@ MAX_BYTES = 500 * 10**6
 
 
 class Signal(NamedTuple):
-    """A stretch of one activity, which may be cut into windows anywhere."""
+    """Frames of one activity, in order. A window may start at any frame."""
 
     activity: int
-    #: [3, frames]
+    #: Shape (3, frames).
     frames: NDArray[np.float32]
 
 
@@ -45,19 +45,19 @@ class Recordings:
     bounds: tuple[NDArray[np.float32], NDArray[np.float32]]
     fingerprint: str
     notes: Sequence[str]
-    #: The length of every signal, where the file was cut into windows already.
+    #: The window length, if the file is already cut into windows.
     stored_window: int | None
 
 
-def keep(given: Sequence[Path], folder: Path, verify: bool) -> None:
-    """Takes the archive, the raw file in it, or windows.npz, which has no known checksum."""
+def copy_user_files(given: Sequence[Path], folder: Path, verify: bool) -> None:
+    """Accepts the archive, the raw file, or windows.npz. The last has no known checksum."""
     for file in given:
         source, _ = locate(folder, None, file)
         read(source, file)
         raw = _archive() if _is_archive(file) else _raw_file()
         if source == "raw":
-            downloads.assign([file], [raw], verify)
-        downloads.keep(file, folder / (raw.name if source == "raw" else WINDOWS_FILE))
+            downloads.match_sources([file], [raw], verify)
+        downloads.copy_file(file, folder / (raw.name if source == "raw" else WINDOWS_FILE))
 
 
 def locate(
@@ -74,8 +74,8 @@ def locate(
         return "windows", folder / WINDOWS_FILE
     if source == "windows":
         raise dg.InputError(
-            f"there is no {folder / WINDOWS_FILE}, and it cannot be downloaded. Point --data-dir "
-            'at a folder that has wisdm/windows.npz, or set source = "raw"'
+            f"there is no {folder / WINDOWS_FILE}, and it cannot be downloaded. Choose a data "
+            'directory that has wisdm/windows.npz, or set the option source to "raw"'
         )
     return "raw", downloads.download(_archive(), folder, verify)
 
@@ -103,8 +103,9 @@ def _raw_file() -> downloads.Source:
 
 def _read_raw(file: Path) -> Recordings:
     text = _raw_text(file)
-    is_whole = hashlib.sha256(text.encode()).hexdigest() == RAW_SHA256  # however it ends
-    records = wisdm_records.parse(text + "\n" if is_whole else text)
+    # The published file is complete, even if its last record has no semicolon.
+    is_published = hashlib.sha256(text.encode()).hexdigest() == RAW_SHA256
+    records = wisdm_records.parse(text + "\n" if is_published else text)
     signals = [
         (user, Signal(activity, np.array(values, dtype=np.float32).reshape(-1, 3).T))
         for (user, activity), values in sorted(records.values.items())
@@ -140,15 +141,16 @@ def _read_windows(file: Path) -> Recordings:
         ) from error
     if x.ndim != 3 or x.shape[1] != 3 or not x.size or not y.shape == users.shape == x.shape[:1]:
         raise dg.InputError(
-            f"x should be windows × 3 × frames, with a y and a user each (x has shape {x.shape})"
+            f"x should be windows × 3 × frames, with one y and one user per window "
+            f"(x has shape {x.shape})"
         )
-    spelt = [str(name).capitalize() for name in names.ravel()]
-    if sorted(spelt) != list(ACTIVITIES) or not np.isin(y, range(len(ACTIVITIES))).all():
+    activities = [str(name).capitalize() for name in names.ravel()]
+    if sorted(activities) != list(ACTIVITIES) or not np.isin(y, range(len(ACTIVITIES))).all():
         raise dg.InputError(f"y should index class_names, which are {', '.join(ACTIVITIES)}")
     if users.dtype.kind not in "iu" or x.dtype.kind not in "fiu" or not np.isfinite(x).all():
         raise dg.InputError("user should hold whole numbers, and x finite numbers")
     signals = [
-        (int(user) + 1, Signal(ACTIVITIES.index(spelt[int(label)]), frames))
+        (int(user) + 1, Signal(ACTIVITIES.index(activities[int(label)]), frames))
         for frames, label, user in zip(x.astype(np.float32), y, users, strict=True)
     ]
     note = "These windows were standardised per user, targets included, which lessens the shift."
