@@ -75,7 +75,8 @@ class Cells(ABC):
 def open_cells(source: Any, options: FileOptions, required: Sequence[str]) -> Cells:
     """The header is the first row that names all the `required` columns."""
     if not isinstance(source, Path):
-        return _from_frame(source, required)
+        table = arrow_table(source)
+        return _ArrowCells(table.schema, len(table), table.to_batches, required)
     if not source.is_file():
         beside = [file.name for file in source.parent.glob(f"*{source.suffix}")]
         hint = f"; {dg.unknown(source.name, beside, 'file')}" if beside else ""
@@ -184,18 +185,18 @@ class _ArrowCells(Cells):
             raise dg.InputError(problem) from error
 
 
-def _from_frame(source: Any, required: Sequence[str]) -> Cells:
+def arrow_table(source: Any) -> pa.Table:
+    """From a DataFrame or a dict of columns. The index is left out."""
     import pandas as pd
 
     try:
         frame = pd.DataFrame(source).rename(columns=str)
         frame = frame.astype({name: "string" for name, kind in frame.dtypes.items() if kind == "O"})
-        table = pa.Table.from_pandas(frame, preserve_index=False)
-    except ValueError as error:
+        return pa.Table.from_pandas(frame, preserve_index=False)
+    except (ValueError, pa.ArrowException) as error:
         raise dg.InputError(
             f"give a path, or a DataFrame with one row per example ({error})"
         ) from error
-    return _ArrowCells(table.schema, len(table), table.to_batches, required)
 
 
 def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Cells:
