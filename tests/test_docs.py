@@ -35,7 +35,7 @@ def test_the_plugin_page_is_a_plugin_that_learns(dgbench, store):
 
 
 def test_the_readmes_method_plans_and_trains(dgbench):
-    Path("my_method.py").write_text(blocks("README.md", "python"))
+    Path("my_method.py").write_text(blocks("README.md", "python").partition("import pandas")[0])
     Path("mine.toml").write_text(blocks("README.md", "toml"))
     assert "18 runs" in dgbench("sweep", "plan", "mine.toml").stdout
     arguments = "run --plugin my_method.py -a RiskVariance -d BMNISTR-1 -t M0 --steps 2"

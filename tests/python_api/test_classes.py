@@ -1,5 +1,6 @@
 """Classes that have no file: noticing edits to them, and when their pickle is loaded."""
 
+import hashlib
 import importlib
 import shutil
 import warnings
@@ -86,7 +87,7 @@ def test_a_loaded_class_is_a_working_copy_and_the_original_is_untouched():
     notebook = cell(RICH)
     net = notebook["Net"]
     content = pickling.dump({net: code_hash(net)})
-    (file := Path(f"{pickling.hashlib.sha256(content).hexdigest()}.pkl")).write_bytes(content)
+    (file := Path(f"{hashlib.sha256(content).hexdigest()}.pkl")).write_bytes(content)
     pickling.trust_in_this_process(file)
     [copy] = pickling.load(file)
     assert (copy.Options().width, copy.config.depth, len(copy.helper())) == (15, 12, 3)
@@ -114,17 +115,15 @@ def test_an_edited_class_is_reported_until_it_is_trained_again(dgbench, monkeypa
 @pytest.mark.parametrize(
     "code",
     [
-        METHOD.replace("WEIGHT = 2.0", "from my_helper import weight").replace(
-            "WEIGHT", "weight()"
-        ),
+        METHOD.replace("WEIGHT = 2.0", "from my_helper import get").replace("WEIGHT", "get()"),
         METHOD.replace("    return risks.var", "    import my_helper\n    return risks.var"),
     ],
 )
 def test_an_edit_to_a_file_that_the_class_imports_is_reported(code):
-    Path("my_helper.py").write_text("def weight(): return 1")
+    Path("my_helper.py").write_text("def get(): return 1")
     sweep = clinics(cell(code)["Mine"])
     dg.launch_sweep(sweep)
-    Path("my_helper.py").write_text("def weight(): return 2")
+    Path("my_helper.py").write_text("def get(): return 2")
     with pytest.warns(UserWarning, match="source of Mine"):
         dg.launch_sweep(sweep)
 
@@ -182,7 +181,7 @@ class First(dg.SelectionRule):
 
 
 @pytest.fixture
-def every_kind():
+def every_kind(launch_here):
     notebook = cell(EVERY_KIND)
     keys = {"datasets": [notebook["Stripes"]], "backbone": notebook["Net"], "targets": ["a"]}
     keys |= {"rules": [notebook["First"], "oracle"], "dataset": None, "eval_every": 5}

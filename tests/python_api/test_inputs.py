@@ -81,9 +81,7 @@ def test_python_values_mean_what_their_toml_does():
         candidates=np.int64(2),
         hparams={"lr": dg.LogUniform(1e-4, 1e-2, default=1e-3), AFLACAbl: {"gamma": np.arange(2)}},
     )
-    tables = (
-        "[hparams]\nlr = {log_uniform = [1e-4, 1e-2], default = 1e-3}\nAFLAC-Abl.gamma = [0, 1]"
-    )
+    tables = "[hparams]\nlr = {log_uniform = [1e-4, 1e-2], default = 1e-3}\nAFLAC-Abl.gamma=[0, 1]"
     assert ids(sweep) == ids_from_file(algorithms=["AFLAC-Abl"], candidates=2, tables=tables)
     assert ids(sweep, set={"trials": 2})[:4] == ids(sweep, set="trials=1")
 

@@ -80,7 +80,7 @@ class Slow(Mine):
 """
 
 
-def test_an_interrupted_script_saves_and_the_command_line_resumes_it(dgbench, store, monkeypatch):
+def test_an_interrupted_script_saves_and_the_command_line_resumes_it(dgbench, store):
     Path("project").mkdir()
     Path("project/my_helper.py").write_text("OFFSET = 0.5")
     launch = "from tests.python_api.conftest import clinics\ndg.launch_sweep(clinics(Slow))\n"
@@ -108,6 +108,8 @@ def test_an_interrupted_script_saves_and_the_command_line_resumes_it(dgbench, st
     resumed = dgbench("sweep", "launch", "clinics")
     assert re.search(r"resumed from step [4-9]", resumed.stderr)
     assert "source" not in resumed.output
+    Path("project/my_helper.py").rename("my_helper.py")
+    sys.modules.pop("my_helper")
     [run] = trained_from_files(METHOD + SLOW, algorithms=["Slow"]).runs()
     assert_same_evaluations(store.runs.result(run.id), Store("files").runs.result(run.id))
 

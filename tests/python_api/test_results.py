@@ -10,6 +10,8 @@ import dgbench as dg
 from dgbench.cli import main
 from dgbench.python_api.sweep import Breakdown, Scope
 from tests.helpers import ROOT, plan_of, train_into, write_sweep
+from tests.own_files import visits
+from tests.python_api.conftest import cell
 
 
 @pytest.fixture
@@ -101,3 +103,15 @@ def test_every_flag_is_a_keyword(words, function, more):
 def test_the_workflow_prints_nothing():
     for file in (ROOT / "benchmark/dgbench/workflow").glob("*.py"):
         assert not re.search(r"\b(print|echo|print_exception)\(|warnings\.", file.read_text()), file
+
+
+@pytest.mark.usefixtures("launch_here")
+def test_the_python_pages_first_example_runs_and_it_names_every_keyword(capsys):
+    page = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    visits().replace("NA", "Lima").to_csv("visits.csv", index=False)
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    notebook = cell(code.replace('"steps": 100', '"steps": 2, "trials": 1'))
+    assert "| Smoothed" in capsys.readouterr().out
+    assert notebook["model"].classes == ("healthy", "ill")
+    for keyword in list(inspect.signature(dg.launch_sweep).parameters)[1:]:
+        assert f"`{keyword}`" in page

@@ -76,8 +76,8 @@ def test_unknown_names_get_the_nearest_spelling():
 def test_the_page_runs_and_names_every_column(toy):
     page = Path(ROOT, "docs/python.md").read_text(encoding="utf-8")
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block.replace("quickstart", "toy"), names)
+    block = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1]
+    exec(block.replace("clinics", "toy"), names)
     for frame in ("scores", "selections", "evaluations", "runs"):
         for column in getattr(names["sweep"], frame):
             assert f"`{re.sub(r'[.].*', '.NAME', column)}`" in page

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import tomli_w
 
 from dgbench import names
 from dgbench.api.space import Choice, Fixed, LogUniform, Uniform
-from dgbench.caller import in_python
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.given_classes.capture import capture
 from dgbench.planning.plan import Origin
@@ -25,7 +25,7 @@ def origin_of(
     sweep: Mapping[str, Any], name: str | None, folder: Path, warn: Callable[[str], None]
 ) -> Origin:
     """Writes the sweep's data and classes in `folder`. The default name is its datasets'."""
-    converter = _Converter(Registry())
+    converter = _Converter()
     table: Table = converter.plain(sweep)
     files = SweepFile.parse(table, Path.cwd()).plugins
     registry = Registry([*(file.resolve() for file in files), *converter.classes.values()])
@@ -58,7 +58,7 @@ def origin_of(
 
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:
     """As KEY=VALUE, from dotted keys or nested dicts."""
-    converter = _Converter(Registry())
+    converter = _Converter()
     overrides = []
     for key, value in changes.items():
         with under_key("set", key):
@@ -71,7 +71,7 @@ def as_overrides(changes: Mapping[str, Any]) -> list[str]:
 
 def _inline(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{in_python(k)} = {_inline(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{_inline(k)} = {_inline(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
     return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
@@ -80,11 +80,14 @@ def _inline(value: Any) -> str:
 class _Converter:
     """Makes plain TOML values, and collects the classes and data that TOML cannot hold."""
 
-    def __init__(self, installed: Registry) -> None:
-        self._installed = installed
+    def __init__(self) -> None:
         self.classes: dict[tuple[str, str], type] = {}
         #: By dataset label.
         self.data: dict[str, object] = {}
+
+    @cached_property
+    def _installed(self) -> Registry:
+        return Registry()
 
     def plain(self, value: Any, at: tuple[str, ...] = ()) -> Any:
         if len(at) > MAX_NESTING:

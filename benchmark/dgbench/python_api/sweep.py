@@ -84,10 +84,14 @@ def read_sweep(
     opened = lookup.open_store(store)
     with calls.reporting() as reporter:
         plan = lookup.launched_plan(os.fspath(name), opened, reporter)
-    query = Query(rules=calls.names_of(rules), metric=metric, plugins=calls.plugins_of(plugins))
+    query = Query(
+        rules=calls.names_of(rules),
+        metric=None if metric == "accuracy" else metric,
+        plugins=calls.plugins_of(plugins),
+    )
     sweep = SweepFrames(plan, opened, query)
     # A sweep whose rule is in a pickle can still be followed and cancelled without that rule.
-    if not (plan.origin.python and plan.origin.python.pickled) or rules or metric != "accuracy":
+    if not (plan.origin.python and plan.origin.python.pickled) or rules or query.metric:
         _ = sweep._criteria
     return sweep
 
