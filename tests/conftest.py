@@ -1,14 +1,18 @@
 import functools
+import gc
 import http.server
 import os
 import threading
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
+from dgbench.launch.worker import worker_variables
 from dgbench.store import Store
 from dgbench_plugins.datasets.files import downloads
+from tests import forks
 from tests.helpers import Commands
 
 settings.register_profile(
@@ -22,6 +26,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SHARED = Path(os.environ.get("DGBENCH_SHARED", Path(__file__).parents[2] / "shared")).absolute()
+
+
+def pytest_configure():
+    """Like workers, the tests' processes use one thread. More would spin, waiting for a core."""
+    torch.set_num_threads(1)
+    for name, value in worker_variables(threads=1).items():
+        if not name.startswith("PYTHON"):
+            os.environ[name] = value
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Or each garbage collection would look through all of torch, and all the tests."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,6 +78,19 @@ def _no_downloads(monkeypatch):
         transfer(url, file)
 
     monkeypatch.setattr(downloads, "transfer", only_local)
+
+
+@pytest.fixture(scope="session")
+def fork_variables():
+    with forks.serving() as variables:
+        yield variables
+
+
+@pytest.fixture(autouse=True)
+def _forked_workers(request, fork_variables, monkeypatch):
+    if not request.node.get_closest_marker("unforked"):
+        for name, value in fork_variables.items():
+            monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

@@ -122,6 +122,8 @@ class Slow(Stateful):
         super().update(batch)
         if gpus := os.environ.get("TOY_GPUS"):
             Path(gpus, f"{os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
+        if Path("parents").exists():
+            Path("parents", f"{os.getpid()} {os.getppid()}").touch()
         if ledger := os.environ.get("TOY_LEDGER"):
             with Path(ledger).open("a") as file:
                 file.write(f"{os.getpid()} {self.step}\n")

@@ -58,6 +58,7 @@ def test_two_launches_at_once_train_no_run_twice(dgbench, store):
     assert_same_as_undisturbed(dgbench, store, plan)
 
 
+@pytest.mark.unforked
 def test_ctrl_c_saves_and_stops_and_the_next_launch_repeats_no_step(dgbench, store):
     plan = slow_plan()
     launcher = start(dgbench, "--workers", 1)

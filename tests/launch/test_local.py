@@ -19,6 +19,7 @@ def result_files(store):
     return {file.name: file.stat().st_mtime_ns for file in store.root.glob("runs/*/*")}
 
 
+@pytest.mark.unforked
 def test_a_sweep_trains_once_and_grows_by_its_new_runs_alone(dgbench, store):
     Path("numpy.py").write_text("raise ImportError('the working directory shadows a library')")
     keys = {"algorithms": ["ERM", "Stateful"], "trials": 2, "candidates": 2}
@@ -150,6 +151,7 @@ def test_by_default_the_workers_fill_the_cores(monkeypatch):
     assert [len(local_slots("cpu", None, threads)) for threads in (1, 3, 16)] == [8, 2, 1]
 
 
+@pytest.mark.unforked
 def test_a_worker_gets_its_gpu_despite_local_executor(dgbench, monkeypatch):
     monkeypatch.setattr(
         "dgbench.launch.local.executor.local_slots", lambda *_: [Slot("cpu", "GPU-7")]

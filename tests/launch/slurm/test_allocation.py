@@ -67,6 +67,7 @@ def test_a_controller_that_hiccups_does_not_lose_the_job(keeper_of, stand_in):
     assert asked() == ["scontrol requeue 7_1"]
 
 
+@pytest.mark.unforked
 def test_a_worker_stuck_in_native_code_is_killed_in_time_to_requeue(store, keeper_of, monkeypatch):
     monkeypatch.setattr(allocation, "STOP_GRACE_SECONDS", 1)
     plan = plan_of("[hparams]\nhow = 'deadlock'\nat = 0", algorithms=["Faulty"])

@@ -6,7 +6,6 @@ import signal
 from collections import Counter
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.helpers import assert_same_as_undisturbed, ledger, plan_of, wait_for
@@ -74,6 +73,7 @@ def test_wait_finishes_after_every_job_is_cancelled(dgbench, store, cluster):
 
 def test_unwatched_jobs_outlive_a_killed_worker_a_requeue_and_a_preemption(dgbench, store, cluster):
     plan = slow_plan(checkpoint_seconds=0, steps=100)
+    Path("parents").mkdir()
     dgbench(*LAUNCH)
     victim, _ = new_workers(2)
     running = cluster.jobs("RUNNING")
@@ -85,7 +85,8 @@ def test_unwatched_jobs_outlive_a_killed_worker_a_requeue_and_a_preemption(dgben
     # It is sent by hand, since scancel --signal reports an error for a task of a pending array.
     holder = next(iter(store.claims.active().values())).holder
     warned, [sibling], known = holder.job, running.keys() - {holder.job}, everyone()
-    psutil.Process(holder.pid).parent().send_signal(signal.SIGUSR2)
+    parents = dict(map(int, file.name.split()) for file in Path("parents").iterdir())
+    os.kill(parents[holder.pid], signal.SIGUSR2)
     wait_for(lambda: cluster.restarts(warned) == 1, pause=0.5)
     assert Counter(map(cluster.restarts, cluster.jobs())) == {0: 11, 1: 1}
     assert sibling in cluster.jobs("RUNNING")
@@ -111,6 +112,7 @@ def test_a_run_longer_than_the_time_limit_takes_several_allocations(dgbench, sto
     assert_complete(dgbench, store, plan)
 
 
+@pytest.mark.unforked
 def test_a_run_that_takes_its_job_down_is_set_aside_and_blocks_no_other(dgbench, store, cluster):
     tables = "[hparams]\nhow = 'take-the-job-down'\n[slurm]\nmax_jobs = 1"
     plan_of(tables, algorithms=["Faulty", "ERM"])
