@@ -64,7 +64,7 @@ def shadowed_neighbours(file: Path) -> Iterator[tuple[Path, Path]]:
     """The files beside `file` that it means to import, each with the one it would get instead."""
     pending, seen = [file], {file}
     while pending:
-        for name in imported_names([ast.parse(pending.pop().read_bytes())]):
+        for name in _names_imported_by(pending.pop().read_bytes()):
             top = name.partition(".")[0]
             for beside in (file.parent / f"{top}.py", file.parent / top / "__init__.py"):
                 if beside not in seen and beside.is_file():
@@ -73,6 +73,11 @@ def shadowed_neighbours(file: Path) -> Iterator[tuple[Path, Path]]:
                     _, actual = locate(top)
                     if actual and actual.resolve() != beside.resolve():
                         yield beside, actual
+
+
+@functools.lru_cache(maxsize=64)
+def _names_imported_by(source: bytes) -> tuple[str, ...]:
+    return tuple(imported_names([ast.parse(source)]))
 
 
 def is_named(value: type | FunctionType) -> bool:

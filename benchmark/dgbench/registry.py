@@ -12,9 +12,9 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import pluggy
@@ -78,8 +78,12 @@ class Registry:
         self.plugins: list[Plugin] = []
         self.offers: list[Offer] = []
         loaders: list[tuple[Plugin, Callable[[], object]]] = []
-        for entry in importlib.metadata.entry_points(group=hooks.PROJECT):
-            package, version = (entry.dist.name, entry.dist.version) if entry.dist else ("?", "?")
+        entries = importlib.metadata.entry_points(group=hooks.PROJECT)
+        # Once for each distribution, since every look at it parses its whole README.
+        about = {dist: dist.metadata for dist in {entry.dist for entry in entries} if dist}
+        for entry in entries:
+            found = about[entry.dist] if entry.dist else {"Name": "?", "Version": "?"}
+            package, version = found["Name"], found["Version"]
             loaders.append((Plugin(f"{package}:{entry.name}", f"{package} {version}"), entry.load))
         loaders.sort(key=lambda loader: loader[0].name)
         loaders += [(Plugin(str(file)), partial(_import, file)) for file in files]
@@ -205,5 +209,10 @@ def _import(file: Path) -> ModuleType:
         )
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # Not through the loader, whose bytecode cache misses an edit made within the same second.
-    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    exec(_compiled(file.read_bytes(), file), vars(module))
     return module
+
+
+@lru_cache(maxsize=64)
+def _compiled(source: bytes, file: Path) -> CodeType:
+    return compile(source, file, "exec", dont_inherit=True)
