@@ -13,7 +13,7 @@ from dgbench.launch.worker import worker_variables
 from dgbench.store import Store
 from dgbench_plugins.datasets.files import downloads
 from tests import forks
-from tests.helpers import Commands
+from tests.helpers import Commands, skip_outside_ci
 
 settings.register_profile(
     "seeded",
@@ -125,6 +125,5 @@ def dgbench():
 @pytest.fixture
 def shared_data():
     if not (SHARED / "data").is_dir():
-        required = os.environ.get("DGBENCH_REQUIRE_SHARED")
-        (pytest.fail if required else pytest.skip)("no reference data: set DGBENCH_SHARED")
+        skip_outside_ci("no reference data: set DGBENCH_SHARED")
     return SHARED / "data"

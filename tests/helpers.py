@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from click.testing import CliRunner
 
@@ -127,6 +129,21 @@ def made_up_result(run, correct, steps=(4, 8, 12), state="done", source_hash=Non
         splits=splits,
         sums={"examples": np.full_like(counts, 100), "correct": counts},
     )
+
+
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("DGBENCH_REQUIRE_SHARED") else pytest.skip)(reason)
+
+
+def compile_latex(text):
+    """Returns the log."""
+    if not shutil.which("pdflatex"):
+        skip_outside_ci("needs pdflatex")
+    Path("paper.tex").write_text(text, encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, capture_output=True, input=b"")
+    assert done.returncode == 0, done.stdout.decode(errors="replace")
+    return Path("paper.log").read_text(errors="replace")
 
 
 def wait_for(condition, seconds=120, pause=0.02):

@@ -116,7 +116,10 @@ def test_every_built_in_passes(name, request, monkeypatch):
             check()
         except CheckSkipped:
             undecided.add(str(check))
-    assert undecided <= UNDECIDED or name in KINDS
+    expected = {check for check in UNDECIDED if check.split(":")[1] == name}
+    if name in KINDS:
+        expected = {f"dataset:{name}:{check}" for check in ("loads", *SUITES["dataset"].checks)}
+    assert undecided == expected
 
 
 def test_what_an_algorithm_declares_is_not_held_against_it():

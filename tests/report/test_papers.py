@@ -1,18 +1,14 @@
 """LaTeX and HTML, with names that mean something in them."""
 
-import os
-import shutil
-import subprocess
 from html.parser import HTMLParser
-from pathlib import Path
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dgbench.report.layout import Table
 from dgbench.report.scores.notes import Note
 from dgbench.report.tables import formats
+from tests.helpers import compile_latex
 from tests.report.made_up import fill_lifelike, fill_scores
 from tests.report.test_claims import SCORES
 from tests.report.test_tables import HOSTILE, cells
@@ -33,17 +29,6 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.texts.append(data)
-
-
-def compile_latex(text):
-    """Returns the log."""
-    if not shutil.which("pdflatex"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pdflatex")
-    Path("paper.tex").write_text(text, encoding="utf-8")
-    command = ["pdflatex", "-halt-on-error", "paper.tex"]
-    done = subprocess.run(command, capture_output=True, input=b"")
-    assert done.returncode == 0, done.stdout.decode(errors="replace")
-    return Path("paper.log").read_text(errors="replace")
 
 
 def test_every_kind_of_table_compiles_alone_and_in_a_paper(store, dgbench):

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from dgbench.report.document.portable import without_folders
+from tests.helpers import compile_latex
 from tests.report.made_up import OTHER, fill_lifelike, fill_scores
 from tests.report.test_claims import SCORES
-from tests.report.test_papers import NAMES, Page, compile_latex
+from tests.report.test_papers import NAMES, Page
 
 
 def contents(folder):

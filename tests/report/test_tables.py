@@ -2,8 +2,6 @@ import csv
 import io
 import json
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,7 +13,7 @@ from dgbench.report.scores.notes import Note
 from dgbench.report.tables import formats
 from dgbench.report.tables.leaderboards import Table
 from dgbench.store.results import Failure
-from tests.helpers import made_up_result, plan_of
+from tests.helpers import compile_latex, made_up_result, plan_of
 
 # By algorithm and target: the score in each trial.
 SCORES = {
@@ -246,16 +244,11 @@ def test_names_stay_text_in_latex(store, dgbench):
     assert "\n {[}1{]}{*}" in table
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(store, dgbench):
     fill_with_hostile_labels(store)
     table = dgbench("table", "toy", "--format", "latex").stdout
     document = r"\documentclass{article}\usepackage{booktabs}\begin{document}%s\end{document}"
-    Path("paper.tex").write_text(document % table, encoding="utf-8")
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "paper.tex"], capture_output=True, input=b""
-    )
-    assert done.returncode == 0, done.stdout.decode(errors="replace")
+    compile_latex(document % table)
 
 
 def test_hyperparameters_set_at_launch_are_said(store, dgbench):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import wait_for
+from tests.helpers import skip_outside_ci, wait_for
 
 
 def slurm(*command):
@@ -44,8 +44,7 @@ def cluster():
     """Never a real site's: these tests preempt other jobs, and expect the test cluster's limits."""
     named = os.environ.get("SLURM_CONF") and shutil.which("sbatch")
     if not named or "ClusterName=mini\n" not in Path(os.environ["SLURM_CONF"]).read_text():
-        required = os.environ.get("DGBENCH_REQUIRE_SHARED")
-        (pytest.fail if required else pytest.skip)("no test cluster: start one and set SLURM_CONF")
+        skip_outside_ci("no test cluster: start one and set SLURM_CONF")
     jobs = Cluster()
     yield jobs
     jobs.cancel_all()

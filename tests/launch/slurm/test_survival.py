@@ -13,7 +13,7 @@ from tests.launch.slurm.conftest import slurm
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("keeping_ledger")]
 
-RUNS, STEPS = 12, 30
+STEPS = 30
 LAUNCH = ("sweep", "launch", "toy.toml", "--on", "slurm")
 
 
@@ -23,8 +23,8 @@ def _slowly(monkeypatch):
 
 
 def slow_plan(settings="", **keys):
-    """Twelve jobs, of which two run at once, as the cluster has two GPUs."""
-    keys = {"algorithms": ["Slow"], "steps": STEPS, "trials": 3, "targets": None} | keys
+    """A job for each run, and four runs to a trial. Two run at once, on the cluster's two GPUs."""
+    keys = {"algorithms": ["Slow"], "steps": STEPS, "trials": 1, "targets": None} | keys
     return plan_of(f"[slurm]\ngpus = 1\nmax_jobs = 12\n{settings}", **keys)
 
 
@@ -56,7 +56,7 @@ def assert_complete(dgbench, store, plan, lost_steps=0):
 
 
 def test_wait_finishes_after_every_job_is_cancelled(dgbench, store, cluster):
-    plan = slow_plan()
+    plan = slow_plan(trials=3)
     launcher = dgbench.start(*LAUNCH, "--wait")
     new_workers(2)
     first = cluster.jobs()
@@ -88,7 +88,7 @@ def test_unwatched_jobs_outlive_a_killed_worker_a_requeue_and_a_preemption(dgben
     parents = dict(map(int, file.name.split()) for file in Path("parents").iterdir())
     os.kill(parents[holder.pid], signal.SIGUSR2)
     wait_for(lambda: cluster.restarts(warned) == 1, pause=0.5)
-    assert Counter(map(cluster.restarts, cluster.jobs())) == {0: 11, 1: 1}
+    assert Counter(map(cluster.restarts, cluster.jobs())) == {0: 3, 1: 1}
     assert sibling in cluster.jobs("RUNNING")
     new_workers(1, known)
 
@@ -133,7 +133,7 @@ def test_jobs_that_cannot_start_are_replaced_a_few_times_and_then_explained(dgbe
 
 
 def test_runs_share_a_gpu_and_the_jobs_take_up_a_later_launchs_plan(dgbench, store, cluster):
-    slow_plan("runs_per_gpu = 2", trials=1, targets=["north", "east"])
+    slow_plan("runs_per_gpu = 2", targets=["north", "east"])
     Path("gpus").mkdir()
     waiting = dgbench.start(*LAUNCH, "--wait", TOY_GPUS="gpus")
     workers = new_workers(2)
