@@ -39,7 +39,7 @@ def flags(*names: str, joined_by: str = "or") -> str:
 
 
 def flag_key(name: str) -> str:
-    """For the key of an InputError."""
+    """The option's name, for use as the key of an InputError."""
     return f"--{name}" if is_command_line() else _keyword(name)
 
 

@@ -1,4 +1,4 @@
-"""How much the class tells about the domain, from a table of counts."""
+"""Measures how much the class reveals about the domain, from a table of counts."""
 
 from dataclasses import dataclass
 from typing import Self

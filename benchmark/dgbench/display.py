@@ -70,5 +70,5 @@ class Display:
             self._bar.add_task(text, total=total)
             self._bar.start()
         [task] = self._bar.tasks
-        task.total = total  # `update` would take None for "as before"
+        task.total = total  # `update` would treat None as "no change"
         self._bar.update(task.id, description=text, completed=done, refresh=True)

@@ -36,12 +36,12 @@ class LaunchStoppedError(LaunchError):
 
 
 class MachineError(Exception):
-    """A run cannot go on here, through no fault of its own. It is left for another machine."""
+    """A problem with this machine stops a run. The run is left for another machine."""
 
 
 @contextmanager
 def under_key(*key: str) -> Iterator[None]:
-    """Places any InputError raised inside below this key of the sweep file."""
+    """Prefixes this sweep file key to the key of any InputError raised inside."""
     try:
         yield
     except InputError as error:
@@ -51,7 +51,7 @@ def under_key(*key: str) -> Iterator[None]:
 
 @contextmanager
 def blaming(plugin: str) -> Iterator[None]:
-    """Reports a refusal or a crash in a plugin's code as bad input, with the plugin's name."""
+    """Turns any error in a plugin's code into an InputError that names the plugin."""
     try:
         yield
     except InputError as error:
@@ -70,7 +70,7 @@ def dotted(*key: str) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """An exception in a plugin's code, with the last line of that code in place of a traceback."""
+    """Describes a plugin's exception, with its failing line instead of a traceback."""
     text = f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         module, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename

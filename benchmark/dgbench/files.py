@@ -1,4 +1,4 @@
-"""File operations that leave either the old state or the new one, whenever they are killed."""
+"""Atomic file operations: if the process is killed, a file has its old or its new content."""
 
 import errno
 import os

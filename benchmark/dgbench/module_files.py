@@ -14,7 +14,10 @@ from types import FunctionType
 
 
 def imported_names(statements: Iterable[ast.AST], package: str | None = None) -> Iterator[str]:
-    """Dotted names, from any depth. The last part of one may be a name inside a module."""
+    """Yields the dotted names of all imports, including nested ones.
+
+    The last part of a name may be an object inside a module.
+    """
     for node in (node for statement in statements for node in ast.walk(statement)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -27,7 +30,7 @@ def imported_names(statements: Iterable[ast.AST], package: str | None = None) ->
 
 
 def locate(name: str) -> tuple[str, Path | None]:
-    """The longest start of a dotted name that is a module, and that module's file."""
+    """The longest prefix of a dotted name that is a module, and that module's file."""
     found, *rest = name.split(".")
     try:
         spec = importlib.util.find_spec(found)
@@ -49,7 +52,7 @@ def is_library(module: str, file: str | Path) -> bool:
 
 
 def _is_recorded(top: str, file: Path) -> bool:
-    """Whether pip put it in a folder of another name, as `pip install --target` does."""
+    """True if pip installed the file outside site-packages, as `pip install --target` does."""
     tops = [path for path in (file, *file.parents) if path.name in (top, f"{top}.py")]
     return any(path.name in _recorded_in(path.parent) for path in tops)
 
@@ -61,7 +64,10 @@ def _recorded_in(folder: Path) -> set[str]:
 
 
 def shadowed_neighbours(file: Path) -> Iterator[tuple[Path, Path]]:
-    """The files beside `file` that it means to import, each with the one it would get instead."""
+    """Finds files beside `file` that it imports, but that a module of the same name hides.
+
+    Yields each such file, with the file that Python would import instead.
+    """
     pending, seen = [file], {file}
     while pending:
         for name in _names_imported_by(pending.pop().read_bytes()):
@@ -81,7 +87,7 @@ def _names_imported_by(source: bytes) -> tuple[str, ...]:
 
 
 def is_named(value: type | FunctionType) -> bool:
-    """Whether its module has it under its own name. One that was made in a function has none."""
+    """True if the value can be found by name in its module. One made in a function cannot."""
     try:
         return operator.attrgetter(value.__qualname__)(sys.modules[value.__module__]) is value
     except (KeyError, AttributeError):
@@ -92,7 +98,7 @@ def is_importable(module: str) -> bool:
     """Whether another process can import this module, given the folder that it is in."""
     top = module.partition(".")[0]
     spec = getattr(sys.modules.get(top), "__spec__", None)
-    # A module that is still being imported is a script: importing it would launch again.
+    # A module that is still being imported acts as the script: importing it would launch again.
     if top == "__main__" or spec is None or getattr(spec, "_initializing", False):
         return False
     is_own_file = Path(spec.origin or "").name.partition(".")[0] == top
@@ -106,7 +112,10 @@ def own_folder(top: str) -> Path | None:
 
 
 def make_importable(folders: Mapping[str, str]) -> None:
-    """Takes top-level modules with their folders. Raises ImportError if another has the name."""
+    """Adds each top-level module's folder to `sys.path`, if needed.
+
+    Raises ImportError if a module of the same name would be imported from another folder.
+    """
     for top, folder in folders.items():
         if _path_of(top) is None:
             sys.path.append(folder)

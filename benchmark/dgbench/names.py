@@ -18,7 +18,7 @@ def find(typed: str, known: Iterable[str]) -> str | None:
 
 
 def match(typed: str, known: Iterable[str], what: str) -> str:
-    """As `find`, but an unknown name is an error that offers the nearest spelling."""
+    """Like `find`, but an unknown name raises an error that suggests the nearest spelling."""
     known = list(known)
     name = find(typed, known)
     if name is None:
@@ -38,7 +38,7 @@ def unknown(typed: str, known: Iterable[str], what: str) -> str:
 
 
 def missing_file(path: Path, what: str, pattern: str) -> str:
-    """Offers the nearest of the files beside it that match `pattern`."""
+    """The message for a missing file. It suggests the most similar one that matches `pattern`."""
     siblings = [file.name for file in path.parent.glob(pattern)]
     return f"no such {what}" + (f"; {unknown(path.name, siblings, 'file')}" if siblings else "")
 

@@ -1,4 +1,4 @@
-"""What long work reports to its caller. The library itself prints nothing."""
+"""Progress and messages that long operations send to their caller. The library prints nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a launch is. It counts only the runs that were left to train."""
+    """The progress of a launch. It counts only the runs that were left to train."""
 
     runs_ended: int
     runs: int
@@ -27,7 +27,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Count:
-    """How far any other loop is."""
+    """The progress of any other loop."""
 
     doing: str
     done: int

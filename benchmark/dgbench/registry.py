@@ -79,7 +79,7 @@ class Registry:
         self.offers: list[Offer] = []
         loaders: list[tuple[Plugin, Callable[[], object]]] = []
         entries = importlib.metadata.entry_points(group=hooks.PROJECT)
-        # Once for each distribution, since every look at it parses its whole README.
+        # Read once per distribution, because each access parses the whole README.
         about = {dist: dist.metadata for dist in {entry.dist for entry in entries} if dist}
         for entry in entries:
             found = about[entry.dist] if entry.dist else {"Name": "?", "Version": "?"}
@@ -92,7 +92,7 @@ class Registry:
                 continue
             self.plugins.append(plugin)
             try:
-                with redirect_stdout(sys.stderr):  # a plugin's prints are no part of a result
+                with redirect_stdout(sys.stderr):  # keep a plugin's prints out of the output
                     self.offers += _offers_of(plugin, load())
             except InputError as error:
                 plugin.error = str(error)
@@ -103,7 +103,10 @@ class Registry:
             self.offers.append(Offer(kind_of(cls), cls.__name__, cls, plugin))
 
     def require_files(self) -> None:
-        """A plugin file was asked for by name, so unlike an installed plugin it has to work."""
+        """Raises InputError for a broken plugin file, because the user asked for it by name.
+
+        A broken installed plugin is not an error here.
+        """
         for plugin in self.plugins:
             if plugin.error and not plugin.distribution:
                 raise InputError(f"{plugin.name}: {plugin.error}")
@@ -115,7 +118,7 @@ class Registry:
         return any(name.casefold() == typed.casefold() for name in self.names(kind))
 
     def find(self, kind: Kind, typed: str, also_known: Iterable[str] = ()) -> Offer:
-        """The one offer of this name, in any letter case. `also_known` feeds the suggestion."""
+        """The offer with this name, in any letter case. Errors may also suggest `also_known`."""
         offers = [o for o in self.offers if (o.kind, o.name.casefold()) == (kind, typed.casefold())]
         if len(offers) > 1:
             claimants = " and ".join(offer.plugin.name for offer in offers)
@@ -163,7 +166,7 @@ def kind_of(cls: type) -> Kind:
 
 
 def _offers_of(plugin: Plugin, namespace: object) -> list[Offer]:
-    # A manager for each plugin: a failure then leaves nothing half registered beside the others.
+    # Each plugin gets its own manager, so a failure cannot leave it half registered with others.
     manager = _Manager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     manager.register(namespace)
@@ -208,7 +211,7 @@ def _import(file: Path) -> ModuleType:
             f"importing {meant} would give {actual}, which has the same name; rename it"
         )
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Not through the loader, whose bytecode cache misses an edit made within the same second.
+    # Avoid the loader, because its bytecode cache misses an edit made within the same second.
     exec(_compiled(file.read_bytes(), file), vars(module))
     return module
 

@@ -12,7 +12,7 @@ from dgbench.hierarchy.sweep_table import HierarchyTable
 
 @dataclass(frozen=True)
 class Labelling:
-    #: Each group's classes, in the order of their first classes. Empty without a hierarchy.
+    #: The classes of each group. Groups are sorted by their first class. Empty without a hierarchy.
     groups: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     coarse: tuple[str, ...] = ()
 
@@ -21,13 +21,13 @@ class Labelling:
         return "exactly labelled sources" if self.coarse else "source domains"
 
     def counts_by_group(self, by_class: Mapping[str, int]) -> dict[str, int]:
-        """For a coarse domain, whose examples all carry the first class of their group."""
+        """Counts for a coarse domain, where each label is the first class of a group."""
         numbers = list(by_class.values())
         return {name: numbers[members[0]] for name, members in self.groups.items()}
 
 
 def check_declared(dataset: Dataset) -> None:
-    """Raises InputError if the dataset's own hierarchy makes no sense."""
+    """Raises InputError if the dataset's own hierarchy is invalid."""
     if not (dataset.class_groups or dataset.coarse_domains):
         return
     if not dataset.class_groups or not isinstance(dataset.class_groups, Mapping):

@@ -1,4 +1,4 @@
-"""What planning refuses because of a hierarchy, or for lack of one."""
+"""Checks that a sweep's rules, metric, algorithms and targets fit its label hierarchy."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -10,7 +10,7 @@ from dgbench.hierarchy.sweep_table import heading
 
 
 def check_reader(name: str, needs: Collection[str], dataset: str, labelling: Labelling) -> None:
-    """For a rule or a metric, with the sums that it needs."""
+    """Refuses a rule or metric that needs sums by group, if the dataset has no hierarchy."""
     if not labelling.groups and set(needs) & set(GROUP_SUMS):
         raise _no_hierarchy(name, dataset)
 

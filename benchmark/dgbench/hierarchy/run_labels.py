@@ -32,7 +32,7 @@ def group_sums(
     exact: bool,
     class_sums: Callable[[torch.Tensor, Labels], NDArray[Any]],
 ) -> dict[str, NDArray[np.float64]]:
-    """`labels` are classes if `exact`. Otherwise they are groups, with no loss within a group."""
+    """`labels` are classes if `exact`. Otherwise they are groups, and `within_group_loss` is 0."""
     groups = np.array(hierarchy.group_of)[labels] if exact else labels
     group_logits = hierarchy.group_logits(logits.double())
     of_groups = dict(zip(SUMS, class_sums(group_logits, groups), strict=True))

@@ -48,7 +48,7 @@ def tables_by_dataset(
 
 
 def refuse_typed_option(label: str, options: type[Options], typed: Mapping[str, Any]) -> None:
-    """Only planning may set the option."""
+    """Refuses a `hierarchy` option from the user. Only planning may set it."""
     if _OPTION in options.model_fields and names.find(_OPTION, typed):
         raise InputError(f"belongs under {heading(label)}", _OPTION)
 

@@ -1,1 +1,1 @@
-"""Getting a plan's runs trained. The only code that knows submitit."""
+"""Trains a plan's runs, locally or on SLURM. This is the only code that uses submitit."""

@@ -1,4 +1,4 @@
-"""The process state that submitit hands on to a job, and offers no other way to set."""
+"""Sets process state for a job to inherit, because submitit has no other way to set it."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """These variables, and no others."""
+    """Replaces the whole environment with these variables inside the block."""
     before, wanted = dict(os.environ), dict(variables)
     os.environ.clear()
     os.environ.update(wanted)
@@ -21,7 +21,7 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def sigint_blocked() -> Iterator[None]:
-    """Children inherit the block, so Ctrl-C reaches the launcher alone."""
+    """Blocks SIGINT. Child processes inherit this, so Ctrl-C reaches only the launcher."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield

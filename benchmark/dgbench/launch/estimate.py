@@ -1,4 +1,4 @@
-"""What the rest of a sweep will cost here, from timing a few steps of it."""
+"""Estimates the time and disk space that a sweep still needs here, by timing a few steps."""
 
 import io
 import math
@@ -31,7 +31,7 @@ from dgbench.training.evaluation.probe import probe
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
 
-#: For each algorithm's steps, and again for its evaluation.
+#: How long to time each algorithm's steps, and then its evaluation.
 _SECONDS_TIMED = 0.3
 _FEWEST_STEPS, _IMAGES_TIMED = 2, 8
 
@@ -42,20 +42,20 @@ class Estimate:
     #: The training time of all runs together, by dataset and algorithm.
     run_seconds: dict[tuple[str, str], float]
     result_bytes: int
-    #: At any one time.
+    #: The most that checkpoints take at one time.
     checkpoint_bytes: int
     cache_bytes: int
 
 
 @dataclass(frozen=True)
 class _Cost:
-    """Of one algorithm on one dataset."""
+    """The measured cost of one algorithm on one dataset."""
 
     setup: float
-    #: Seconds a step, at the smallest and the largest batch.
+    #: The smallest and the largest batch size, and the seconds per step for each.
     batch_rows: list[int]
     steps: list[float]
-    #: Seconds for an evaluation whatever its size, and for each example in it.
+    #: The seconds that an evaluation takes: a fixed part, and a part per example.
     evaluation: float
     example: float
     result_bytes: tuple[int, int]
@@ -76,7 +76,7 @@ _Measured = tuple[float, list[_Cost], dict[str, _DatasetCost]]
 
 
 def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate:
-    """Every slot times the same steps at once, since workers slow each other down."""
+    """Times the same steps in all slots at once, because workers slow each other down."""
     groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         groups[run.dataset.label, run.algorithm.label].append(run)
@@ -94,7 +94,7 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
     trials = len({run.spec.trial for run in runs})
     shared = sum(run_seconds.values()) + sum(each.features for each in data.values())
     loading = trials * sum(each.loading for each in data.values())
-    own = 2 * startup + loading  # a launcher starts too
+    own = 2 * startup + loading  # the launcher also needs time to start
     rounds = math.ceil(len(runs) / len(slots))
     return Estimate(
         seconds=own + shared / len(runs) * rounds,
@@ -132,7 +132,10 @@ def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
 def _in_processes(
     plan: Plan, ends: Sequence[Sequence[Run]], slots: Sequence[Slot]
 ) -> list[_Measured]:
-    """Not through multiprocessing, which would run the user's script again in each process."""
+    """Measures in one process per slot.
+
+    It does not use multiprocessing, which would run the user's script again in each process.
+    """
     command = [sys.executable, "-c", f"from {__name__} import measure_file; measure_file()"]
     variables = os.environ | worker_variables(plan.threads)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as started:
@@ -151,7 +154,7 @@ def _in_processes(
 
 
 def measure_file() -> None:
-    """Replaces the question in the file that the command line names by its answer."""
+    """Reads arguments from the file in `sys.argv[1]`, and overwrites it with the measurements."""
     file = Path(sys.argv[1])
     try:
         answer: _Measured | str = _measure(*pickle.loads(file.read_bytes()))
@@ -182,7 +185,7 @@ def _now(device: torch.device) -> float:
 
 def _cost(builder: RunBuilder, runs: Sequence[Run]) -> _Cost:
     device, steps = builder.device, []
-    builder.trainer(runs[0])  # the first time that anything is done, it also imports and warms
+    builder.trainer(runs[0])  # not timed: the first call also imports and warms caches
     for run in runs:
         started = _now(device)
         trainer = builder.trainer(_past_warmup(builder, run))
@@ -204,7 +207,10 @@ def _cost(builder: RunBuilder, runs: Sequence[Run]) -> _Cost:
 
 
 def _past_warmup(builder: RunBuilder, run: Run) -> Run:
-    """Most of a run's steps are like those after its warm-up, unless that is most of the run."""
+    """Shortens each warm-up, so that typical steps are timed.
+
+    A warm-up that takes more than half of the run is kept, because its steps are the typical ones.
+    """
     hparams = dict(run.spec.hparams)
     for name in builder.registry.load("algorithm", run.spec.algorithm.name).warmup:
         if int(hparams[name]) <= run.spec.steps / 2:
@@ -214,7 +220,11 @@ def _past_warmup(builder: RunBuilder, run: Run) -> Run:
 
 
 def _step_seconds(trainer: Trainer, device: torch.device) -> float:
-    """Means of two steps, since some methods alternate. The first two warm the caches."""
+    """Returns the seconds per step.
+
+    Steps are timed in pairs, because some methods alternate between two kinds of step. The first
+    pair only warms the caches.
+    """
     times = [_now(device)]
     while len(times) <= _FEWEST_STEPS or times[-1] - times[1] < _SECONDS_TIMED:
         for _ in range(2):
@@ -224,7 +234,11 @@ def _step_seconds(trainer: Trainer, device: torch.device) -> float:
 
 
 def _evaluation_seconds(trainer: Trainer, device: torch.device) -> tuple[float, float]:
-    """A line through two sizes, since each split has a fixed cost. It leaves the splits cut."""
+    """Returns the fixed seconds of an evaluation, and the seconds per example.
+
+    Each split has a fixed cost, so this fits a line through the times at two sizes. It leaves the
+    trainer's splits truncated.
+    """
     data = trainer.run_data
     whole = dict(data.evaluated)
 

@@ -1,4 +1,4 @@
-"""How a launch ended, wherever it ran."""
+"""How a local or SLURM launch ended."""
 
 from dataclasses import dataclass, field
 
@@ -9,10 +9,10 @@ from dgbench.store.runs import State
 @dataclass
 class Outcome:
     ended: dict[str, State] = field(default_factory=dict)
-    #: How many of them a local launch's own workers trained.
+    #: How many of the ended runs were trained by a local launch's own workers.
     trained: int = 0
     stopped: bool = False
-    #: Whether a signal to this process is what stopped it.
+    #: True if a signal to this process stopped the launch.
     interrupted: bool = False
     #: Why the launch could not go on, if it could not.
     error: str | None = None

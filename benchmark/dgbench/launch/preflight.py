@@ -1,4 +1,4 @@
-"""Trying on the login node what would otherwise fail after a night in the queue."""
+"""Checks on the login node, for errors that would otherwise appear after hours in the queue."""
 
 import sys
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from dgbench.training.run_builder import RunBuilder
 
 
 def fetch_weights(plan: Plan) -> None:
-    """Raises InputError."""
+    """Fetches the pretrained weights of every backbone. Raises InputError."""
     registry = plan.registry()
     for dataset in plan.datasets:
         networks = [(dataset.backbone, dataset.backbone_options)]
@@ -25,13 +25,13 @@ def fetch_weights(plan: Plan) -> None:
 
 
 def build_each_algorithm(plan: Plan, runs: Collection[Run]) -> None:
-    """Raises InputError. It takes no step."""
+    """Builds each algorithm on each dataset, without training. Raises InputError."""
     firsts: dict[str, dict[str, Run]] = {}
     for run in runs:
         firsts.setdefault(run.dataset.label, {}).setdefault(run.algorithm.label, run)
     for dataset, by_algorithm in firsts.items():
         with redirect_stdout(sys.stderr):
-            # Anew, to hold one dataset at a time.
+            # A new builder each time, so that only one dataset is in memory.
             builder = RunBuilder(plan, torch.device("cpu"), rehearsal=True)
             for algorithm, run in by_algorithm.items():
                 with blaming(f"{algorithm} cannot be built on {dataset}"):

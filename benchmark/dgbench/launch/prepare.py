@@ -21,7 +21,7 @@ def algorithms_to_rerun(plan: Plan, typed: Iterable[str]) -> set[str]:
 
 
 def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]:
-    """As far as a listing tells, and without changing anything."""
+    """The runs left to train, judged by file names only. It does not change the store."""
     states = store.runs.states()
     return [
         run
@@ -32,9 +32,9 @@ def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]
 
 @dataclass(frozen=True)
 class Prepared:
-    #: As the store has it.
+    #: The plan as it was saved in the store.
     plan: Plan
-    #: Those that are left to train.
+    #: The runs that are left to train.
     runs: list[Run]
     total: int
 
@@ -59,7 +59,7 @@ def prepare(
     store.create()
     store.sweeps.save(plan := store.sweeps.keep_inputs(plan))
     states, begun = store.runs.states(), set(store.claims.begun())
-    # By id, because a run that two rows share is listed under the first alone.
+    # Compare ids, because a run that two rows share is listed only under the first row.
     rerun_ids = {run.id for run in plan.only(rerun).runs()}
     left, total = [], 0
     outdated: Counter[str] = Counter()
@@ -92,7 +92,7 @@ def prepare(
 
 
 def _stored_source_hash(run: Run, store: Store, warn: Callable[[str], None]) -> str | None:
-    """None if the run has no sound result."""
+    """The source hash in the run's result. None if the run has no undamaged result."""
     while True:
         try:
             result = store.runs.result(run.id, sums=())

@@ -1,4 +1,4 @@
-"""Where a sweep stands, and stopping it. Neither needs torch or submitit."""
+"""Reports a sweep's status, and cancels a sweep. Neither needs torch or submitit."""
 
 import re
 import time
@@ -32,7 +32,7 @@ class RunStatus:
 
 @dataclass
 class Cause:
-    """Runs whose errors differ in their numbers at most. `failure` is the first one's."""
+    """Runs whose errors are the same apart from numbers. `failure` is from the first run."""
 
     failure: Failure
     runs: list[Run] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Overview:
     states: Counter[str]
     running: list[RunStatus]
     causes: list[Cause]
-    #: If as many runs as now keep running. None while that cannot be told.
+    #: Assumes that the number of running runs stays the same. None if there is no estimate yet.
     seconds_left: float | None
     queue: Queue
     jobs: list[Job]
@@ -55,7 +55,7 @@ class Overview:
 def statuses(
     plan: Plan, store: Store, active: Mapping[str, Activity] | None = None
 ) -> Iterator[RunStatus]:
-    # In this order, a run that ends in between is seen as ended rather than as pending.
+    # Read claims before results, so a run that ends in between counts as ended, not as pending.
     if active is None:
         claims, queue = survey(store, [])
         active = queue.living(claims)
@@ -93,7 +93,7 @@ def overview(plan: Plan, store: Store) -> Overview:
 
 
 def causes(failed: Iterable[Run], store: Store) -> list[Cause]:
-    """The commonest first."""
+    """Groups the failed runs by cause, with the most common cause first."""
     alike: dict[tuple[str, ...], Cause] = {}
     for run in failed:
         if failure := store.runs.failure(run.id):
@@ -104,12 +104,12 @@ def causes(failed: Iterable[Run], store: Store) -> list[Cause]:
 
 
 class _Forecast:
-    """Each algorithm's speed on each dataset, from its running runs and a few finished ones."""
+    """Estimates the time left, from the speed of running runs and of a few finished ones."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._steps_left: Counter[tuple[str, str]] = Counter()
-        #: Seconds for a step.
+        #: Seconds per step, by dataset and algorithm.
         self._paces: dict[tuple[str, str], list[float]] = defaultdict(list)
         self._longest = 0.0
 
@@ -134,7 +134,7 @@ class _Forecast:
             return None
         total = 0.0
         for kind, steps in self._steps_left.items():
-            # One that has not begun is taken to be like the others on its dataset.
+            # An algorithm that has not started gets the mean speed of the others on its dataset.
             like = [pace for (data, _), pace in paces.items() if data == kind[0]]
             like = like or list(paces.values())
             total += steps * paces.get(kind, sum(like) / len(like))
@@ -142,21 +142,23 @@ class _Forecast:
 
 
 def cancel(name: str, store: Store) -> tuple[int, int]:
-    """Asks this sweep's launches to save and stop. Returns how many were live, and still are.
+    """Asks this sweep's launches to save and stop. Raises SlurmError.
 
-    It goes through a file, and through job names that no other launch has. So it works from any
-    machine that sees the store, and cannot hit another process. Raises SlurmError.
+    Returns the number of live launches before and after. It uses a stop file, and job names that
+    are unique to each launch. So it works from any machine that sees the store, and cannot stop an
+    unrelated process.
     """
     launches = store.sweeps.launches(name)
     queue = read_queue(launches)
     live = still_live = list(filter(queue.is_live, launches))
     problem = queue.problem if any(map(queue.cannot_tell, launches[-1:])) else None
-    for launch in launches:  # all of them: a dead launcher's worker may be starting up unseen
+    # Not only the live ones: a dead launcher's worker may still be starting.
+    for launch in launches:
         with suppress(OSError):  # a full quota must not keep jobs from being cancelled
             launch.request_stop()
     deadline = time.monotonic() + STOP_GRACE_SECONDS + 15
     while still_live and time.monotonic() < deadline:
-        for launch in still_live:  # again and again, as `--wait` may have been submitting
+        for launch in still_live:  # repeated, because `--wait` may have submitted more jobs
             submission = own_submission(launch)
             if submission and not all(job.is_ending for job in queue.jobs([launch])):
                 cluster.cancel(submission.job_name)

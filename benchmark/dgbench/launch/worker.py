@@ -1,4 +1,4 @@
-"""A worker: one process that trains many runs in turn, paying for its imports once."""
+"""A worker: one process that trains many runs in turn, so that it imports torch only once."""
 
 import faulthandler
 import gc
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 STOP_GRACE_SECONDS = 30.0
 #: A run that has to start again this often without reaching a new checkpoint is marked as failed.
 MOST_SETBACKS = 3
-#: How often a cluster's hundreds of workers may each trouble its file server.
+#: How often a worker on a cluster may poll the file server, which hundreds of workers share.
 CLUSTER_POLL_SECONDS = 10.0
 _WATCH_SECONDS = 0.25
 _LOOK_BACK_SECONDS = 60.0
@@ -47,14 +47,15 @@ class Worker:
     store_root: str
     launch_folder: str
     device: str
-    #: Its entry of its starter's CUDA_VISIBLE_DEVICES, which LocalExecutor overwrites.
+    #: Its GPU, from the parent's CUDA_VISIBLE_DEVICES. LocalExecutor overwrites that variable.
     gpu: str | None = None
     #: The SLURM job that it is part of.
     job: str = ""
     grace_seconds: float = STOP_GRACE_SECONDS
-    #: A file that the workers of one job lock, to take turns at runs that may kill them all.
+    #: A lock file. One job's workers use it to take turns at runs that may crash them all.
     turn_file: str = ""
-    #: If so, it answers a lack of memory by leaving, and its run is tried again among fewer.
+    #: If true, the worker exits when it runs out of memory, and its run is tried again with fewer
+    #: workers on the GPU.
     shares_gpu: bool = False
 
     def __call__(self) -> None:
@@ -76,7 +77,7 @@ class Worker:
                 lease.release()
 
     def _train(self, launch: Launch, stop: threading.Event) -> None:
-        # After the GPU is chosen, and after the launcher has seen that this worker lives.
+        # Import torch only after the GPU is chosen and the launcher can see this worker's lease.
         store, plan = Store(self.store_root), launch.plan()
         builder = start_builder(plan, lambda: self._working_device(launch))
         from dgbench.training.attempt import REPORT_SECONDS, Attempt
@@ -103,7 +104,7 @@ class Worker:
                 if claim is None:
                     continue
                 held.enter_context(claim)
-                if store.runs.fresh_state(run.id):  # it ended between the look and the claim
+                if store.runs.fresh_state(run.id):  # it ended just before it was claimed
                     continue
                 emit(Event("claimed", run.id))
                 attempt = Attempt(
@@ -114,9 +115,9 @@ class Worker:
             if ending.kind == "crowded":
                 return
             if ending.kind == "failed" and builder.device.type == "cuda":
-                return  # a CUDA error spoils the process for good; another takes its place
+                return  # the process cannot recover from a CUDA error, so a new worker replaces it
             del attempt
-            gc.collect()  # or cycles would keep finished runs' tensors for hundreds of runs more
+            gc.collect()  # otherwise reference cycles keep old tensors for hundreds of runs
 
     def _working_device(self, launch: Launch) -> "torch.device":
         from dgbench.training import devices
@@ -127,27 +128,27 @@ class Worker:
                 raise InputError("torch cannot use the job's GPU; check its build and the driver")
             text = "jobs were given GPUs on a node with no NVIDIA driver, and train on its CPUs"
             launch.emit(self.name, Event("notice", text=text))
-        devices.check_works(device)  # or one broken GPU would fail every run of the sweep
+        devices.check_works(device)  # otherwise one broken GPU would fail every run
         return device
 
     def _watch_for_stop(self, launch: Launch) -> threading.Event:
-        """Set when the launch is stopped or this process is told to end. Each step looks at it."""
+        """Returns an event, checked at each step, that is set by a stop request or a signal."""
         stop, parent = threading.Event(), os.getppid()
         numbers = [signal.SIGTERM]  # submitit would ignore it
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP
             numbers.append(signal.SIGHUP)
-        if self.job:  # some clusters give their warning to every process of a job
+        if self.job:  # some clusters send the time-limit warning to every process of a job
             numbers.append(signal.SIGUSR2)
         for number in numbers:
             signal.signal(number, lambda *_: stop.set())
 
         def watch() -> None:
             while not stop.wait(_WATCH_SECONDS):
-                # In a job, the parent reads the stop file, and its death ends the allocation.
+                # On SLURM, the parent reads the stop file. If it dies, the allocation ends.
                 if os.getppid() != parent if self.job else launch.stop_requested():
                     stop.set()
             time.sleep(self.grace_seconds)
-            os._exit(1)  # stuck in a step; the last checkpoint stands
+            os._exit(1)  # the worker is stuck in a step; its last checkpoint is kept
 
         threading.Thread(target=watch, daemon=True).start()
         return stop
@@ -158,7 +159,7 @@ def worker_variables(threads: int) -> dict[str, str]:
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
         "OPENBLAS_NUM_THREADS": str(threads),
-        # glibc would hand each step's activations back to the kernel, and fault them in again.
+        # Otherwise glibc frees each step's activations to the kernel, which causes page faults.
         "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         # `python -m` would let the working directory shadow any module.
@@ -171,13 +172,14 @@ def worker_variables(threads: int) -> dict[str, str]:
 def start_builder(
     plan: Plan, choose_device: Callable[[], "torch.device"], rehearsal: bool = False
 ) -> "RunBuilder":
-    """Does a worker's imports. Only for a process that a launch or an estimate has started.
+    """Does a worker's imports, and returns its builder.
 
-    They are hidden from the garbage collector. Looking through torch's objects would take a fifth
-    of a start, and a tenth of a small run.
+    Call it only in a process that a launch or an estimate has started. It hides the imported
+    objects from the garbage collector. Scanning torch's objects would take a fifth of the startup
+    time, and a tenth of a small run.
     """
     if plan.origin.python:
-        plan.origin.python.trust_pickle()  # the launcher has checked whose it is
+        plan.origin.python.trust_pickle()  # the launcher has checked who made the pickle
     gc.disable()
     try:
         import torch
@@ -198,9 +200,10 @@ def last_lines(log: Path, count: int = 60) -> str:
 
 
 def _unfinished(plan: Plan, store: Store) -> Iterator[Run]:
-    """The plan's runs in order, from one listing of the store.
+    """Yields the plan's unfinished runs in order, from one listing of the store.
 
-    Those that others had are offered again now and then, in case they were dropped.
+    Runs that other workers had claimed are yielded again from time to time, in case those workers
+    dropped them.
     """
     ended_before = store.runs.states()
     offered: list[Run] = []
@@ -221,7 +224,11 @@ def _is_last_chance(run: Run, store: Store, launch: Launch) -> bool:
 
 
 def _wait_for_turn(file: IO[str], stop: threading.Event) -> None:
-    """Runs that died together twice go one by one, so that only the guilty one is set aside."""
+    """Waits for the job's lock.
+
+    Runs that crashed together twice are trained one at a time, so that only the run that causes the
+    crash is marked as failed.
+    """
     import fcntl  # not on Windows, where `status` still imports this module
 
     while not stop.is_set():
@@ -232,7 +239,10 @@ def _wait_for_turn(file: IO[str], stop: threading.Event) -> None:
 
 
 def _set_aside_if_hopeless(claim: Claim, launch: Launch) -> Event | None:
-    """The count is kept in the store, because a run may take its whole job down with it."""
+    """Marks the run as failed if it has had too many setbacks.
+
+    The count is kept in the store, because a run may crash its whole job.
+    """
     dead = claim.taken_from if claim.taken_from and claim.taken_from.launch == launch.key else None
     try:
         if dead:

@@ -1,4 +1,4 @@
-"""The workers of one machine. They take runs from the store themselves, and are only kept going."""
+"""Keeps the workers of one machine running. Each worker takes its own runs from the store."""
 
 import math
 import signal
@@ -16,7 +16,7 @@ _MOST_IDLE_EXITS_PER_SLOT = 3
 
 @dataclass(frozen=True)
 class Slot:
-    """Room for one worker."""
+    """A place for one worker to run."""
 
     device: str
     gpu: str | None = None
@@ -43,7 +43,7 @@ class _Member:
     process: Process
     slot: Slot
     run_id: str | None = None
-    #: Whether its ending says nothing against this machine.
+    #: True if its exit does not suggest a problem with this machine.
     excused: bool = False
     kill_at: float = math.inf
     #: Whether it ran out of memory on a GPU that it shared.
@@ -57,7 +57,7 @@ class WorkerPool:
         self._store, self._launch, self._start = store, launch, start
         self.free_slots = list(slots)
         self._members: list[_Member] = []
-        #: Workers in a row that ended without taking a run.
+        #: How many workers in a row have exited without taking a run.
         self.idle_exits = 0
         self._most_idle_exits = _MOST_IDLE_EXITS_PER_SLOT * len(slots)
 
@@ -69,7 +69,7 @@ class WorkerPool:
         return {member.run_id for member in self._members if member.run_id}
 
     def unclaimed(self, open_ids: Set[str], active: Mapping[str, Activity]) -> int:
-        """The open runs that nobody has, beyond those that our idle workers are about to take."""
+        """Counts the open runs that nobody has claimed, minus one for each of our idle workers."""
         taken = sum(run_id in open_ids for run_id in active.keys() | self.run_ids)
         return len(open_ids) - taken - sum(member.run_id is None for member in self._members)
 
@@ -79,18 +79,21 @@ class WorkerPool:
             del self.free_slots[0]
 
     def stop_workers(self, grace_seconds: float) -> None:
-        """Asks them to save and end. One stuck in native code hears nothing, and is killed."""
+        """Asks the workers to save and exit, and kills any that outlast `grace_seconds`.
+
+        A worker that is stuck in native code does not respond to the request.
+        """
         for member in self._members:
             member.excused = True
             member.kill_at = min(member.kill_at, time.monotonic() + grace_seconds)
             member.process.send_signal(signal.SIGTERM)
 
     def poll(self) -> Iterator[Event]:
-        """What has happened since the last call."""
+        """Yields the events since the last call."""
         for member in list(self._members):
             if time.monotonic() >= member.kill_at:
                 member.process.send_signal(signal.SIGKILL)
-            alive = member.process.is_alive()  # before its events, so that none comes after
+            alive = member.process.is_alive()  # checked first, so that no event is missed
             for event in self._launch.new_events(member.process.name):
                 if event.kind == "claimed":
                     member.run_id, member.excused, self.idle_exits = event.run_id, True, 0
@@ -109,7 +112,8 @@ class WorkerPool:
         elif all(slot.gpu != member.slot.gpu for slot in others):
             self.free_slots.append(replace(member.slot, is_shared=False))
         name = member.process.name
-        # For a file system without locks. It may have died between a claim and the news of it.
+        # Needed on a file system without locks. Search by worker, because it may have died after
+        # claiming a run but before reporting the claim.
         self._store.claims.expire_if(lambda by: (by.launch, by.worker) == (self._launch.key, name))
         log = ", ".join(map(str, self._launch.logs(name)))
         if member.run_id:

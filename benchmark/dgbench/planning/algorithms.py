@@ -1,4 +1,4 @@
-"""A row's algorithm, with any weight averaging that wraps it, and what the two declare."""
+"""A table row's algorithm and its optional weight averaging, with what both declare."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,7 +24,7 @@ EVEN_SAMPLERS: tuple[SamplerName, ...] = ("per-domain", "class-balanced")
 class AlgorithmEntry:
     name: str
     cls: "type[Algorithm]"
-    #: Its own, or the one that `average` lends it.
+    #: The algorithm's own averaging, or that of the algorithm named in `average`.
     averaging: "type[Averaging] | None" = None
     average: Component | None = None
 
@@ -52,7 +52,7 @@ class AlgorithmEntry:
     def check_suits(
         self, dataset: Dataset, backbone: "type[Backbone]", options: Options, sampler: SamplerName
     ) -> None:
-        """Raises InputError with the reason why it cannot run."""
+        """Raises InputError with the reason, if the algorithm cannot run with these settings."""
         from dgbench.api.algorithm import Algorithm
 
         self.cls.check(dataset)
@@ -62,7 +62,7 @@ class AlgorithmEntry:
                 'does not give; set sampler = "per-domain"'
             )
         owner = next(base for base in self.cls.__mro__ if "check_backbone" in vars(base))
-        if owner is not Algorithm:  # else building one is not worth the time
+        if owner is not Algorithm:  # the default check does nothing, so do not build a backbone
             space = self.space(dataset, backbone)
             defaults = {name: declared.default for name, declared in space.items()}
             shape, n_classes = tuple(dataset.input_shape), len(dataset.classes)

@@ -1,4 +1,4 @@
-"""A backbone by the name that a user gives it, with its options."""
+"""Finds a backbone by the name that the user gave, and parses its options."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class BackboneEntry:
         )
 
     def build(self, input_shape: tuple[int, ...], trained: bool = True) -> "Backbone":
-        """With its default hyperparameters, and a head of no use."""
+        """Builds the backbone with default hyperparameters and a placeholder head."""
         hparams = {name: each.default for name, each in merge_spaces([self.cls.space]).items()}
         options = self.options if trained else self.cls.untrained(self.options)
         return self.cls(input_shape, 2, options, hparams)
@@ -44,9 +44,10 @@ def choose_backbone(
     given: Mapping[str, Any] = {},
     folder: Path = Path(),
 ) -> BackboneEntry:
-    """FAMILY/MODEL stands for the backbone FAMILY with the option `model`.
+    """Finds the backbone. FAMILY/MODEL means the backbone FAMILY with the option `model`.
 
-    Datasets may have different backbones, so each takes those keys of `given` that it has.
+    Datasets may have different backbones, so each backbone takes only the keys of `given` that it
+    knows.
     """
     family, _, model = (typed, "", "") if registry.has("backbone", typed) else typed.partition("/")
     with under_key("backbone"):

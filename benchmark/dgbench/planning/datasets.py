@@ -22,7 +22,7 @@ def data_folder(data_dir: str | None) -> Path:
 
 
 def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> Dataset:
-    """A prepared dataset whose declarations make sense."""
+    """Creates and prepares a dataset, and checks what it declares."""
     dataset = cls(options, data_folder(data_dir))
     dataset.prepare()
     for attribute in ("domains", "classes", "input_shape", "backbone"):
@@ -47,7 +47,7 @@ def card(cls: type[Dataset]) -> str:
 
 
 def class_counts(dataset: Dataset, trial: int) -> dict[str, dict[str, int]]:
-    """By domain, and then by class or, where a domain has only those, by group."""
+    """Counts examples by domain and class, or by group for a domain with coarse labels only."""
     counts, labelling = {}, labelling_of(dataset)
     for domain in dataset.domains:
         labels = checked_examples(dataset, domain, trial).y
@@ -59,7 +59,10 @@ def class_counts(dataset: Dataset, trial: int) -> dict[str, dict[str, int]]:
 
 
 def sources_without(typed: Sequence[str], dataset: Dataset, trial: int) -> list[str]:
-    """The exact domains that remain. Each name is a domain, or a target that the dataset draws."""
+    """The exactly labelled domains that remain when `typed` are held out.
+
+    Each name is a domain, or a target that the dataset draws.
+    """
     known: dict[str, Sequence[str]] = {domain: [domain] for domain in dataset.domains}
     if not all(names.find(name, known) for name in typed):
         known = {**dataset.targets(trial), **known}
@@ -136,7 +139,7 @@ def extra_runs(name: str, rule: SelectionRule, domains: Domains) -> tuple[ExtraR
 
 
 def check_folds(dataset: Dataset, trial: int, targets: Sequence[Target]) -> None:
-    """Each fold needs an example from each source."""
+    """Checks that every source domain has at least one example for each fold."""
     most: dict[str, tuple[int, str]] = {}
     for target in targets:
         for rule, requests in target.extra_runs.items():

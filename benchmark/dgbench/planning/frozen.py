@@ -1,4 +1,4 @@
-"""A dataset as algorithms see it when a frozen backbone's features stand in for its inputs."""
+"""A dataset as algorithms see it when a frozen backbone's features replace its inputs."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ _SHARED = [
 
 
 class FrozenView(Dataset):
-    """Its features are all zeros, which is enough to plan and to build an algorithm."""
+    """A view whose features are all zeros. That is enough to plan and to build an algorithm."""
 
     steps = 1000
     eval_every = 50
@@ -63,6 +63,6 @@ class FrozenView(Dataset):
         return np.zeros((len(examples.y), *self.input_shape), dtype=np.float32)
 
     def fit_preprocessing(self, x: "Tensor") -> Scaling:
-        """One scale for all features: their own would blow up those that seldom fire."""
+        """Uses one scale for all features. Separate scales would inflate rarely active ones."""
         mean = x.mean(dim=0, keepdim=True)
         return Scaling(mean, x.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-12))

@@ -13,14 +13,14 @@ from dgbench.api.dataset import Dataset, Finding, checked_examples
 from dgbench.api.images import Images
 from dgbench.api.inputs import Inputs
 
-#: The ratio of the largest count to the smallest that is worth a word.
+#: An imbalance is reported if the largest count is at least this many times the smallest.
 IMBALANCE = 3
 
 
 def findings(
     dataset: Dataset, trial: int, counts: Mapping[str, Mapping[str, int]]
 ) -> list[Finding]:
-    """`counts` are by exactly labelled domain, and class."""
+    """`counts` has the number of examples by domain and class, for exactly labelled domains."""
     return [*_of_counts(counts), *duplicates(dataset, trial), *dataset.findings()]
 
 
@@ -45,7 +45,7 @@ def duplicates(dataset: Dataset, trial: int) -> Iterator[Finding]:
     by_row = [_hashes(checked_examples(dataset, domain, trial).x) for domain in dataset.domains]
     hashes = [np.unique(each) for each in by_row]
     every = np.concatenate(hashes)
-    # A few discrete columns repeat by chance, within a domain as across them.
+    # Rows with only a few discrete columns repeat by chance, both within and across domains.
     are_rare = len(every) > 0.95 * sum(map(len, by_row))
     homes = np.repeat(np.arange(len(hashes)), [len(each) for each in hashes])
     order = np.argsort(every, kind="stable")

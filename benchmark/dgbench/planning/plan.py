@@ -1,7 +1,7 @@
-"""A sweep with every name resolved and every draw made.
+"""A plan is a sweep with all names resolved and all random draws made.
 
-It is small, since it lists settings and targets and not their product, and it needs no plugin to
-expand into runs. A launch stores it; workers, `status` and `table` read it back.
+It is small, because it lists settings and targets and not their product. It expands into runs
+without any plugin. A launch stores it; workers, `status` and `table` read it back.
 """
 
 import itertools
@@ -27,11 +27,11 @@ MAIN_RUN = ExtraRun()
 
 
 class Holdout(NamedTuple):
-    """What a run is trained without."""
+    """The data that a run does not train on."""
 
     domains: tuple[str, ...]
     fold: tuple[int, int] | None
-    #: The domains whose exact labels it does not see, whether it trains on them or not.
+    #: The domains whose exact labels the run does not see, whether it trains on them or not.
     coarse: tuple[str, ...] = ()
 
 
@@ -39,7 +39,7 @@ class Origin(Record):
     """Where a sweep came from, so that it can be launched again."""
 
     name: str
-    #: An absolute path, or None for a sweep that has no file of the user's.
+    #: An absolute path, or None if the sweep does not come from a user's file.
     file: str | None = None
     #: The sweep file's text or, for an imported sweep, the command that imported it.
     text: str
@@ -60,7 +60,7 @@ class Target(Record):
     domains: tuple[str, ...]
     #: By rule.
     extra_runs: dict[str, tuple[ExtraRun, ...]] = {}
-    #: The coarse sources. A target is never one: it is scored on its exact labels.
+    #: The sources with coarse labels. Never a target, because targets are scored on exact labels.
     coarse: tuple[str, ...] = ()
 
     def holdout(self, extra: ExtraRun = MAIN_RUN) -> Holdout:
@@ -73,15 +73,15 @@ class AlgorithmPlan(Record):
     label: str
     component: Component
     source_hash: str
-    #: By trial: each candidate in turn, at every point of the grid.
+    #: By trial: the settings of each candidate in order, at every point of the grid.
     settings: tuple[tuple[dict[str, Value], ...], ...]
     grid_size: int
     uses_hierarchy: bool = False
     average: Component | None = None
     transductive: bool = False
-    #: For every table that has this row.
+    #: Shown with every table that has this row.
     notes: tuple[str, ...] = ()
-    #: How many of its settings end inside a warm-up.
+    #: How many of its settings end training before a warm-up is over.
     inside_warmup: int = 0
 
 
@@ -104,7 +104,7 @@ class DatasetPlan(Record):
     algorithms: tuple[AlgorithmPlan, ...]
     probe_steps: int = 0
     table_notes: tuple[str, ...] = ()
-    #: Each group's classes, in the order of their first classes. Empty without a hierarchy.
+    #: The classes of each group. Groups are sorted by their first class. Empty without a hierarchy.
     class_groups: dict[str, tuple[int, ...]] = {}
     coarse_domains: tuple[str, ...] = ()
     frozen: Component | None = None
@@ -165,7 +165,7 @@ class Run:
     dataset: DatasetPlan
     algorithm: AlgorithmPlan
     candidate: int
-    #: The rules that asked for it. Empty for a main run, which serves them all.
+    #: The rules that asked for this extra run. Empty for a main run, which every rule uses.
     extra_for: tuple[str, ...]
 
     @property
@@ -196,14 +196,14 @@ class Plan(Record):
     threads: int
     checkpoint_seconds: float
     plugin_files: tuple[str, ...]
-    #: Which plugin offered each rule and metric. A table imports no others, and so not torch.
+    #: The plugin of each rule and metric. Tables import only these plugins, and so avoid torch.
     rule_plugins: dict[str, str]
     metric_plugins: dict[str, str]
     #: The tool that trained its runs, if dgbench did not. Such a sweep cannot be launched.
     imported_from: str | None = None
 
     def registry(self) -> Registry:
-        """With all that training needs, which may mean loading a pickle. Not for tables."""
+        """The registry for training. It may load a pickle, so do not use it for tables."""
         return Registry([*map(Path, self.plugin_files), *self.origin.given_classes()])
 
     def with_data_dir(self, data_dir: str | None) -> "Plan":
@@ -211,7 +211,7 @@ class Plan(Record):
         return self.model_copy(update={"origin": origin})
 
     def with_inputs_in(self, folder: Path) -> "Plan":
-        """The same plan, with the data and classes that Python gave it in another folder."""
+        """The same plan, with its data and classes from Python located in `folder`."""
         if not (inputs := self.origin.python):
             return self
         moved = {str(file): str(folder / file.name) for file in inputs.files}
@@ -236,7 +236,10 @@ class Plan(Record):
         return self.model_copy(update={"datasets": tuple(datasets)})
 
     def runs(self) -> Iterator[Run]:
-        """Each distinct run, by trial and then candidate: any prefix holds a smaller sweep."""
+        """Yields each distinct run, by trial and then candidate.
+
+        With this order, the runs of an unfinished sweep contain a smaller, complete sweep.
+        """
         seen: set[str] = set()
         for trial in range(self.trials):
             needed = [holdouts(dataset.targets[trial]) for dataset in self.datasets]
@@ -265,7 +268,10 @@ def roles(domains: Iterable[str], targets: tuple[str, ...], coarse: Collection[s
 
 
 def holdouts(targets: tuple[Target, ...]) -> dict[Holdout, tuple[str, ...]]:
-    """What each setting is trained without, main runs first, with the rules behind the others."""
+    """The holdouts that each setting needs, with the rules that asked for each.
+
+    Main runs come first, and list no rules.
+    """
     main: dict[Holdout, tuple[str, ...]] = {target.holdout(): () for target in targets}
     extra: dict[Holdout, tuple[str, ...]] = {}
     for target in targets:

@@ -37,12 +37,12 @@ MAX_BINS = 2 * 10**8
 def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
     """Raises InputError, naming the file and the key, for a sweep that cannot be run."""
     try:
-        with redirect_stdout(sys.stderr):  # a plugin's prints are no part of a result
+        with redirect_stdout(sys.stderr):  # keep a plugin's prints out of the output
             return _Planner(origin, warn).plan()
     except InputError as error:
         error.file = origin.file or origin.name
         for file in origin.python.files if origin.python else ():
-            error.problem = error.problem.replace(f"{file}: ", "")  # the user gave no such file
+            error.problem = error.problem.replace(f"{file}: ", "")  # the user never named this file
         if _comes_from_override(error, origin.overrides):
             error.file += f", with {flag('set')}"
         raise
@@ -112,7 +112,7 @@ class _Planner:
             metric = self.registry.find("metric", self.sweep.select_metric).name
             cls = self.registry.load("metric", metric)
             require_sums(metric, cls.needs, ALL_SUMS)
-            with blaming(metric):  # now, and not after the sweep has trained
+            with blaming(metric):  # fail now, not after the sweep has trained
                 cls()(ones(2, 3))
         for name, rule in self.rules.items():
             with under_key("rules"):
@@ -127,7 +127,7 @@ class _Planner:
                 self.warn("probe_steps has no effect without probe = true")
             return
         for label, entry in algorithms.items():
-            # Its `forward` may not use the features that the default would hand to the probe.
+            # An overridden `forward` may not use the features that the probe gets by default.
             nearest = next(
                 c for c in entry.cls.__mro__ if {"forward", "probed_features"} & {*vars(c)}
             )
@@ -171,7 +171,7 @@ class _Planner:
         return drafts
 
     def _readers(self) -> list[tuple[str, str, tuple[str, ...]]]:
-        """Each rule and the metric that selects: its sweep key, name, and the sums it needs."""
+        """The sweep key, name and needed sums of each rule and of the selection metric."""
         metric = self.sweep.select_metric
         readers = [("rules", name, rule.needs) for name, rule in self.rules.items()]
         return [*readers, ("select_metric", metric, self.registry.load("metric", metric).needs)]
@@ -183,7 +183,10 @@ class _Planner:
             return Search(entry.space(seen, backbone.cls))
 
     def _hparams_of_dropped_algorithms(self, drafts: Sequence[_Draft]) -> list[str]:
-        """Narrowing `algorithms` with --set should not turn the file's [hparams] into mistakes."""
+        """The hyperparameter names of all algorithms in the file, before any --set.
+
+        If --set removes an algorithm, its entries in [hparams] should not become errors.
+        """
         if not self.origin.overrides:
             return []
         table = sweep_file.load_toml(self.origin.text)
@@ -354,7 +357,7 @@ class _Planner:
         draft: _Draft,
         settings: Sequence[Mapping[str, Value]],
     ) -> int:
-        """Returns how many of the settings end inside some warm-up."""
+        """Warns of settings that end before a warm-up is over, and returns their number."""
         steps, flagged = draft.config.training.steps, set()
         for name in entry.warmup:
             ends = (entry.warmup_end(name, each) for each in settings)

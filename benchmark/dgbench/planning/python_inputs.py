@@ -1,4 +1,4 @@
-"""The data and classes of a sweep that was given in Python, as other processes find them."""
+"""Tells other processes where to find the data and classes of a sweep given in Python."""
 
 import pkgutil
 from collections.abc import Collection
@@ -49,7 +49,11 @@ class PythonInputs(Record):
         return classes
 
     def classes(self) -> list[type]:
-        """Raises InputError, also if the pickle is not from this user's launch in this store."""
+        """Loads the classes.
+
+        Raises InputError if that fails, or if the pickle is not from this user's launch in this
+        store.
+        """
         if not self.pickle_file:
             return self.imported_classes()
         from dgbench.given_classes import pickling
@@ -59,7 +63,7 @@ class PythonInputs(Record):
         return [*self.imported_classes(), *pickling.load(self.pickle_file)]
 
     def trust_pickle(self, from_now_on: bool = False) -> None:
-        """Only for the process that made the pickle, and those that its launch started."""
+        """Call this only in the process that made the pickle, or one that its launch started."""
         if self.pickle_file:
             from dgbench.given_classes import pickling
 

@@ -33,7 +33,7 @@ class DatasetEntry:
 
 
 class Resolver:
-    """Each method answers by label: a registered name, or one that the sweep file defines."""
+    """Resolves names. Results are by label: a registered name, or one that the sweep defines."""
 
     def __init__(self, sweep: SweepFile, folder: Path, registry: Registry, warn: Warn) -> None:
         self.sweep, self.folder, self.registry, self.warn = sweep, folder, registry, warn
@@ -96,9 +96,9 @@ class Resolver:
     def apply_hparams(
         self, searches: Mapping[str, Sequence[Search]], also_known: Iterable[str]
     ) -> None:
-        """Applies `[hparams]` to each algorithm's searches (one a dataset), most specific last.
+        """Applies `[hparams]` to each algorithm's searches (one per dataset), most specific last.
 
-        A name in `also_known` is no mistake, even if no listed algorithm has it.
+        A name in `also_known` is accepted even if no listed algorithm has it.
         """
         every_search = [search for group in searches.values() for search in group]
         known = dict.fromkeys([*(n for s in every_search for n in s.declared), *also_known])
@@ -136,7 +136,7 @@ class Resolver:
     def _tables(
         self, kind: Kind, typed: Mapping[str, Table], base_of: Callable[[Table], object]
     ) -> dict[str, Table]:
-        """Checks the `[kind.LABEL]` tables, and gives registered names their own spelling."""
+        """Checks the `[kind.LABEL]` tables. A registered name gets its registered spelling."""
         tables: dict[str, Table] = {}
         for label, table in typed.items():
             with under_key(kind, label):

@@ -28,7 +28,7 @@ _DISTRIBUTIONS = [*_RANGES, "choice"]
 
 
 class _Follower(Hyperparameter):
-    """A `Like`, with the type and limits of its leader."""
+    """A `Like`, with the type and limits of the hyperparameter that it follows (its leader)."""
 
     def __init__(self, like: Like, leader: Hyperparameter) -> None:
         super().__init__(leader.default, minimum=leader.minimum, maximum=leader.maximum)
@@ -42,10 +42,10 @@ class _Follower(Hyperparameter):
 
 
 def merge_spaces(spaces: Iterable[Space]) -> dict[str, Hyperparameter]:
-    """Later spaces redefine earlier ones' hyperparameters, but cannot lift their limits."""
+    """Later spaces redefine hyperparameters of earlier ones, but cannot widen their limits."""
     merged = dict(SHARED_SPACE)
     for space in spaces:
-        # Followers last, so that one may name a hyperparameter declared after it.
+        # `Like` entries go last, so that one can name a hyperparameter declared after it.
         for name, declared in sorted(space.items(), key=lambda item: isinstance(item[1], Like)):
             earlier = merged.get(name)
             if isinstance(declared, Like):
@@ -71,7 +71,7 @@ class Search:
     _changes: dict[str, Hyperparameter | list[Value]] = field(default_factory=dict)
 
     def change(self, name: str, entry: object) -> None:
-        """Applies a sweep file's entry: a value fixes, a list is a grid, a table is drawn from."""
+        """Applies a sweep file's entry: a fixed value, a list (grid) or a table (distribution)."""
         declared = self.declared[name]
         if isinstance(entry, dict):
             self._changes[name] = _distribution(entry, declared)
@@ -87,9 +87,9 @@ class Search:
         return math.prod(len(entry) for entry in self._changes.values() if isinstance(entry, list))
 
     def settings(self, trial: int, candidates: int) -> tuple[dict[str, Value], ...]:
-        """Each candidate in turn, at every point of the grid. Candidate 0 is the defaults.
+        """The settings of each candidate, at every grid point. Candidate 0 has the defaults.
 
-        A draw depends on the name, the trial and the candidate alone. So algorithms that share a
+        A draw depends only on the name, the trial and the candidate. So algorithms that share a
         hyperparameter get the same values, and adding anything to a sweep changes no other draw.
         """
         given = {**self.declared, **self._changes}

@@ -24,7 +24,7 @@ _KEY_FOR = {
     "time": "time",
     "array": "max_jobs",
 }
-#: Those that finding, stopping and resuming jobs rely on.
+#: sbatch's options that dgbench relies on to find, stop and resume jobs.
 _RELIED_ON = (
     *("job-name", "output", "error", "open-mode", "signal", "requeue", "no-requeue", "clusters"),
     *("nodes", "ntasks", "ntasks-per-node", "wait", "wrap", "test-only", "parsable", "quiet"),
@@ -32,9 +32,9 @@ _RELIED_ON = (
 
 
 class Slurm(Options):
-    """Checked and otherwise ignored by a local launch, so that one file can serve a cluster too.
+    """SLURM settings. All except `max_jobs` describe one job.
 
-    All but `max_jobs` describe one job.
+    A local launch checks them but does not use them, so one sweep file works in both places.
     """
 
     partition: str | None = None
@@ -47,7 +47,7 @@ class Slurm(Options):
     mem: str | int | None = None
     time: str | int | None = None
     max_jobs: int | None = Field(default=None, ge=1, le=MAX_JOBS)
-    #: Lines of shell. Everything else reaches the batch script as text.
+    #: Shell commands. No other setting is run as a command in the batch script.
     setup: list[str] = []
     #: Any other option of sbatch, by its long name.
     extra: dict[str, Any] = {}
@@ -89,7 +89,7 @@ class Slurm(Options):
             name = _option_name(typed)
             if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
                 raise ValueError(f"{typed!r} is not the long name of an option, as mail-user is")
-            # sbatch takes any unambiguous start of a name for the whole.
+            # sbatch accepts any unambiguous prefix of an option's name.
             for taken in (each for each in (*_KEY_FOR, *_RELIED_ON) if each.startswith(name)):
                 advice = f"use the key {_KEY_FOR[taken]}" if taken in _KEY_FOR else "leave it out"
                 raise ValueError(f"dgbench decides --{taken}; {advice}")
@@ -99,13 +99,13 @@ class Slurm(Options):
         return extra
 
     def over(self, defaults: "Slurm") -> "Slurm":
-        """These settings, with `defaults` where they are silent. Both `setup`s run, that first."""
+        """Fills in unset keys from `defaults`. Both `setup` lists run, the default one first."""
         both = {"setup": [*defaults.setup, *self.setup], "extra": defaults.extra | self.extra}
         return defaults.model_copy(update=self.model_dump(exclude_none=True) | both)
 
 
 def minutes(time: object) -> int:
-    """A time limit in any of SLURM's six spellings, or with units. Seconds round up."""
+    """Parses a time limit in one of SLURM's six formats, or with units. Seconds round up."""
     text, total = str(time).strip().casefold(), 0.0
     amount = r"(\d{1,6}(?:\.\d+)?) ?(m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) ?"
     if re.fullmatch(f"(?:{amount})+", text):
@@ -122,7 +122,7 @@ def minutes(time: object) -> int:
 
 
 def megabytes(mem: object) -> int:
-    """0 stands for all of a node's memory."""
+    """Parses an amount of memory. 0 means all of a node's memory."""
     found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(?:([kmgt])i?b?)?", str(mem).strip().casefold())
     if not found:
         raise ValueError('should be an amount of memory, such as "16G"')

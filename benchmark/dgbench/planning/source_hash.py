@@ -14,7 +14,7 @@ _SKIPPED = {"dgbench", *sys.stdlib_module_names}
 
 
 def source_hash(*classes: type) -> str:
-    """Covers the classes, their bases, what they use from their files, and their own imports.
+    """Hashes the classes, their bases, what they use from their files, and what they import.
 
     Comments, docstrings, layout, unrelated classes in the same file, dgbench itself and
     installed libraries are left out. A class that has no file is hashed as it is in memory.
@@ -26,7 +26,7 @@ def source_hash(*classes: type) -> str:
             if (top := _package(base.__module__)) not in _SKIPPED and top != "torch":
                 roots.setdefault(base.__module__, set()).add(base.__qualname__.partition(".")[0])
     packages = {_package(name) for name in roots}
-    # None stands for a whole module: one that was imported, and may be used for anything.
+    # None means the whole module: it was imported, so any part of it may be used.
     queue: list[tuple[str, Path, set[str] | None]] = [
         (name, Path(getattr(sys.modules.get(name), "__file__", None) or ""), wanted)
         for name, wanted in roots.items()
@@ -75,7 +75,7 @@ def _without_docstrings(tree: ast.Module) -> ast.Module:
 
 
 def _reachable(statements: list[ast.stmt], wanted: set[str]) -> list[ast.stmt]:
-    """Drops the definitions and imports that nothing wanted refers to, however indirectly."""
+    """Drops the definitions and imports that `wanted` does not use, directly or indirectly."""
     bound = [_droppable_names(statement) for statement in statements]
     while True:
         kept = [s for s, b in zip(statements, bound, strict=True) if b is None or b & wanted]
@@ -87,7 +87,7 @@ def _reachable(statements: list[ast.stmt], wanted: set[str]) -> list[ast.stmt]:
 
 def _droppable_names(statement: ast.stmt) -> set[str] | None:
     if isinstance(statement, _Definition):
-        # A decorator may register what it decorates, unless that is one of our hooks.
+        # Keep decorated definitions, except our hooks: a decorator may register them somewhere.
         registered = statement.decorator_list and not statement.name.startswith("dgbench_")
         return None if registered else {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom) and statement.names[0].name != "*":

@@ -20,7 +20,7 @@ class Record(pydantic.BaseModel):
 
 
 class Component(Record):
-    """A registered algorithm, dataset or backbone, as far as it bears on results."""
+    """The parts of a registered algorithm, dataset or backbone that affect results."""
 
     name: str
     version: int = 1
@@ -57,9 +57,9 @@ class RunSpec(Record):
     #: How long the invariance probe trains after the last step. 0 for no probe.
     probe_steps: int = 0
     hierarchy: Hierarchy | None = None
-    #: The algorithm that lends this one its weight averaging.
+    #: The algorithm whose weight averaging this run uses.
     average: Component | None = None
-    #: The pretrained network whose features stand in for the inputs. `backbone` is then the head.
+    #: The pretrained network whose features replace the inputs. `backbone` is then the head.
     frozen: Component | None = None
     score_histograms: bool = False
     precision: Precision = "fp32"

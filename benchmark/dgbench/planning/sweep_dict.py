@@ -24,7 +24,7 @@ from dgbench.registry import KINDS, Registry, kind_of
 def origin_of(
     sweep: Mapping[str, Any], name: str | None, folder: Path, warn: Callable[[str], None]
 ) -> Origin:
-    """Writes the sweep's data and classes in `folder`. The default name is its datasets'."""
+    """Writes the sweep's data and classes in `folder`. The default name lists its datasets."""
     converter = _Converter()
     table: Table = converter.plain(sweep)
     files = SweepFile.parse(table, Path.cwd()).plugins
@@ -57,7 +57,7 @@ def origin_of(
 
 
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:
-    """As KEY=VALUE, from dotted keys or nested dicts."""
+    """Converts dotted keys or nested dicts to KEY=VALUE overrides."""
     converter = _Converter()
     overrides = []
     for key, value in changes.items():
@@ -127,7 +127,7 @@ class _Converter:
         return table
 
     def _name_of(self, cls: type) -> str:
-        """An installed class goes by its registered name, as it does in a sweep file."""
+        """The class's name in the sweep. An installed class uses its registered name."""
         kind = kind_of(cls)
         for offer in self._installed.offers:
             may_be_it = offer.target is cls or str(offer.target).endswith(f":{cls.__qualname__}")
@@ -145,7 +145,7 @@ class _Converter:
 
 
 def _is_data(value: object) -> bool:
-    """A plugin may have an option called `data`, whose values are plain."""
+    """True for arrays and tables. A plugin may also have an ordinary option called `data`."""
     if isinstance(value, Mapping):
         return any(
             hasattr(each, "__len__") and not isinstance(each, str) for each in value.values()

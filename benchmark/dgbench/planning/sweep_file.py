@@ -1,4 +1,4 @@
-"""Reading a sweep file and `--set` overrides, up to where names have to be looked up."""
+"""Reads a sweep file and its `--set` overrides. Names are looked up later."""
 
 import importlib.resources
 import re
@@ -24,7 +24,7 @@ MAX_NESTING = 20
 MAX_TRIALS = 10_000
 _LIST_EXAMPLE = 'algorithms=["ERM", "CORAL"]'
 
-# What DomainBed and habit call some of the keys.
+# Other names that users may try for some keys, from DomainBed or from habit.
 _OTHER_NAMES = {
     "n_hparams": "candidates",
     "test_envs": "targets",
@@ -134,7 +134,7 @@ def read_toml_text(path: Path, what: str) -> str:
 
 
 def folder_of(origin: Origin) -> Path:
-    """What the sweep's paths are relative to."""
+    """The folder that the sweep's paths are relative to."""
     if origin.python:
         return Path(origin.python.working_folder)
     return Path(origin.file).parent if origin.file else Path.cwd()
@@ -211,7 +211,7 @@ def parse_override(override: str) -> tuple[list[str], Any]:
         return key, load_toml(f"value = {typed_value}")["value"]
     except InputError:
         if typed_value[0] not in "[{\"'":
-            # A bare word, as in sampler=pooled, or a number that TOML finds too terse: .001
+            # A bare word, as in sampler=pooled, or a number that is not valid TOML, as in .001
             return key, float(typed_value) if re.fullmatch(r"\.\d+", typed_value) else typed_value
         raise InputError(
             f"{_as_typed(override)}: the value is not valid TOML. Names in a list need quotes, "

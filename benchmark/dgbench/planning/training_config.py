@@ -1,4 +1,4 @@
-"""How one dataset is trained on: its defaults, then a protocol's values, then the sweep's."""
+"""Training settings for one dataset. The sweep overrides a protocol, which overrides defaults."""
 
 import json
 import math
@@ -59,7 +59,10 @@ def resolve_training(
 
 
 def caches_images(dataset: Dataset, sweep: SweepFile) -> bool:
-    """By default unless a protocol asks for DomainBed's very crops, or the cache would be huge."""
+    """True if runs use the image cache.
+
+    It is on by default, unless a protocol needs DomainBed's exact crops or the cache would be huge.
+    """
     if sweep.frozen or sweep.image_cache is False or len(dataset.input_shape) != 3:
         return False
     total = 0

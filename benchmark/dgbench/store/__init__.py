@@ -34,15 +34,15 @@ class Store:
             write_atomically(self._format_file, json.dumps({"format": FORMAT}).encode())
 
     def check_writable(self) -> None:
-        """Raises OSError. It writes in earnest, since a full quota still allows an empty file."""
+        """Raises OSError. It writes real data, because a full quota still allows an empty file."""
         self.root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=self.root, buffering=0) as file:
-            for _ in range(2):  # the first may only be cut short
+            for _ in range(2):  # on a full disk, the first write may be partial and not fail
                 file.write(os.urandom(1 << 15))
             os.fsync(file.fileno())
 
     def is_full(self, error: BaseException) -> bool:
-        """Whether the error comes of this store's disk or quota, and not of another's."""
+        """True if the error comes from a full disk or quota of this store, not of another disk."""
         if isinstance(error, StoreWriteError) or not is_out_of_room(error):
             return is_out_of_room(error)
         try:

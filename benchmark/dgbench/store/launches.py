@@ -1,4 +1,4 @@
-"""A launch's folder: all that its processes tell each other, on whichever machines they run."""
+"""A launch's folder, through which its processes communicate, also across machines."""
 
 import itertools
 import json
@@ -20,7 +20,7 @@ from dgbench.store.run_claims import StoreWriteError
 
 @dataclass(frozen=True)
 class Event:
-    """What a worker tells whoever started it. That one adds "died"."""
+    """A worker's report to the process that started it. That process adds the "died" events."""
 
     kind: (
         Literal["claimed", "training", "done", "diverged", "failed", "left"]
@@ -39,9 +39,9 @@ class Submission(pydantic.BaseModel, frozen=True):
     """How to find a launch's SLURM jobs. It is written before the first is submitted."""
 
     cluster: str
-    #: Its jobs have this name and no others do, so no job id has to be recorded in time.
+    #: Unique to this launch, so its jobs can be found even if their ids were never recorded.
     job_name: str
-    #: Where the jobs write. A copy of the store has no claim on them.
+    #: Where the jobs write. It shows that a copy of the store does not own these jobs.
     folder: str
     #: A digest of what each job asks for and does.
     request: str
@@ -79,7 +79,7 @@ class Launch:
         write_atomically(self.folder / "slurm.json", submission.model_dump_json().encode())
 
     def request_stop(self, out_of_room: bool = False) -> None:
-        """Through empty files, for which a full disk usually still has room."""
+        """Uses empty files, because a full disk usually still has room for them."""
         if out_of_room:
             (self.folder / "full").touch()
         (self.folder / "stop").touch()
@@ -103,11 +103,11 @@ class Launch:
         return list(filter(None, map(live_holder, self.folder.glob("[!.]*.lease"))))
 
     def job_folder(self, worker: str) -> Path:
-        """Never reused: submitit would take an old job's files for a new one's of the same id."""
+        """The folder must not be reused: submitit would mix up two jobs that have the same id."""
         return self.folder / worker
 
     def new_name(self, prefix: str) -> str:
-        """Reserves a name, with its `job_folder`, that nobody in this launch has had."""
+        """Reserves a name that is new in this launch, and creates its `job_folder`."""
         for number in itertools.count(1):
             with suppress(FileExistsError):
                 self.job_folder(f"{prefix}-{number}").mkdir()
@@ -118,7 +118,7 @@ class Launch:
         return sorted(self.folder.glob(f"{worker}/*_log.out"))
 
     def new_log(self, worker: str) -> Path:
-        """For a worker that submitit does not start, and so gives no log."""
+        """The log path for a worker that is not started by submitit, and so has no log from it."""
         return self.job_folder(worker) / "worker_log.out"
 
     def emit(self, worker: str, event: Event) -> None:
@@ -130,7 +130,7 @@ class Launch:
             raise StoreWriteError(f"cannot write {path}: {error.strerror}") from error
 
     def new_events(self, worker: str) -> list[Event]:
-        """The events since the last call, leaving a half-written one for the next."""
+        """The events since the last call. A half-written event is left for the next call."""
         start = self._read_up_to.get(worker, 0)
         try:
             with (self.folder / f"{worker}.events").open("rb") as file:
@@ -146,7 +146,7 @@ class Launch:
         return events
 
     def count_fruitless(self, job: str, was_fruitless: bool) -> int:
-        """How many of the job's allocations in a row, with this one, have achieved nothing."""
+        """Records this allocation. Returns how many in a row made no progress in this job."""
         tally = self.folder / f"job-{job}.fruitless"
         if not was_fruitless:
             tally.unlink(missing_ok=True)
@@ -156,7 +156,7 @@ class Launch:
             return file.tell()
 
     def add_note(self, text: str) -> None:
-        """Something that the user should hear, from a job that nobody is watching."""
+        """Saves a message for the user, from a job whose output nobody is watching."""
         with suppress(OSError):
             write_atomically(self.folder / "notes" / digest(text)[:16], text.encode())
 

@@ -1,8 +1,8 @@
-"""A file that says "this process is alive", and stops saying so however the process ends.
+"""A lease is a file that shows that a process is alive, until the process ends in any way.
 
-The holder keeps a lock on it and touches it regularly. On the holder's machine, the kernel drops
-the lock at the moment of death, so nothing depends on process ids, which get reused. From other
-machines, and for a process that is frozen rather than dead, the file expires.
+The holder keeps a lock on the file and touches it regularly. On the holder's machine, the kernel
+releases the lock when the holder dies, so nothing depends on process ids, which get reused. The
+lease also expires, which covers other machines, and a process that is frozen but not dead.
 """
 
 import json
@@ -108,7 +108,7 @@ def _holder(saved: Any) -> Holder:
 
 
 def _file_system_time(folder: Path, device: int) -> float:
-    """The time on the file system's clock, which stamps leases and may differ from ours."""
+    """The current time on the file system's clock, which dates leases and may differ from ours."""
     now = time.monotonic()
     if device not in _clock_readings or now - _clock_readings[device][0] > _CLOCK_KEPT_SECONDS:
         try:

@@ -1,4 +1,4 @@
-"""What a run leaves behind, and its encoding.
+"""A run's result or failure, and how it is encoded.
 
 A result is JSON Lines: a header, then one line for each named sum. A table decodes only the sums
 that its metric needs.
@@ -38,11 +38,11 @@ def recorded_sums(accuracies: NDArray[np.float64]) -> dict[str, NDArray[np.float
 
 @dataclass(frozen=True, kw_only=True)
 class Probe:
-    """How often the source domain of a validation example is guessed right."""
+    """How often the source domain of a validation example is predicted correctly."""
 
-    #: By a fresh network, from the features at the run's last step.
+    #: The accuracy of a new network, trained on the features at the run's last step.
     accuracy: float
-    #: From the class alone.
+    #: The accuracy of a prediction from the class alone.
     floor: float
 
 

@@ -197,7 +197,7 @@ class Claims:
                 self.expire(run_id, activity)
 
     def clear_away(self, run_id: str) -> None:
-        """Removes what is left of the work on a run that has its result."""
+        """Removes the work folder of a run that already has its result."""
         if claim := self.acquire(run_id):
             claim.release()
 
@@ -227,7 +227,7 @@ class Claims:
         return found
 
     def begun(self) -> list[str]:
-        """The runs that have been claimed and not yet cleared away."""
+        """The runs that have been claimed and still have a work folder."""
         return names_in(self._folder)
 
 

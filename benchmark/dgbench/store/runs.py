@@ -32,7 +32,7 @@ class DamagedFileError(Exception):
 
 
 class UnreadableFileError(InputError):
-    """It may be sound, so its run is not trained again."""
+    """The file may be undamaged, so its run is not trained again."""
 
 
 class Runs:
@@ -47,7 +47,10 @@ class Runs:
         return next((state for state in _SUFFIXES if self.path(run_id, state).exists()), None)
 
     def fresh_state(self, run_id: str) -> State | None:
-        """NFS may remember for a minute that a file is absent, until its folder is opened."""
+        """Like `state`, but first opens the folder to refresh the NFS cache.
+
+        Otherwise NFS may report a new file as missing for a minute.
+        """
         with suppress(FileNotFoundError), os.scandir(self._folder / run_id[:2]):
             pass
         return self.state(run_id)
@@ -65,15 +68,15 @@ class Runs:
         }
 
     def files(self) -> Iterator[tuple[str, Path]]:
-        """Each with its run's id."""
+        """Yields the run id and the path of each result or failure file."""
         for shard in names_in(self._folder):
             for name in names_in(self._folder / shard):
                 if name.endswith(tuple(_SUFFIXES.values())):
                     yield name.partition(".")[0], self._folder.joinpath(shard, name)
 
     def states_of(self, run_ids: Collection[str]) -> dict[str, State]:
-        """Those of these runs that have ended."""
-        # One listing beats looking for each run, unless there are few.
+        """The states of the given runs, for those that have ended."""
+        # One listing is faster than a lookup for each run, unless there are few runs.
         state_of = self.states().get if len(run_ids) > 100 else self.state
         return {run_id: state for run_id in run_ids if (state := state_of(run_id))}
 
@@ -102,7 +105,7 @@ class Runs:
             return Failure(error=f"{path} is damaged", traceback="", provenance={})
 
     def put(self, run_id: str, ending: Result | Failure) -> None:
-        """For a run that was trained elsewhere. A worker writes through its claim instead."""
+        """Stores a run that was trained elsewhere. A worker writes through its claim instead."""
         if isinstance(ending, Result):
             path, content = self.path(run_id, ending.state), ending.encode()
         else:
@@ -113,7 +116,7 @@ class Runs:
         write_atomically(path, content)
 
     def is_imported(self, run_id: str) -> bool:
-        """Whether it has a result that no launch could make again. True if that cannot be told."""
+        """True if the result is imported, so no launch can make it again, or is unreadable."""
         try:
             result = self.result(run_id, sums=())
         except DamagedFileError:

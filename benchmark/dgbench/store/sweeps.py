@@ -26,7 +26,7 @@ class Sweeps:
     def plan(self, name: str) -> Plan | None:
         """The sweep as it was last launched."""
         file = self.folder_of(name) / "plan.json"
-        # The store may have been moved since.
+        # The store may have been moved since the launch.
         return read_plan(file).with_inputs_in(self.inputs_of(name)) if file.exists() else None
 
     def save(self, plan: Plan) -> None:
@@ -35,7 +35,7 @@ class Sweeps:
         write_atomically(folder / "name", json.dumps(plan.origin.name).encode())
 
     def keep_inputs(self, plan: Plan) -> Plan:
-        """Copies the data and classes that Python gave into the store, and returns their plan."""
+        """Copies the data and classes given in Python to the store. Returns the updated plan."""
         inputs, folder = plan.origin.python, self.inputs_of(plan.origin.name)
         if not inputs or Path(inputs.folder) == folder:
             return plan
@@ -75,5 +75,5 @@ class Sweeps:
 def _name_of(folder: Path) -> str:
     try:
         return str(json.loads((folder / "name").read_bytes()))
-    except (OSError, ValueError):  # the file only saves reading the plan
+    except (OSError, ValueError):  # the name file is only a shortcut; the plan has the name too
         return read_plan(folder / "plan.json").origin.name

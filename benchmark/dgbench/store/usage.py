@@ -1,4 +1,4 @@
-"""What takes up a store's room, and which of it can go."""
+"""What uses a store's disk space, and what can be deleted."""
 
 import os
 import shutil
@@ -43,7 +43,10 @@ class Item:
 
 
 class Inventory:
-    """Raises InputError if a plan is damaged, since its runs would then seem to be in no sweep."""
+    """Lists what a store holds.
+
+    Raises InputError if a plan is damaged, because its runs would then seem to be in no sweep.
+    """
 
     def __init__(
         self, store: Store, is_live: Callable[[Launch], bool], forget: Collection[str] = ()
@@ -101,7 +104,7 @@ class Inventory:
 
 
 def delete(item: Item, store: Store) -> bool:
-    """False if a worker has taken its run up meanwhile."""
+    """Deletes the item. Returns False if a worker has claimed its run in the meantime."""
     if item.run_id and item.path == store.claims.folder_of(item.run_id):
         return store.claims.discard(item.run_id)
     if item.path.is_dir() and not item.path.is_symlink():
@@ -117,6 +120,6 @@ def _item(kind: Kind, path: Path, run_id: str | None = None) -> Item:
         paths = [Path(folder, name) for folder, _, files in os.walk(path) for name in files]
     size = 0
     for each in paths:
-        with suppress(FileNotFoundError):  # workers are at work
+        with suppress(FileNotFoundError):  # a running worker may have removed it
             size += each.lstat().st_blocks * 512
     return Item(kind, path, size, len(paths), run_id)

@@ -24,7 +24,11 @@ _TEN_YEARS_IN_MINUTES = 10 * 365 * 24 * 60
 def local_slots(
     device: str, workers: int | None, threads: int, plan: Plan | None = None
 ) -> list[Slot]:
-    """By default as many as the cores allow and, given the plan, as the GPUs have memory for."""
+    """Returns one slot per worker.
+
+    By default there are as many as the cores allow. If `plan` is given, the GPUs' memory is
+    considered too.
+    """
     kind = devices.choose_device(device).type
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if kind == "cuda":
@@ -59,16 +63,17 @@ class LocalJob:
             slot.gpu,
             shares_gpu=slot.is_shared,
         )
-        # On Ctrl-C, submitit's controller would kill its worker a second later, in mid-checkpoint.
+        # On Ctrl-C, submitit's controller would kill its worker a second later, during its
+        # checkpoint.
         with environment(os.environ | worker_variables(threads)), sigint_blocked():
             self._job: submitit.Job[Any] = executor.submit(worker)
 
     def is_alive(self) -> bool:
-        # The worker outlives its controller if that alone is killed.
+        # The worker keeps running if only its controller is killed.
         return not self._job.done() or self._launch.holder(self.name) is not None
 
     def send_signal(self, number: int) -> None:
-        """One that has not enrolled yet is left to see the stop file, which it looks for next."""
+        """Skips a worker that has no lease yet. That worker checks the stop file next."""
         if holder := self._launch.holder(self.name):
             with suppress(ProcessLookupError):
                 os.kill(holder.pid, number)

@@ -1,4 +1,4 @@
-"""How many runs fit on one GPU, worked out without touching it."""
+"""Estimates how many runs fit on one GPU, without using the GPU."""
 
 import math
 import sys
@@ -12,7 +12,7 @@ from dgbench.planning.plan import DatasetPlan, Plan
 from dgbench.training.evaluation.evaluate import BATCH_SIZE
 from dgbench.training.run_builder import RunBuilder
 
-#: Beyond this, runs only wait for each other.
+#: With more runs than this on a GPU, they only wait for each other.
 MOST_PER_GPU = 4
 _CONTEXT_BYTES = 10**9
 #: For methods that make two passes, and for the allocator's waste.
@@ -22,13 +22,13 @@ _COPIES = 8
 
 
 def runs_per_gpu(plan: Plan, gpu_bytes: int, cores_per_gpu: int) -> int:
-    """If this is too many for some method, workers notice and become fewer."""
+    """If the estimate is too high for some method, workers exit until the rest fit."""
     needed = max(run_bytes(plan, dataset) for dataset in plan.datasets)
     return max(1, min(MOST_PER_GPU, cores_per_gpu // plan.threads, gpu_bytes // needed))
 
 
 def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
-    """At the largest batch that any setting has."""
+    """Estimates one run's GPU memory, at the largest batch size of any setting."""
     alone = plan.model_copy(update={"datasets": (dataset,)})
     run, saved = next(alone.runs()), dict[int, int]()
 
@@ -54,7 +54,7 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     rows = {"full": len(data.labels), "pooled": largest}.get(
         dataset.sampler, largest * (len(dataset.domains) - 1)
     )
-    # An evaluation holds a few of its activations at a time, where a step holds them all.
+    # An evaluation holds only a few activations at a time, but a training step holds them all.
     activations = max(rows * sum(saved.values()), 3 * BATCH_SIZE * max(saved.values(), default=0))
     weights = sum(parameter.nbytes for parameter in network.parameters())
     inputs = 4 * math.prod(data.x.shape) if isinstance(data.x, torch.Tensor) else 0

@@ -54,7 +54,7 @@ class Supervisor:
                 while self._tick():
                     time.sleep(_TICK_SECONDS)
         finally:
-            self._request_stop()  # after a crash here, workers should not run on unseen
+            self._request_stop()  # if this process crashes, its workers must stop too
             lease.release()
         if self._launch.ran_out_of_room():
             self._outcome.error = self._outcome.error or out_of_room(self._store)
@@ -113,19 +113,19 @@ class Supervisor:
             self._open.remove(run_id)
             self._outcome.ended[run_id] = state
             self._steps_ended += self._runs[run_id].spec.steps
-            self._pool.idle_exits = 0  # another launch may have been quicker to each run
+            self._pool.idle_exits = 0  # another launch may have claimed each run first
 
     def _request_stop(self) -> None:
         try:
             self._launch.request_stop()
-        except OSError:  # not even an empty file fits
+        except OSError:  # the disk has no room even for an empty file
             self._pool.stop_workers(STOP_GRACE_SECONDS)
 
     def _rescan(self, force: bool) -> None:
         """Notices the runs that other launches have ended."""
         if not (force or time.monotonic() >= self._next_rescan or not self._pool):
             return
-        others = self._open - self._pool.run_ids  # our workers' events tell more
+        others = self._open - self._pool.run_ids  # our own workers report theirs in more detail
         for run_id, state in self._store.runs.states_of(others).items():
             self._end(run_id, state)
         self._next_rescan = time.monotonic() + _RESCAN_SECONDS
@@ -145,7 +145,7 @@ class Supervisor:
         def count(*_: object) -> None:
             self._interrupts += 1
 
-        if threading.current_thread() is not threading.main_thread():  # it gets no signals
+        if threading.current_thread() is not threading.main_thread():  # only it gets signals
             yield
             return
         before = {

@@ -1,1 +1,1 @@
-"""Sweeps on a SLURM cluster. docs/architecture.md says why each part is as it is."""
+"""Runs sweeps on a SLURM cluster. docs/architecture.md explains the design."""

@@ -1,6 +1,6 @@
-"""What a SLURM job does: keep its workers going, and queue itself again when time runs out.
+"""The main process of a SLURM job: it keeps workers running, and requeues when time runs out.
 
-It imports no torch and trains nothing, so it outlives a worker's crash and answers signals at once.
+It does not import torch or train, so it survives a worker's crash and handles signals at once.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ from dgbench.launch.worker_pool import Slot, WorkerPool, gpu_slots
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch
 
-#: A job with nothing to show for this many allocations in a row is not queued again.
+#: A job that makes no progress in this many allocations in a row is not requeued.
 MOST_FRUITLESS = 3
 MOST_FAILED_AT_ONCE = 8
 _REQUEUE_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
@@ -51,7 +51,7 @@ class Allocation:
             _JobSupervisor(self, submitit.JobEnvironment().job_id, turn.name).run()
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
-        """For a warning that comes in the moment before `_JobSupervisor` takes the signals over."""
+        """Handles a time-limit warning that arrives before `_JobSupervisor` handles signals."""
         return submitit.helpers.DelayedSubmission(self)
 
     def slots(self) -> list[Slot]:
@@ -114,7 +114,7 @@ class _JobSupervisor:
             if self._store.is_full(error):
                 self._launch.request_stop(out_of_room=True)
         self._pool.stop_workers(self._grace_seconds)
-        deadline = time.monotonic() + self._grace_seconds + 5  # not even SIGKILL ends every hang
+        deadline = time.monotonic() + self._grace_seconds + 5  # SIGKILL does not end every hang
         while self._pool and time.monotonic() < deadline:
             time.sleep(0.1)
             with suppress(OSError):
@@ -125,7 +125,10 @@ class _JobSupervisor:
             self._note(f"a job could not go back into the queue, or empty it: {error}")
 
     def _free_own_claims(self) -> None:
-        """An earlier start of this job may have died on another node, where no lock shows it."""
+        """Frees the claims from an earlier start of this job.
+
+        It may have died on another node, whose locks are not visible here.
+        """
         this_job = self._launch.key, self._job_id
         self._store.claims.expire_if(lambda holder: (holder.launch, holder.job) == this_job)
 
@@ -151,7 +154,7 @@ class _JobSupervisor:
             time.sleep(_TICK_SECONDS)
 
     def _follow_plan(self) -> None:
-        """A later launch may have changed it. New workers then take over, with the new code."""
+        """Reloads the plan if a later launch changed it. New workers then run the new code."""
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
             self._pool.stop_workers(self._grace_seconds)
             plan = self._launch.plan()
@@ -183,7 +186,7 @@ class _JobSupervisor:
             case "notice":
                 self._note(f"{event.run_id}: {event.text}" if event.run_id else event.text)
             case "died" | "crowded":
-                self._got_further = True  # bounded by the run's count of deaths, and by the slots
+                self._got_further = True  # cannot repeat forever: setbacks and slots are limited
                 _log(f"{event.run_id}: {event.text}")
             case "failed" if not event.step:
                 self._failed_at_once.append(event.run_id)
@@ -193,9 +196,10 @@ class _JobSupervisor:
                 self._got_further = True
 
     def _fails_everything(self) -> bool:
-        """Such a node would go through the whole sweep while the others train one run.
+        """True if every run seems to fail on this node before its first step.
 
-        One broken algorithm or dataset says nothing against it, unless the sweep has no other.
+        Such a node would fail the whole sweep while the other nodes train one run. Failures of a
+        single algorithm or dataset do not count, unless the sweep has no other.
         """
         if self._got_further or len(self._failed_at_once) < MOST_FAILED_AT_ONCE:
             return False
@@ -207,7 +211,7 @@ class _JobSupervisor:
         )
 
     def _give_up(self, cause: str) -> None:
-        """This allocation alone, since the cause may lie with its node."""
+        """Gives up only this allocation, because the cause may be its node."""
         if not self._gave_up:
             self._gave_up = True
             self._note(f"a job gave up on {socket.gethostname()}: {cause}")
@@ -218,10 +222,10 @@ class _JobSupervisor:
 
     def _leave(self) -> None:
         if self._is_over():
-            # Each of them would wait for a GPU, to do nothing.
+            # Otherwise each waiting job would wait for a GPU and then do nothing.
             cluster.cancel(self._allocation.job_name, only_waiting=True)
         elif (self._signals or self._gave_up) and self._deserves_more_time():
-            for pause in _REQUEUE_PAUSES:  # many jobs meet their limit at once, and ask at once
+            for pause in _REQUEUE_PAUSES:  # retry: many jobs reach their time limit at once
                 with suppress(SlurmError):
                     self._requeue()
                     return
@@ -237,9 +241,10 @@ class _JobSupervisor:
         return False
 
     def _requeue(self) -> None:
-        """A job that was cancelled or requeued is COMPLETING by now, and must be left so.
+        """Requeues this job if it is still RUNNING.
 
-        One that is being preempted runs on through a grace time, and would be lost if it exited.
+        A job that was cancelled or requeued is COMPLETING by now, and must be left alone. A job
+        that is being preempted keeps running for a grace time, and would be lost if it exited.
         """
         jobs = cluster.jobs_named([self._allocation.job_name])
         if any(job.id == self._job_id and job.state == "RUNNING" for job in jobs):
@@ -248,7 +253,7 @@ class _JobSupervisor:
 
     def _deserves_more_time(self) -> bool:
         if signal.SIGTERM in self._signals and not self._got_further:
-            return True  # an early preemption is nobody's fault
+            return True  # an early preemption does not count against the job
         try:
             fruitless = self._launch.count_fruitless(self._job_id, not self._got_further)
         except OSError:

@@ -1,4 +1,4 @@
-"""SLURM's own commands. They need no accounting database, which submitit's view of a job does."""
+"""Calls SLURM's commands. Unlike submitit's job states, they need no accounting database."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 _TIMEOUT_SECONDS = 60
-#: They say which cluster is meant. The rest would change a request, or hide jobs from a listing.
+#: These select the cluster. The other variables would change a request, or hide jobs from squeue.
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _DROPPED_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_", "SUBMITIT_")
 _WAITING_STATES = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT")
@@ -35,7 +35,7 @@ class Job:
 
     @property
     def is_waiting(self) -> bool:
-        """In any other state, even one unknown here, it may have processes."""
+        """True if the job is queued. In any other state, known or not, it may have processes."""
         return self.state in _WAITING_STATES
 
     @property
@@ -44,17 +44,20 @@ class Job:
 
     @property
     def will_not_start(self) -> bool:
-        """SLURM held it after a fault. One that a person held is theirs to release."""
+        """True if SLURM held the job after a fault. A person's hold is theirs to release."""
         return self.is_held and self.reason not in ("JobHeldUser", "JobHeldAdmin")
 
     @property
     def is_ending(self) -> bool:
-        """It may yet be requeued, and its workers may still be saving."""
+        """An ending job may still be requeued, and its workers may still be saving."""
         return self.state == "COMPLETING"
 
 
 def clean_variables() -> dict[str, str]:
-    """A job that inherited another's variables would take itself for that job."""
+    """The environment without SLURM's job and option variables.
+
+    A job that inherited another job's variables would mistake itself for that job.
+    """
     return {
         name: value
         for name, value in os.environ.items()
@@ -71,7 +74,7 @@ def describe() -> Cluster:
 
 
 def jobs_named(job_names: Collection[str]) -> list[Job]:
-    """Those that have not ended, an array's tasks one by one."""
+    """The jobs with these names that have not ended. Each task of an array is listed separately."""
     listing = _run(
         *("squeue", "--noheader", "--array", "--all", "--format=%i|%j|%T|%L|%r"),
         f"--name={','.join(job_names)}",
@@ -90,7 +93,10 @@ def requeue(job_id: str) -> None:
 
 
 def try_out(flags: Sequence[str]) -> None:
-    """Submits nothing. It refuses more than sbatch does: a job that could only wait for ever."""
+    """Tests a request without submitting it.
+
+    This is stricter than a real submission: it also refuses a job that could never start.
+    """
     _run("sbatch", "--test-only", *flags, "--wrap=true")
 
 

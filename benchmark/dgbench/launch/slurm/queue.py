@@ -1,4 +1,4 @@
-"""Which of some launches' jobs are in the queue, and so which workers must be dead."""
+"""Finds which jobs of the given launches are in the queue, and so which workers must be dead."""
 
 import contextlib
 from collections import Counter
@@ -17,11 +17,14 @@ from dgbench.store.run_claims import Activity
 
 @dataclass(frozen=True)
 class Queue:
-    """Read leases first and this after, or a job that started in between would seem dead."""
+    """A snapshot of the queue.
 
-    #: By launch, then job id. A launch that SLURM could not be asked about is absent, not empty.
+    Read it after the leases. Otherwise a job that started in between would seem dead.
+    """
+
+    #: By launch, then job id. A launch has no entry if SLURM could not be asked about it.
     by_launch: Mapping[str, Mapping[str, Job]] = field(default_factory=dict)
-    #: Why some could not be.
+    #: Why SLURM could not be asked about some launches.
     problem: str | None = None
     #: The name of the cluster that was asked, if any was.
     here: str | None = None
@@ -45,12 +48,12 @@ class Queue:
         return bool(self.jobs([launch])) or not all(map(self.shows_dead, launch.holders()))
 
     def cannot_tell(self, launch: Launch) -> bool:
-        """Whether it may have jobs that wait in a queue, unseen from here."""
+        """True if the launch may have queued jobs that cannot be seen from here."""
         return launch.key not in self.by_launch and own_submission(launch) is not None
 
 
 def read_queue(launches: Iterable[Launch], here: str | None = None) -> Queue:
-    """One call to squeue, or none if all the launches were local. `here` names this cluster."""
+    """Calls squeue once, or not at all if every launch is local. `here` is this cluster's name."""
     submitted = {each.key: found for each in launches if (found := own_submission(each))}
     if not submitted:
         return Queue()
@@ -72,14 +75,14 @@ def read_queue(launches: Iterable[Launch], here: str | None = None) -> Queue:
 def survey(
     store: Store, launches: Iterable[Launch], here: str | None = None
 ) -> tuple[dict[str, Activity], Queue]:
-    """The claims that look alive, and the queue for these launches and all that hold a claim."""
+    """The claims that look alive, and the queue for these launches and those with claims."""
     active = store.claims.active()
     holding = [store.sweeps.launch_of(a.holder) for a in active.values() if a.holder.job]
     return active, read_queue({each.key: each for each in (*launches, *holding)}.values(), here)
 
 
 def free_dead_claims(store: Store, active: Mapping[str, Activity], queue: Queue) -> None:
-    """From another node, they would otherwise seem alive until they expire."""
+    """Frees the claims of dead jobs. From another node, they seem alive until they expire."""
     store.claims.expire_if(queue.shows_dead, active)
 
 

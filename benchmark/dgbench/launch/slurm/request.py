@@ -1,4 +1,4 @@
-"""What each job asks of SLURM: the sweep's settings over the user's own, over the defaults."""
+"""What each job asks of SLURM. Sweep settings override the user's, which override the defaults."""
 
 import math
 import os
@@ -22,7 +22,8 @@ from dgbench.seeds import digest
 DEFAULT_MINUTES = 4 * 60
 DEFAULT_MAX_JOBS = 16
 _MOST_WARNING_SECONDS = 180
-#: Sites often ask their users to export these. sbatch would let them beat the sweep file.
+#: Sites often ask users to export these as SBATCH_* variables. sbatch would let them override the
+#: sweep file.
 _FROM_VARIABLES = ("partition", "account", "qos", "constraint", "reservation")
 _GPU_OPTIONS = {"gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"}
 
@@ -47,7 +48,7 @@ class Request:
 
     @property
     def digest(self) -> str:
-        """Equal for jobs that can stand in for one another."""
+        """A hash that is the same for jobs that can replace each other."""
         return digest([self.options, self.setup, self.workers, self.device, sys.executable])
 
     def jobs_for(self, runs: int) -> int:
@@ -73,7 +74,7 @@ def config_file() -> Path:
 def make_request(
     plan: Plan, device: str, workers: int | None, warn: Callable[[str], None]
 ) -> Request:
-    """`workers` is the number of runs to train at once in all, and overrides `max_jobs`."""
+    """`workers` is the number of runs to train at once over all jobs. It overrides `max_jobs`."""
     site = _site_settings()
     settings = Slurm.parse(sweep_file.parse(plan.origin).slurm).over(site)
     try:
@@ -122,7 +123,10 @@ def _request(
 
 
 def _add_gpus(options: dict[str, str | bool], gpus: int | None) -> int:
-    """Returns their number. `extra` may ask for them in the site's own way, as for a GPU type."""
+    """Adds the GPU request to `options`, and returns the number of GPUs.
+
+    `slurm.extra` may already ask for them in the site's own way, for example by GPU type.
+    """
     others = str(options.get("gres", "")).split(",")
     asked = [str(options[name]) for name in _GPU_OPTIONS & options.keys()]
     asked += [resource for resource in others if resource.partition(":")[0] == "gpu"]

@@ -1,4 +1,4 @@
-"""Getting a sweep's jobs into the queue, and no more of them than it lacks."""
+"""Submits the jobs that a sweep still needs."""
 
 import secrets
 import shlex
@@ -66,7 +66,7 @@ def array_sizes(jobs: int, limit: int) -> list[int]:
 
 
 class Submitter:
-    """Adds to the jobs of an earlier launch if they ask for the same, so `max_jobs` holds."""
+    """Submits jobs. It joins an earlier launch with the same request, to stay within `max_jobs`."""
 
     def __init__(self, plan: Plan, store: Store, request: Request, found: Cluster) -> None:
         self.plan, self.store, self.request, self.cluster = plan, store, request, found
@@ -74,7 +74,7 @@ class Submitter:
         self._earlier: list[Launch] = []
         #: The jobs that were there already, and will work on this plan.
         self.joined: list[Job] = []
-        #: Those of earlier launches that asked for something else.
+        #: The jobs of earlier launches that had a different request.
         self.other_jobs: list[Job] = []
         self.submitted: list[str] = []
 
@@ -84,7 +84,7 @@ class Submitter:
         return self._launch
 
     def look(self) -> None:
-        """Finds the sweep's earlier jobs. Raises SlurmError: a silent queue is not an empty one."""
+        """Finds the sweep's earlier jobs. Raises SlurmError if the queue cannot be read."""
         launches = self.store.sweeps.launches(self.plan.origin.name)
         going = [launch for launch in launches if not launch.stop_requested()]
         found = self._ask(going)
@@ -95,7 +95,7 @@ class Submitter:
         self.other_jobs = found.jobs(launch for launch in going if launch is not self._launch)
 
     def settle(self, tell: Callable[[str], None]) -> None:
-        """Waits for jobs that are ending, since only then is it known whether they come back."""
+        """Waits for jobs that are ending. Only then is it known whether they are requeued."""
         launches = self.store.sweeps.launches(self.plan.origin.name)
         deadline, told = time.monotonic() + ENDING_SECONDS, False
         while time.monotonic() < deadline:
@@ -109,7 +109,7 @@ class Submitter:
         queue.free_dead_claims(self.store, *queue.survey(self.store, launches, self.cluster.name))
 
     def open(self, flags: Sequence[str]) -> None:
-        """Hands the plan to the jobs that `look` found, and begins a launch if it joins none."""
+        """Gives the plan to the jobs that `look` found. Starts a launch if none can be joined."""
         for launch in self._earlier:
             if _work_in(launch.plan()) != _work_in(self.plan):
                 launch.save_plan(self.plan)
@@ -127,7 +127,7 @@ class Submitter:
         self._launch.save_submission(submission)
 
     def submit(self, jobs: int) -> None:
-        """Raises SlurmError. The arrays that were accepted before it stand."""
+        """Submits job arrays. If it raises SlurmError, arrays accepted earlier stay queued."""
         request, job_name = self.request, _submission(self.launch).job_name
         allocation = Allocation(
             store_root=str(self.store.root),
@@ -143,7 +143,8 @@ class Submitter:
             size = min(jobs, limit)
             folder = self.launch.job_folder(self.launch.new_name("array"))
             try:
-                # Ctrl-C between sbatch and the pickles would leave jobs with nothing to run.
+                # Ctrl-C after sbatch, but before submitit writes its pickles, would leave jobs with
+                # nothing to run.
                 with environment(cluster.clean_variables()), sigint_blocked():
                     executor = _executor(folder, request, job_name, size)
                     accepted = executor.submit_array([allocation] * size)
@@ -151,7 +152,7 @@ class Submitter:
             except (FailedJobError, FailedSubmissionError) as error:
                 if size == 1:
                     raise SlurmError(str(error).strip()) from error
-                limit = size // 2  # a limit on queued jobs refuses the whole of an array
+                limit = size // 2  # a limit on queued jobs rejects a whole array
             else:
                 jobs -= size
 
@@ -172,13 +173,13 @@ def _executor(folder: Path, request: Request, job_name: str, size: int) -> submi
         time=request.minutes,
         signal_delay_s=request.warning_seconds,
         array_parallelism=size,
-        wckey=None,  # submitit's own is refused where keys are enforced
+        wckey=None,  # clusters that enforce wckeys reject submitit's default
         stderr_to_stdout=True,
         setup=list(request.setup) or None,
-        # SLURM 22.05 to 23.11 does not hand this on to srun.
+        # SLURM 22.05 to 23.11 does not pass this option on to srun.
         srun_args=[f"--cpus-per-task={request.cpus}"],
         additional_parameters={
-            # sbatch takes a backslash for an escape even within quotes.
+            # sbatch treats a backslash as an escape, even inside quotes.
             name: value.replace("\\", "\\\\") if isinstance(value, str) else value
             for name, value in request.options.items()
         },
@@ -193,5 +194,5 @@ def _submission(launch: Launch) -> Submission:
 
 
 def _work_in(plan: Plan) -> object:
-    """What workers read, without the text that it came from."""
+    """The parts of a plan that workers read: all but the sweep's text and overrides."""
     return plan.model_dump(mode="json", exclude={"origin": {"text", "overrides"}})

@@ -1,4 +1,4 @@
-"""Waiting for a SLURM launch: replacing lost jobs from the login node, until all runs end."""
+"""Waits on the login node until all runs of a SLURM launch end, and replaces lost jobs."""
 
 import math
 import time
@@ -16,8 +16,8 @@ from dgbench.progress import Progress, Reporter
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED
 
-#: How often each job is replaced while no run gets further. One that takes its whole job down needs
-#: MOST_SETBACKS of them before it is set aside.
+#: How often each job is replaced while no run makes progress. A run that crashes its whole job uses
+#: MOST_SETBACKS replacements before it is marked as failed.
 MOST_REPLACEMENTS = MOST_SETBACKS + 2
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 1.0, 30.0
 
@@ -38,7 +38,7 @@ class Waiter:
         self._furthest: dict[str, int] = {}
         self._ending_since: dict[str, float] = {}
         self._warned = set(self._launch.notes())
-        #: Jobs submitted or refused since a run last got further.
+        #: How many jobs were submitted or refused since a run last made progress.
         self._spent = 0
         self._refusal: str | None = None
 
@@ -47,7 +47,7 @@ class Waiter:
         began, lease = time.monotonic(), self._launch.enrol(self._launch.new_name("launcher"))
         try:
             while self._tick():
-                # Quick for a trial sweep, and gentle on the controller for a real one.
+                # Poll often for a short sweep, and less for a long one, to spare the controller.
                 pause = max(_FIRST_POLL_SECONDS, (time.monotonic() - began) / 60)
                 time.sleep(min(pause, _LAST_POLL_SECONDS))
         finally:
@@ -84,7 +84,7 @@ class Waiter:
         return self._top_up(self._without_stuck(jobs), active)
 
     def _note_ended_runs(self) -> None:
-        """A later launch may change the plan, or make failed runs pending again."""
+        """Updates the ended runs. A later launch may change the plan, or retry failed runs."""
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
             self._plan_stamp, states = stamp, self._store.runs.states()
             runs = self._launch.plan().runs()
@@ -108,7 +108,7 @@ class Waiter:
         return [job for job in jobs if now - self._ending_since.get(job.id, now) < ENDING_SECONDS]
 
     def _top_up(self, jobs: Sequence[Job], active: Mapping[str, Activity]) -> bool:
-        """False if there are no jobs, and no more will be tried."""
+        """Submits the missing jobs. Returns False if there are no jobs and it has given up."""
         submitter, request = self._submitter, self._submitter.request
         busy = {a.holder.job for a in active.values() if a.holder.launch == self._launch.key}
         idle = sum(job.id not in busy for job in jobs)
@@ -129,7 +129,8 @@ class Waiter:
             self._warn_once(f"SLURM takes no more jobs for now: {error}")
         if added := len(submitter.submitted) - before:
             self._tell(f"Submitted {names.count(added, 'job')} in place of lost or refused ones.")
-        # Beside jobs that wait, a refusal is a limit on the queue, and passes when they end.
+        # If we still have jobs, a refusal means a queue limit, which clears when they end. So it is
+        # not counted.
         self._spent += added if jobs else lacking
         return True
 
