@@ -46,7 +46,7 @@ class Dependence:
         return (
             f"Class and domain are {how}: the class carries {100 * (1 - self.ratio):.3g}% of the "
             f"domain's entropy, so features that hide the domain entirely must lose {loss} of the "
-            "class too, which methods that aim at H(d|y) and not at H(d) avoid."
+            "class too. Methods that aim at H(d|y) instead of H(d) avoid this."
         )
 
 

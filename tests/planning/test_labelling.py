@@ -59,7 +59,7 @@ def ids(*arguments, **keys):
         (
             hierarchy_table() + "[dataset.mine]\nkind = 'Blobs'",
             {"datasets": ["mine"]},
-            r"go by the label: \[hierarchy.mine\]",
+            r"use the dataset's label: \[hierarchy.mine\]",
         ),
         (hierarchy_table(), {"algorithms": ["Picky"]}, "3 exactly labelled sources"),
         (

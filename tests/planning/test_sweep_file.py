@@ -63,8 +63,8 @@ BAD_KEYS = [
     ({"targets": [[]]}, ["targets"]),
     ({"targets": ["north", ["NORTH"]]}, ["targets: north is listed twice"]),
     ({"targets": [["north", "east", "south", "west"]]}, ["targets", "no source domain"]),
-    ({"datasets": ["Blobs", "MNISTR"]}, ["targets: none is a domain of MNISTR"]),
-    ({"datasets": ["Blobs", "MNISTR"], "targets": [["north", "M0"]]}, ["no one dataset"]),
+    ({"datasets": ["Blobs", "MNISTR"]}, ["targets: no target is a domain of MNISTR"]),
+    ({"datasets": ["Blobs", "MNISTR"], "targets": [["north", "M0"]]}, ["no single dataset"]),
     ({"rules": ["orcale"]}, ["rules", "Did you mean 'oracle'?"]),
     (
         {"rules": ["leave-one-domain-out"], "targets": [["north", "east", "south"]]},

@@ -100,7 +100,7 @@ def test_averaging_enters_the_id_and_leaves_other_ids_alone():
         ("W", "ERM", "", "unknown weight averaging ''"),
         ("W", "SWAD", "sma", "SWAD averages its weights already"),
         ("W", "ERMPlusPlus", "sma", "averages its weights already"),
-        ("CORAL", "CORAL", "sma", "would pass for plain CORAL"),
+        ("CORAL", "CORAL", "sma", "would be mistaken for plain CORAL"),
     ],
 )
 def test_a_wrong_average_is_refused(label, base, average, message):

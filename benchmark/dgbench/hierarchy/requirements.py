@@ -34,7 +34,7 @@ def check_target(label: str, domains: Domains, without_exact_labels: Collection[
     if domains.coarse and not domains.sources:
         raise InputError(
             f"holding out {label} leaves no exact domain to learn the classes from; "
-            "make more domains exact, or fix other `targets`"
+            "make more domains exact, or choose other `targets`"
         )
 
 
@@ -50,7 +50,7 @@ def check_exact_sources(
             )
         if has_probe and min(by_trial) < 2:
             raise InputError(
-                f"it tells the exactly labelled sources apart, and {dataset} has only "
+                f"the probe needs two or more exactly labelled sources, but {dataset} has only "
                 f"one with the target {target}",
                 "probe",
             )

@@ -39,7 +39,7 @@ def tables_by_dataset(
             if label:
                 tables[label] = HierarchyTable.parse(table)
             elif kind := names.find(typed, label_of_kind):
-                raise InputError(f"should go by the label: {heading(label_of_kind[kind])}")
+                raise InputError(f"should use the dataset's label: {heading(label_of_kind[kind])}")
             elif is_known_dataset(typed):
                 warn(f"{heading(typed)} has no effect: it is not in `datasets`")
             else:

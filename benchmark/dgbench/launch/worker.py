@@ -85,7 +85,7 @@ class Worker:
         holder = Holder.this_process(launch.key, self.name, self.job)
         report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
         for label in builder.edited_algorithms():
-            text = f"the source of {label} has changed since the launch, and runs as it is now"
+            text = f"the source of {label} has changed since the launch; the new code is used"
             launch.emit(self.name, Event("notice", text=text))
         for run in _unfinished(plan, store):
 

@@ -90,7 +90,7 @@ def chosen_targets(
             if all(names.find(name, dataset.domains) for name in group)
         }
         if not owners:
-            raise InputError(f"no one dataset has all of {names.listing(group)}")
+            raise InputError(f"no single dataset has all of {names.listing(group)}")
         for label, dataset in owners.items():
             meant = {names.match(name, dataset.domains, "domain") for name in group}
             domains = [domain for domain in dataset.domains if domain in meant]
@@ -103,7 +103,7 @@ def chosen_targets(
     for label, targets in chosen.items():
         if not targets:
             domains_text = names.listing(datasets[label].domains)
-            raise InputError(f"none is a domain of {label}; add one of {domains_text}")
+            raise InputError(f"no target is a domain of {label}; add one of {domains_text}")
     return chosen
 
 

@@ -43,8 +43,8 @@ class FrozenView(Dataset):
     def check_suits(self) -> None:
         if not self.extractor.cls.is_pretrained(self.extractor.options):
             raise InputError(
-                f"{self.extractor.name} is not pretrained, so its features would be random; set "
-                'backbone = "timm/resnet18.a1_in1k", say'
+                f"{self.extractor.name} is not pretrained, so its features would be random; set a "
+                'pretrained one, such as backbone = "timm/resnet18.a1_in1k"'
             )
         if fits_preprocessing(self.inner, self.inner.examples(self.domains[0], 0).x):
             import torch

@@ -83,7 +83,9 @@ class Resolver:
             if (average := Variant.parse(table).average) is not None:
                 with under_key("algorithm", label, "average"):
                     if self.registry.has("algorithm", label):
-                        raise InputError(f"its row would pass for plain {label}; change the label")
+                        raise InputError(
+                            f"this row would be mistaken for plain {label}; change the label"
+                        )
                     algorithm_entry(self.registry, _base_of(table), average)
         with under_key("algorithms"):
             return {label: self.algorithm(label) for label in labels}

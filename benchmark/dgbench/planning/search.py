@@ -117,7 +117,9 @@ def _leaders_first(entries: Mapping[str, object]) -> list[str]:
     try:
         return list(graphlib.TopologicalSorter(after).static_order())
     except graphlib.CycleError as error:
-        raise InputError(f"these follow each other: {', '.join(error.args[1][1:])}") from None
+        raise InputError(
+            f"these hyperparameters follow each other in a cycle: {', '.join(error.args[1][1:])}"
+        ) from None
 
 
 def _values(

@@ -92,7 +92,7 @@ class Slurm(Options):
             # sbatch accepts any unambiguous prefix of an option's name.
             for taken in (each for each in (*_KEY_FOR, *_RELIED_ON) if each.startswith(name)):
                 advice = f"use the key {_KEY_FOR[taken]}" if taken in _KEY_FOR else "leave it out"
-                raise ValueError(f"dgbench decides --{taken}; {advice}")
+                raise ValueError(f"dgbench sets --{taken} itself; {advice}")
             if isinstance(value, dict | list):
                 raise ValueError(f"{typed} should be text, a number or true")
             extra[name] = value if isinstance(value, bool) else _one_line(str(value))
@@ -128,7 +128,9 @@ def megabytes(mem: object) -> int:
         raise ValueError('should be an amount of memory, such as "16G"')
     total = math.ceil(float(found[1]) * _MEGABYTES_IN[found[2] or ""])
     if 0 < total < _LEAST_MEGABYTES:
-        raise ValueError(f'SLURM reads this as {total} MB, which is too little; write "16G", say')
+        raise ValueError(
+            f'SLURM reads this as {total} MB, which is too little; write a size such as "16G"'
+        )
     return total
 
 

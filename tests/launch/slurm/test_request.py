@@ -56,7 +56,7 @@ def test_arrays_are_as_few_as_the_limit_allows(jobs, limit):
         ('partition = "gpu\\nrm -r x"', "slurm.partition: should be one line"),
         ('extra.comment = "a\\nrm -r x"', "slurm.extra: should be one line"),
         ("extra.'x; rm' = 1", "is not the long name of an option"),
-        ("extra.out = 'log'", "dgbench decides --output"),
+        ("extra.out = 'log'", "dgbench sets --output"),
         ("extra.time = 5", "use the key time"),
         ("cpus_per_task = 2", "Did you mean 'cpus'?"),
         ("mail_user = 'me'", r"go in \[slurm.extra\]"),

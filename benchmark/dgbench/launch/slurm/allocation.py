@@ -122,7 +122,7 @@ class _JobSupervisor:
         try:
             self._leave()
         except SlurmError as error:
-            self._note(f"a job could not go back into the queue, or empty it: {error}")
+            self._note(f"a job could not requeue itself, or cancel the waiting jobs: {error}")
 
     def _free_own_claims(self) -> None:
         """Frees the claims from an earlier start of this job.

@@ -32,8 +32,8 @@ def check_store_path(store: Store, warn: Callable[[str], None]) -> None:
     root = str(store.root)
     if "%" in root or "\\" in root or not root.isprintable():
         raise InputError(
-            f"{root}: SLURM reads % and \\ in a path as part of a pattern, and takes one line; "
-            "choose a store without them"
+            f"{root}: SLURM reads % and \\ in a path as part of a pattern, and needs the path on "
+            "one line; choose a store path without these or unprintable characters"
         )
     if any(store.root.is_relative_to(folder) for folder in _NODE_LOCAL_FOLDERS):
         warn(f"the store is {root}, which on most clusters the other nodes cannot see")
