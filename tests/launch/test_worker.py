@@ -35,7 +35,7 @@ def work(store, launch, device="cpu"):
 
 def die_holding(store, launch, run):
     claim = store.claims.acquire(run.id, Holder("node7", 1, launch.key, "gone"))
-    worker._set_aside_if_hopeless(claim, launch)
+    worker._fail_if_too_many_setbacks(claim, launch)
     store.claims.expire(run.id, store.claims.active()[run.id])
 
 

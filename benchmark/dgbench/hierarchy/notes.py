@@ -25,8 +25,12 @@ def label_notes(dataset: "DatasetPlan", algorithms: Sequence["AlgorithmPlan"]) -
     distinct = set(amounts.values())
     each = "; ".join(f"{amount} for {label}" for label, amount in amounts.items())
     found[0] += f" Exactly labelled sources: {distinct.pop() if len(distinct) == 1 else each}."
-    if unaware := [algorithm.label for algorithm in algorithms if not algorithm.uses_hierarchy]:
-        found.append(f"Trained on the exactly labelled sources alone: {', '.join(unaware)}.")
+    if without_hierarchy := [
+        algorithm.label for algorithm in algorithms if not algorithm.uses_hierarchy
+    ]:
+        found.append(
+            f"Trained on the exactly labelled sources alone: {', '.join(without_hierarchy)}."
+        )
         if any(1 in counts for counts in exact.values()):
             found[1] += " With one such source, a penalty that compares domains does nothing."
     return found

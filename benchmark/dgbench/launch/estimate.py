@@ -80,9 +80,11 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
     groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         groups[run.dataset.label, run.algorithm.label].append(run)
-    ends = [[min(each, key=_batch_rows), max(each, key=_batch_rows)] for each in groups.values()]
+    extreme_runs = [
+        [min(each, key=_batch_rows), max(each, key=_batch_rows)] for each in groups.values()
+    ]
     slots = slots[: len(runs)]
-    measured = _in_processes(plan, ends, slots)
+    measured = _measure_in_processes(plan, extreme_runs, slots)
     run_seconds = {
         key: fmean(
             sum(_seconds(r, costs[i], data[key[0]]) for r in groups[key])
@@ -94,10 +96,10 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
     trials = len({run.spec.trial for run in runs})
     shared = sum(run_seconds.values()) + sum(each.features for each in data.values())
     loading = trials * sum(each.loading for each in data.values())
-    own = 2 * startup + loading  # the launcher also needs time to start
+    seconds_per_worker = 2 * startup + loading  # the launcher also needs time to start
     rounds = math.ceil(len(runs) / len(slots))
     return Estimate(
-        seconds=own + shared / len(runs) * rounds,
+        seconds=seconds_per_worker + shared / len(runs) * rounds,
         run_seconds=run_seconds,
         result_bytes=sum(
             cost.result_bytes[0] + cost.result_bytes[1] * _evaluations(run.spec)
@@ -129,8 +131,8 @@ def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
     return cost.setup + spec.steps * step + _evaluations(spec) * evaluation + data.probe
 
 
-def _in_processes(
-    plan: Plan, ends: Sequence[Sequence[Run]], slots: Sequence[Slot]
+def _measure_in_processes(
+    plan: Plan, extreme_runs: Sequence[Sequence[Run]], slots: Sequence[Slot]
 ) -> list[_Measured]:
     """Measures in one process per slot.
 
@@ -141,16 +143,16 @@ def _in_processes(
     with tempfile.TemporaryDirectory() as folder, ExitStack() as started:
         files, processes = [Path(folder, str(i)) for i in range(len(slots))], []
         for file, slot in zip(files, slots, strict=True):
-            file.write_bytes(pickle.dumps((plan, ends, slot, time.time())))
+            file.write_bytes(pickle.dumps((plan, extreme_runs, slot, time.time())))
             processes.append(subprocess.Popen([*command, file], env=variables, stdout=2))
             started.callback(processes[-1].wait)
             started.callback(processes[-1].kill)
         if any(process.wait() for process in processes):
             raise InputError("a process that was timing the sweep died, perhaps for lack of memory")
-        answers = [pickle.loads(file.read_bytes()) for file in files]
-    for problem in (each for each in answers if isinstance(each, str)):
+        measurements = [pickle.loads(file.read_bytes()) for file in files]
+    for problem in (each for each in measurements if isinstance(each, str)):
         raise InputError(problem)
-    return answers
+    return measurements
 
 
 def measure_file() -> None:
@@ -163,13 +165,15 @@ def measure_file() -> None:
     file.write_bytes(pickle.dumps(answer))
 
 
-def _measure(plan: Plan, ends: Sequence[Sequence[Run]], slot: Slot, submitted: float) -> _Measured:
+def _measure(
+    plan: Plan, extreme_runs: Sequence[Sequence[Run]], slot: Slot, submitted: float
+) -> _Measured:
     if slot.gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
     costs, data = [], dict[str, _DatasetCost]()
     builder = start_builder(plan, lambda: torch.device(slot.device), rehearsal=True)
     startup = time.time() - submitted
-    for small, large in ends:
+    for small, large in extreme_runs:
         with blaming(f"{small.algorithm.label} on {small.dataset.label}"):
             if small.dataset.label not in data:
                 data[small.dataset.label] = _dataset_cost(builder, small)

@@ -26,10 +26,10 @@ def fetch_weights(plan: Plan) -> None:
 
 def build_each_algorithm(plan: Plan, runs: Collection[Run]) -> None:
     """Builds each algorithm on each dataset, without training. Raises InputError."""
-    firsts: dict[str, dict[str, Run]] = {}
+    first_runs: dict[str, dict[str, Run]] = {}
     for run in runs:
-        firsts.setdefault(run.dataset.label, {}).setdefault(run.algorithm.label, run)
-    for dataset, by_algorithm in firsts.items():
+        first_runs.setdefault(run.dataset.label, {}).setdefault(run.algorithm.label, run)
+    for dataset, by_algorithm in first_runs.items():
         with redirect_stdout(sys.stderr):
             # A new builder each time, so that only one dataset is in memory.
             builder = RunBuilder(plan, torch.device("cpu"), rehearsal=True)

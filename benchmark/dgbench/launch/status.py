@@ -110,8 +110,8 @@ class _Forecast:
         self._store = store
         self._steps_left: Counter[tuple[str, str]] = Counter()
         #: Seconds per step, by dataset and algorithm.
-        self._paces: dict[tuple[str, str], list[float]] = defaultdict(list)
-        self._longest = 0.0
+        self._step_seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
+        self._longest_seconds_left = 0.0
 
     def add(self, status: RunStatus) -> None:
         run, activity = status.run, status.activity
@@ -120,25 +120,27 @@ class _Forecast:
             left = run.spec.steps - (activity.step if activity else 0)
             self._steps_left[kind] += left
             if activity and activity.step and activity.seconds:
-                self._paces[kind].append(pace := activity.seconds / activity.step)
-                self._longest = max(self._longest, left * pace)
-        elif status.state == "done" and len(self._paces[kind]) < _TIMED_RUNS:
+                self._step_seconds[kind].append(pace := activity.seconds / activity.step)
+                self._longest_seconds_left = max(self._longest_seconds_left, left * pace)
+        elif status.state == "done" and len(self._step_seconds[kind]) < _TIMED_RUNS:
             with suppress(DamagedFileError, UnreadableFileError):
                 result = self._store.runs.result(run.id, sums=())
                 seconds = result.provenance.get("seconds", 0) if result else 0
-                self._paces[kind].append(seconds / run.spec.steps)
+                self._step_seconds[kind].append(seconds / run.spec.steps)
 
     def seconds_left(self, running: int) -> float | None:
-        paces = {kind: sum(each) / len(each) for kind, each in self._paces.items() if any(each)}
-        if not (running and paces):
+        step_seconds = {
+            kind: sum(each) / len(each) for kind, each in self._step_seconds.items() if any(each)
+        }
+        if not (running and step_seconds):
             return None
         total = 0.0
         for kind, steps in self._steps_left.items():
             # An algorithm that has not started gets the mean speed of the others on its dataset.
-            like = [pace for (data, _), pace in paces.items() if data == kind[0]]
-            like = like or list(paces.values())
-            total += steps * paces.get(kind, sum(like) / len(like))
-        return max(total / running, self._longest)
+            similar = [pace for (data, _), pace in step_seconds.items() if data == kind[0]]
+            similar = similar or list(step_seconds.values())
+            total += steps * step_seconds.get(kind, sum(similar) / len(similar))
+        return max(total / running, self._longest_seconds_left)
 
 
 def cancel(name: str, store: Store) -> tuple[int, int]:

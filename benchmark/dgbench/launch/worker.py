@@ -36,7 +36,7 @@ MOST_SETBACKS = 3
 CLUSTER_POLL_SECONDS = 10.0
 _WATCH_SECONDS = 0.25
 _LOOK_BACK_SECONDS = 60.0
-_DEATH = "its worker died (out of memory, or a crash in native code)"
+_WORKER_DIED = "its worker died (out of memory, or a crash in native code)"
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Worker:
                 attempt = Attempt(
                     run, claim, builder, emit, stop.is_set, report_seconds, self.shares_gpu
                 )
-                ending = _set_aside_if_hopeless(claim, launch) or attempt.make()
+                ending = _fail_if_too_many_setbacks(claim, launch) or attempt.make()
                 emit(ending)
             if ending.kind == "crowded":
                 return
@@ -238,7 +238,7 @@ def _wait_for_turn(file: IO[str], stop: threading.Event) -> None:
         stop.wait(_WATCH_SECONDS)
 
 
-def _set_aside_if_hopeless(claim: Claim, launch: Launch) -> Event | None:
+def _fail_if_too_many_setbacks(claim: Claim, launch: Launch) -> Event | None:
     """Marks the run as failed if it has had too many setbacks.
 
     The count is kept in the store, because a run may crash its whole job.
@@ -246,7 +246,7 @@ def _set_aside_if_hopeless(claim: Claim, launch: Launch) -> Event | None:
     dead = claim.taken_from if claim.taken_from and claim.taken_from.launch == launch.key else None
     try:
         if dead:
-            claim.add_setback(_DEATH)
+            claim.add_setback(_WORKER_DIED)
         if len(causes := claim.setbacks()) < MOST_SETBACKS:
             return None
         error = f"{causes[-1]}; it got no further in {MOST_SETBACKS} attempts"

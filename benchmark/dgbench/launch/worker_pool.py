@@ -26,8 +26,8 @@ class Slot:
 
 def gpu_slots(device: str, gpus: Sequence[str], workers: int) -> list[Slot]:
     """Workers share the GPUs evenly."""
-    dealt = [gpus[number % len(gpus)] for number in range(workers)]
-    return [Slot(device, gpu, dealt.count(gpu) > 1) for gpu in dealt]
+    assigned = [gpus[number % len(gpus)] for number in range(workers)]
+    return [Slot(device, gpu, assigned.count(gpu) > 1) for gpu in assigned]
 
 
 class Process(Protocol):
@@ -44,7 +44,7 @@ class _Member:
     slot: Slot
     run_id: str | None = None
     #: True if its exit does not suggest a problem with this machine.
-    excused: bool = False
+    exit_is_harmless: bool = False
     kill_at: float = math.inf
     #: Whether it ran out of memory on a GPU that it shared.
     was_crowded: bool = False
@@ -84,7 +84,7 @@ class WorkerPool:
         A worker that is stuck in native code does not respond to the request.
         """
         for member in self._members:
-            member.excused = True
+            member.exit_is_harmless = True
             member.kill_at = min(member.kill_at, time.monotonic() + grace_seconds)
             member.process.send_signal(signal.SIGTERM)
 
@@ -96,7 +96,7 @@ class WorkerPool:
             alive = member.process.is_alive()  # checked first, so that no event is missed
             for event in self._launch.new_events(member.process.name):
                 if event.kind == "claimed":
-                    member.run_id, member.excused, self.idle_exits = event.run_id, True, 0
+                    member.run_id, member.exit_is_harmless, self.idle_exits = event.run_id, True, 0
                 elif event.kind not in ("training", "notice"):
                     member.run_id = None
                 member.was_crowded |= event.kind == "crowded"
@@ -118,7 +118,7 @@ class WorkerPool:
         log = ", ".join(map(str, self._launch.logs(name)))
         if member.run_id:
             yield Event("died", member.run_id, text=f"its worker died; see {log}")
-        elif not member.excused:
+        elif not member.exit_is_harmless:
             self.idle_exits += 1
             if self.idle_exits > self._most_idle_exits:
                 yield Event("gave-up", text=f"workers keep ending without taking a run; see {log}")

@@ -85,14 +85,18 @@ def algorithm_entry(registry: Registry, typed: str, average: str | None = None) 
         return AlgorithmEntry(name, cls, cls.averaging)
     if cls.averaging or cls.averages_itself:
         raise InputError(f"{name} averages its weights already")
-    lender = registry.load("algorithm", average) if registry.has("algorithm", average) else None
-    if lender is None or lender.averaging is None:
-        raise InputError(names.unknown(average, _lenders(registry), "weight averaging"))
-    lent = Component(name=registry.find("algorithm", average).name, version=lender.version)
-    return AlgorithmEntry(name, cls, lender.averaging, lent)
+    averaging_source = (
+        registry.load("algorithm", average) if registry.has("algorithm", average) else None
+    )
+    if averaging_source is None or averaging_source.averaging is None:
+        raise InputError(names.unknown(average, _averaging_names(registry), "weight averaging"))
+    lent = Component(
+        name=registry.find("algorithm", average).name, version=averaging_source.version
+    )
+    return AlgorithmEntry(name, cls, averaging_source.averaging, lent)
 
 
-def _lenders(registry: Registry) -> list[str]:
+def _averaging_names(registry: Registry) -> list[str]:
     found = []
     for name in registry.names("algorithm"):
         with suppress(InputError):

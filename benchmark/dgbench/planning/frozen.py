@@ -15,7 +15,7 @@ from dgbench.planning.backbones import BackboneEntry
 if TYPE_CHECKING:
     from torch import Tensor
 
-_SHARED = [
+_COPIED_ATTRIBUTES = [
     *("domains", "classes", "allowed_targets", "class_groups", "coarse_domains", "subgroups"),
     *("sampler", "optimizer", "stratify", "score_histograms"),
 ]
@@ -35,7 +35,7 @@ class FrozenView(Dataset):
     def __init__(self, inner: Dataset, extractor: BackboneEntry) -> None:
         super().__init__(inner.options, inner.data_dir)
         self.inner, self.extractor = inner, extractor
-        for name in _SHARED:
+        for name in _COPIED_ATTRIBUTES:
             setattr(self, name, getattr(inner, name))
         self.backbone = inner.frozen_head
         self.input_shape = (extractor.build(tuple(inner.input_shape), trained=False).feature_dim,)

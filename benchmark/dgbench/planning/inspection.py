@@ -21,10 +21,10 @@ def findings(
     dataset: Dataset, trial: int, counts: Mapping[str, Mapping[str, int]]
 ) -> list[Finding]:
     """`counts` has the number of examples by domain and class, for exactly labelled domains."""
-    return [*_of_counts(counts), *duplicates(dataset, trial), *dataset.findings()]
+    return [*_count_findings(counts), *duplicates(dataset, trial), *dataset.findings()]
 
 
-def _of_counts(counts: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
+def _count_findings(counts: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
     by_class: Counter[str] = Counter()
     for each in counts.values():
         by_class.update(each)
@@ -47,10 +47,10 @@ def duplicates(dataset: Dataset, trial: int) -> Iterator[Finding]:
     every = np.concatenate(hashes)
     # Rows with only a few discrete columns repeat by chance, both within and across domains.
     are_rare = len(every) > 0.95 * sum(map(len, by_row))
-    homes = np.repeat(np.arange(len(hashes)), [len(each) for each in hashes])
+    domain_of = np.repeat(np.arange(len(hashes)), [len(each) for each in hashes])
     order = np.argsort(every, kind="stable")
     is_repeat = np.diff(every[order]) == 0
-    pairs = itertools.compress(itertools.pairwise(homes[order].tolist()), is_repeat)
+    pairs = itertools.compress(itertools.pairwise(domain_of[order].tolist()), is_repeat)
     if shared := Counter(pairs).most_common():
         between = (f"{dataset.domains[a]} and {dataset.domains[b]} ({n:,})" for (a, b), n in shared)
         total = len(np.unique(every[order][1:][is_repeat]))

@@ -156,7 +156,7 @@ class _Planner:
         for label, dataset in datasets.items():
             with under_key("hierarchy", label):
                 labelling = labelling_of(dataset, entries[label].hierarchy)
-            for key, name, needs in self._readers():
+            for key, name, needs in self._rules_and_metric():
                 with under_key(key):
                     requirements.check_reader(name, needs, label, labelling)
             config = resolve_training(label, dataset, self.sweep, self.registry, self.folder)
@@ -170,7 +170,7 @@ class _Planner:
                 names.match(key, known, "key")
         return drafts
 
-    def _readers(self) -> list[tuple[str, str, tuple[str, ...]]]:
+    def _rules_and_metric(self) -> list[tuple[str, str, tuple[str, ...]]]:
         """The sweep key, name and needed sums of each rule and of the selection metric."""
         metric = self.sweep.select_metric
         readers = [("rules", name, rule.needs) for name, rule in self.rules.items()]
@@ -291,7 +291,9 @@ class _Planner:
             draft.config.training,
             draft.dataset,
         )
-        readers = [key for key, _, needs in self._readers() if set(needs) & set(HISTOGRAM_SUMS)]
+        readers = [
+            key for key, _, needs in self._rules_and_metric() if set(needs) & set(HISTOGRAM_SUMS)
+        ]
         if readers and asked is False:
             raise InputError("it needs score_histograms, which the sweep turns off", readers[0])
         evaluations = math.ceil(training.steps / training.eval_every)
@@ -347,10 +349,10 @@ class _Planner:
             average=entry.average,
             transductive=entry.cls.transductive,
             notes=tuple(notes),
-            inside_warmup=self._flag_warmup(label, entry, draft, [*itertools.chain(*settings)]),
+            inside_warmup=self._warn_of_warmup(label, entry, draft, [*itertools.chain(*settings)]),
         )
 
-    def _flag_warmup(
+    def _warn_of_warmup(
         self,
         label: str,
         entry: AlgorithmEntry,

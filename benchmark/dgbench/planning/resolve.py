@@ -126,8 +126,8 @@ class Resolver:
             unused = dict(sections)
             for label, group in searches.items():
                 entry = self.algorithm(label)
-                lender = [entry.average.name] if entry.average else []
-                for owner in dict.fromkeys([*lender, entry.name, label]):
+                averaging = [entry.average.name] if entry.average else []
+                for owner in dict.fromkeys([*averaging, entry.name, label]):
                     if section := names.find(owner, sections):
                         unused.pop(section, None)
                         with under_key(section):

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from dgbench.api.options import Options
 
 MAX_JOBS = 10_000
-_LEAST_MEGABYTES = 100
+_MIN_MEGABYTES = 100
 
 _MINUTES_IN = {"m": 1, "h": 60, "d": 24 * 60}
 _MEGABYTES_IN = {"k": 2**-10, "": 1, "m": 1, "g": 2**10, "t": 2**20}
@@ -25,7 +25,7 @@ _KEY_FOR = {
     "array": "max_jobs",
 }
 #: sbatch's options that dgbench relies on to find, stop and resume jobs.
-_RELIED_ON = (
+_RESERVED_OPTIONS = (
     *("job-name", "output", "error", "open-mode", "signal", "requeue", "no-requeue", "clusters"),
     *("nodes", "ntasks", "ntasks-per-node", "wait", "wrap", "test-only", "parsable", "quiet"),
 )
@@ -90,7 +90,9 @@ class Slurm(Options):
             if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
                 raise ValueError(f"{typed!r} is not the long name of an option, as mail-user is")
             # sbatch accepts any unambiguous prefix of an option's name.
-            for taken in (each for each in (*_KEY_FOR, *_RELIED_ON) if each.startswith(name)):
+            for taken in (
+                each for each in (*_KEY_FOR, *_RESERVED_OPTIONS) if each.startswith(name)
+            ):
                 advice = f"use the key {_KEY_FOR[taken]}" if taken in _KEY_FOR else "leave it out"
                 raise ValueError(f"dgbench sets --{taken} itself; {advice}")
             if isinstance(value, dict | list):
@@ -127,7 +129,7 @@ def megabytes(mem: object) -> int:
     if not found:
         raise ValueError('should be an amount of memory, such as "16G"')
     total = math.ceil(float(found[1]) * _MEGABYTES_IN[found[2] or ""])
-    if 0 < total < _LEAST_MEGABYTES:
+    if 0 < total < _MIN_MEGABYTES:
         raise ValueError(
             f'SLURM reads this as {total} MB, which is too little; write a size such as "16G"'
         )

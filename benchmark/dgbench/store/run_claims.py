@@ -167,7 +167,7 @@ class Claims:
                 return None
             raise StoreWriteError(f"cannot write in {work}: {error.strerror}") from error
         for number in earlier:
-            _fence(work / str(number))
+            _remove_staging(work / str(number))
         taken_from = last_holder(work / str(earlier[-1]) / "lease") if earlier else None
         staging, launch = attempt / f"staging-{token}", holder.launch if holder else ""
         return Claim(run_id, staging, lease, self._runs, launch, taken_from)
@@ -239,7 +239,7 @@ def _latest_attempt(work: Path) -> Path | None:
     return work / str(numbers[-1]) if (numbers := _attempts(work)) else None
 
 
-def _fence(attempt: Path) -> None:
+def _remove_staging(attempt: Path) -> None:
     for staging in names_in(attempt):
         if staging.startswith("staging-"):
             with suppress(FileNotFoundError):

@@ -100,7 +100,7 @@ class _JobSupervisor:
         self._runs: dict[str, tuple[str, str]] = {}
         self._failed_at_once: list[str] = []
         self._threads, self._plan_stamp = 1, 0
-        self._gave_up = self._got_further = False
+        self._gave_up = self._made_progress = False
 
     def run(self) -> None:
         # submitit's handler would requeue the job at once, in the middle of the workers' steps.
@@ -186,14 +186,14 @@ class _JobSupervisor:
             case "notice":
                 self._note(f"{event.run_id}: {event.text}" if event.run_id else event.text)
             case "died" | "crowded":
-                self._got_further = True  # cannot repeat forever: setbacks and slots are limited
+                self._made_progress = True  # cannot repeat forever: setbacks and slots are limited
                 _log(f"{event.run_id}: {event.text}")
             case "failed" if not event.step:
                 self._failed_at_once.append(event.run_id)
                 if self._fails_everything():
                     self._give_up(f"every run fails before its first step: {event.text}")
             case "left" | "done" | "diverged" | "failed":
-                self._got_further = True
+                self._made_progress = True
 
     def _fails_everything(self) -> bool:
         """True if every run seems to fail on this node before its first step.
@@ -201,7 +201,7 @@ class _JobSupervisor:
         Such a node would fail the whole sweep while the other nodes train one run. Failures of a
         single algorithm or dataset do not count, unless the sweep has no other.
         """
-        if self._got_further or len(self._failed_at_once) < MOST_FAILED_AT_ONCE:
+        if self._made_progress or len(self._failed_at_once) < MOST_FAILED_AT_ONCE:
             return False
         planned = set(self._runs.values())
         failed = {self._runs[run_id] for run_id in self._failed_at_once if run_id in self._runs}
@@ -224,7 +224,7 @@ class _JobSupervisor:
         if self._is_over():
             # Otherwise each waiting job would wait for a GPU and then do nothing.
             cluster.cancel(self._allocation.job_name, only_waiting=True)
-        elif (self._signals or self._gave_up) and self._deserves_more_time():
+        elif (self._signals or self._gave_up) and self._should_requeue():
             for pause in _REQUEUE_PAUSES:  # retry: many jobs reach their time limit at once
                 with suppress(SlurmError):
                     self._requeue()
@@ -251,13 +251,13 @@ class _JobSupervisor:
             _log("going back into the queue")
             cluster.requeue(self._job_id)
 
-    def _deserves_more_time(self) -> bool:
-        if signal.SIGTERM in self._signals and not self._got_further:
+    def _should_requeue(self) -> bool:
+        if signal.SIGTERM in self._signals and not self._made_progress:
             return True  # an early preemption does not count against the job
         try:
-            fruitless = self._launch.count_fruitless(self._job_id, not self._got_further)
+            fruitless = self._launch.count_fruitless(self._job_id, not self._made_progress)
         except OSError:
-            return self._got_further
+            return self._made_progress
         if fruitless >= MOST_FRUITLESS and not self._gave_up:
             times = names.count(fruitless, "time")
             self._note(f"a job's time ran out {times} before it made a step; raise slurm.time")

@@ -115,6 +115,6 @@ def _run(*command: str) -> str:
     except subprocess.TimeoutExpired as error:
         raise SlurmError(f"{command[0]} gave no answer in {_TIMEOUT_SECONDS} s") from error
     if done.returncode:
-        said = (done.stderr or done.stdout).strip()
-        raise SlurmError(said or f"{command[0]} exited with {done.returncode}")
+        message = (done.stderr or done.stdout).strip()
+        raise SlurmError(message or f"{command[0]} exited with {done.returncode}")
     return done.stdout

@@ -86,24 +86,24 @@ class Submitter:
     def look(self) -> None:
         """Finds the sweep's earlier jobs. Raises SlurmError if the queue cannot be read."""
         launches = self.store.sweeps.launches(self.plan.origin.name)
-        going = [launch for launch in launches if not launch.stop_requested()]
-        found = self._ask(going)
-        self._earlier = [launch for launch in going if found.jobs([launch])]
+        not_stopped = [launch for launch in launches if not launch.stop_requested()]
+        found = self._read_queue(not_stopped)
+        self._earlier = [launch for launch in not_stopped if found.jobs([launch])]
         alike = [each for each in self._earlier if _submission(each).request == self.request.digest]
         self._launch = alike[-1] if alike else None
         self.joined = [j for j in found.jobs(alike[-1:]) if not (j.is_ending or j.will_not_start)]
-        self.other_jobs = found.jobs(launch for launch in going if launch is not self._launch)
+        self.other_jobs = found.jobs(launch for launch in not_stopped if launch is not self._launch)
 
     def settle(self, tell: Callable[[str], None]) -> None:
         """Waits for jobs that are ending. Only then is it known whether they are requeued."""
         launches = self.store.sweeps.launches(self.plan.origin.name)
-        deadline, told = time.monotonic() + ENDING_SECONDS, False
+        deadline, announced = time.monotonic() + ENDING_SECONDS, False
         while time.monotonic() < deadline:
-            ending = sum(job.is_ending for job in self._ask(launches).jobs(launches))
+            ending = sum(job.is_ending for job in self._read_queue(launches).jobs(launches))
             if not ending:
                 break
-            if not told:
-                told = True
+            if not announced:
+                announced = True
                 tell(f"Waiting for {names.count(ending, 'job')} to end.")
             time.sleep(1)
         queue.free_dead_claims(self.store, *queue.survey(self.store, launches, self.cluster.name))
@@ -111,7 +111,7 @@ class Submitter:
     def open(self, flags: Sequence[str]) -> None:
         """Gives the plan to the jobs that `look` found. Starts a launch if none can be joined."""
         for launch in self._earlier:
-            if _work_in(launch.plan()) != _work_in(self.plan):
+            if _read_by_workers(launch.plan()) != _read_by_workers(self.plan):
                 launch.save_plan(self.plan)
         if self._launch:
             return
@@ -156,7 +156,7 @@ class Submitter:
             else:
                 jobs -= size
 
-    def _ask(self, launches: Sequence[Launch]) -> queue.Queue:
+    def _read_queue(self, launches: Sequence[Launch]) -> queue.Queue:
         here = self.cluster.name
         ours = [each for each in launches if (s := each.submission()) and s.cluster == here]
         found = queue.read_queue(ours, here)
@@ -193,6 +193,6 @@ def _submission(launch: Launch) -> Submission:
     return submission
 
 
-def _work_in(plan: Plan) -> object:
+def _read_by_workers(plan: Plan) -> object:
     """The parts of a plan that workers read: all but the sweep's text and overrides."""
     return plan.model_dump(mode="json", exclude={"origin": {"text", "overrides"}})

@@ -39,7 +39,7 @@ class Waiter:
         self._ending_since: dict[str, float] = {}
         self._warned = set(self._launch.notes())
         #: How many jobs were submitted or refused since a run last made progress.
-        self._spent = 0
+        self._jobs_since_progress = 0
         self._refusal: str | None = None
 
     def run(self) -> Outcome:
@@ -91,7 +91,7 @@ class Waiter:
             self._runs = {run.id: run for run in runs if states.get(run.id) not in FINISHED}
         ended = self._store.runs.states_of(self._runs)
         for run_id in ended.keys() - self._outcome.ended.keys():
-            self._spent = 0
+            self._jobs_since_progress = 0
             if ended[run_id] == "failed" and (failure := self._store.runs.failure(run_id)):
                 self._tell(f"{self._runs[run_id]}: failed {failure.error}")
         self._outcome.ended, self._open = ended, self._runs.keys() - ended.keys()
@@ -99,7 +99,7 @@ class Waiter:
     def _note_steps(self, active: Mapping[str, Activity]) -> None:
         for run_id, activity in active.items():
             if activity.step > self._furthest.get(run_id, 0):
-                self._furthest[run_id], self._spent = activity.step, 0
+                self._furthest[run_id], self._jobs_since_progress = activity.step, 0
 
     def _without_stuck(self, jobs: Sequence[Job]) -> list[Job]:
         now, before = time.monotonic(), self._ending_since
@@ -116,7 +116,7 @@ class Waiter:
         lacking = min(wanted, request.max_jobs - len(jobs))
         if lacking <= 0:
             return True
-        if self._spent >= MOST_REPLACEMENTS * request.jobs_for(len(self._open)):
+        if self._jobs_since_progress >= MOST_REPLACEMENTS * request.jobs_for(len(self._open)):
             if not jobs:
                 self._outcome.stopped, self._outcome.error = True, self._why_nothing_runs()
             return bool(jobs)
@@ -131,7 +131,7 @@ class Waiter:
             self._tell(f"Submitted {names.count(added, 'job')} in place of lost or refused ones.")
         # If we still have jobs, a refusal means a queue limit, which clears when they end. So it is
         # not counted.
-        self._spent += added if jobs else lacking
+        self._jobs_since_progress += added if jobs else lacking
         return True
 
     def _why_nothing_runs(self) -> str:
@@ -141,8 +141,8 @@ class Waiter:
         if not logs:
             return f"jobs keep ending with no log. Can the nodes write in {self._store.root}?"
         latest = max(logs, key=lambda log: log.stat().st_mtime)
-        said = last_lines(latest, 10).rstrip()
-        return f"jobs keep ending, and no run gets further. {latest} ends:\n{said}"
+        log_tail = last_lines(latest, 10).rstrip()
+        return f"jobs keep ending, and no run gets further. {latest} ends:\n{log_tail}"
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
