@@ -1,1 +1,1 @@
-"""Taking a selected model away, and predicting with it."""
+"""Exporting a selected model, and predicting with it."""

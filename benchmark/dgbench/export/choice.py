@@ -19,9 +19,9 @@ from dgbench.selection.selector import Reader, Row, Selection, select
 @dataclass(frozen=True)
 class Choice:
     run: Run
-    #: None for a run that the sweep did not have, whose step is still to be chosen.
+    #: None if the run was not in the sweep, so that its step must still be chosen.
     selection: Selection | None
-    #: For the user, and for the model's file.
+    #: `reason` is shown to the user, and `about` is stored in the model's file.
     reason: str
     about: dict[str, Any]
 
@@ -29,7 +29,10 @@ class Choice:
 def selected(
     plan: Plan, criteria: Criteria, read: Reader, trial: int, relaunch: Callable[[], str]
 ) -> Choice:
-    """The model behind one trial of a table's cell. Among algorithms, the rule's score decides."""
+    """Chooses the model behind one trial of a table's cell.
+
+    If there are several algorithms, the one with the best score under the rule wins.
+    """
     [dataset], [(rule_name, rule)] = plan.datasets, criteria.rules.items()
     if len(labels := [target.label for target in dataset.targets[0]]) > 1:
         raise InputError(
@@ -57,7 +60,7 @@ def selected(
 
 
 def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], str]) -> Choice:
-    """The setting that did best on held-out domains, in a run that holds out none."""
+    """Chooses the setting that did best on held-out domains, to be trained on all domains."""
     [dataset], [(rule_name, rule)] = plan.datasets, criteria.rules.items()
     if rule.oracle:
         raise InputError("a model that trains on every domain has no target for an oracle")

@@ -1,4 +1,4 @@
-"""An exported model's file: safetensors, with this description as JSON in its header."""
+"""An exported model's file: safetensors, with a `Manifest` as JSON in its header."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,13 +20,13 @@ _KEY = "dgbench"
 
 
 class Network(Record):
-    #: With options that read no weights.
+    #: Its options are set so that building it loads no pretrained weights.
     backbone: Component
     input_shape: tuple[int, ...]
 
 
 class Wrapper(Record):
-    """An algorithm whose `forward` is more than its backbone's, and the task it was built for."""
+    """An algorithm whose `forward` does more than call its backbone, and the algorithm's task."""
 
     algorithm: Component
     domains: tuple[str, ...]
@@ -41,12 +41,12 @@ class Wrapper(Record):
 class Manifest(Record):
     format: int = FORMAT
     classes: tuple[str, ...]
-    #: Of an example as the dataset gives it.
+    #: The shape of one example, as the dataset gives it.
     input_shape: tuple[int, ...]
-    #: For image files: whether they are decoded as DomainBed does. Otherwise None.
+    #: True if image files are decoded as DomainBed decodes them. None for other inputs.
     as_domainbed: bool | None
     bits: int | None = None
-    #: The dataset that reads and preprocesses new inputs, if it does so in a way of its own.
+    #: The dataset that reads and preprocesses new inputs, if it overrides the default way.
     reader: str | None
     recipe: dict[str, Any]
     frozen: Network | None
@@ -54,7 +54,7 @@ class Manifest(Record):
     network: Network
     hparams: dict[str, Value]
     wrapper: Wrapper | None
-    #: Where it came from, and what it scored. Loading needs none of it.
+    #: Where the model came from, and what it scored. Loading needs none of this.
     about: dict[str, Any]
 
 

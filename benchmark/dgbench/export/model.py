@@ -43,7 +43,7 @@ class Model:
     ) -> None:
         self._manifest, self._registry, self._device = manifest, registry, device
         self.classes = manifest.classes
-        #: Its sweep, algorithm, hyperparameters, step and scores.
+        #: The model's sweep, algorithm, hyperparameters, step and scores.
         self.about = manifest.about
         self._reader = self._find("dataset", manifest.reader) if manifest.reader else Dataset
         self._preprocess = self._reader.rebuild(manifest.recipe)
@@ -62,9 +62,9 @@ class Model:
         whole.to(device).eval()
 
     def predict(self, source: Any, **settings: Any) -> pd.DataFrame:
-        """A row for each example: what identifies it, its `prediction`, and each `p_CLASS`.
+        """Returns a row for each example: its identifiers, its `prediction`, and each `p_CLASS`.
 
-        `source` is a path, or else a DataFrame for a table's model and an array for others.
+        `source` is a path, a DataFrame (for a model trained on a table) or an array (for others).
         `settings` say how to read a table: delimiter, encoding, decimal, sheet and missing.
         """
         inputs = self.read(source, settings)
@@ -112,7 +112,7 @@ class Model:
         return pd.DataFrame((given or {"row": np.arange(1, len(answers) + 1)}) | own)
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
-        """Of preprocessed inputs. No batch leaves a trace for the next."""
+        """The logits of preprocessed inputs. A batch never changes the results of later batches."""
         undo = Undo(self.network) if self._manifest.wrapper else None
         with randomness.isolated(0, self._device), torch.no_grad():
             logits: torch.Tensor = self.network(x.to(self._device))
@@ -184,7 +184,7 @@ def load_model(
 ) -> Model:
     """Loads what `dgbench export` wrote. It downloads nothing, and runs no code from the file.
 
-    `plugins` are the plugin files or classes that it needs, if any. Raises InputError.
+    `plugins` are the plugin files or classes that the model needs, if any. Raises InputError.
     """
     manifest, weights = files.read(Path(path))
     registry = Registry(

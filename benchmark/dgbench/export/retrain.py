@@ -1,4 +1,4 @@
-"""Training the chosen run again, since sweeps keep no weights, and packing what results."""
+"""Trains the chosen run again, since sweeps keep no weights, and packs the model for export."""
 
 import sys
 from collections.abc import Callable
@@ -35,7 +35,7 @@ _ROWS_COMPARED = 64
 class _Checkpoint:
     step: int
     weights: dict[str, torch.Tensor]
-    #: Some inputs and their logits, which the reloaded model has to give too.
+    #: Some inputs and their logits. The reloaded model must give the same logits.
     sample: tuple[torch.Tensor, torch.Tensor]
 
 
@@ -48,7 +48,7 @@ class Exporter:
         device: torch.device,
         progress: Callable[[int, int], None] = lambda step, steps: None,
     ) -> None:
-        """For a run that the sweep did not have, the rule of `criteria` chooses the step."""
+        """If the run was not in the sweep, the rule in `criteria` chooses the step."""
         self._plan, self._choice, self._criteria = plan, choice, criteria
         self._run, self._progress = choice.run, progress
         self._builder = RunBuilder(plan, device)
@@ -60,7 +60,7 @@ class Exporter:
     def export(self) -> tuple[Manifest, dict[str, torch.Tensor]]:
         with redirect_stdout(sys.stderr), blaming(self._run.algorithm.label):
             trainer = self._builder.trainer(self._run)
-            described = self._describe(trainer)  # first, as it may refuse
+            described = self._describe(trainer)  # before training, because it may raise an error
             if selection := self._choice.selection:
                 checkpoint = self._train_to(trainer, selection.step)
                 about = {"score": self._target_score(trainer)}
@@ -95,7 +95,7 @@ class Exporter:
                     kept = _checkpoint(trainer)
         if best is None:
             raise InputError("on all domains, it diverged before its first evaluation")
-        if kept is None or kept.step != best.step:  # a rule may come to prefer an earlier step
+        if kept is None or kept.step != best.step:  # the rule may now prefer an earlier step
             kept = self._train_to(self._builder.trainer(self._run), best.step)
         [rule] = self._criteria.rules
         return kept, {"step_rule": rule, "validation_score": best.score}
@@ -146,7 +146,7 @@ class Exporter:
         weights: dict[str, torch.Tensor],
         sample: tuple[torch.Tensor, torch.Tensor],
     ) -> tuple[Manifest, dict[str, torch.Tensor]]:
-        """The backbone alone if that predicts the same: loading then needs no algorithm."""
+        """Keeps only the backbone if it predicts the same, so that loading needs no algorithm."""
         alone = {
             name.replace("network.backbone.", "network.", 1): value
             for name, value in weights.items()

@@ -1,4 +1,4 @@
-"""Lays tables of runs out as a plan, which reports then read like any other."""
+"""Turns tables of imported runs into a plan, which reports read like any other plan."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,11 +28,11 @@ _UNPAIRED = (
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A run of the plan, with what there is to store for it."""
+    """A run of the plan, with the imported run to store for it, if one was found."""
 
     run: Run
     found: Found | None
-    #: It is lacking, and the rules are to choose among the other candidates all the same.
+    #: True if the run is missing, but the rules may still choose among the other candidates.
     is_excused: bool
 
 
@@ -157,7 +157,7 @@ class Assembly:
             )
             for trial, its in _candidates(row).items()
         }
-        # A trial that it lacks still needs a setting, for its runs to be seen as missing.
+        # A missing trial still needs a setting, so that its runs show up as missing.
         stand_in: tuple[dict[str, Value], ...] = by_trial[min(by_trial)][:1]
         notes = [f"Run with {spelt(row.variant)}"] if row.variant else []
         if row.variant.get("--task") == "domain_adaptation":
@@ -167,7 +167,8 @@ class Assembly:
         if excused := self._excused(row, needed):
             lacking = names.count(len(excused), "run")
             notes.append(f"A smaller budget: the rules chose without {lacking} that it lacks")
-        # Results are in the id, or two imports with the same settings would share their runs.
+        # The id includes the results. Otherwise two imports with the same settings would share
+        # their runs.
         results = sorted((slot, r.checksum, bool(r.fault)) for slot, r in row.runs.items())
         steps = int(table.conditions["steps"])
         return AlgorithmPlan(
@@ -192,7 +193,7 @@ class Assembly:
     def _excused(
         self, row: Row, needed: set[tuple[int, ...]]
     ) -> set[tuple[int, int, tuple[int, ...]]]:
-        """The lacking runs that have a finished rival."""
+        """The missing runs for which another candidate finished, in the same trial and holdout."""
         if not self._allow_missing:
             return set()
         finished = {slot for slot, run in row.runs.items() if not run.fault}
@@ -202,7 +203,7 @@ class Assembly:
 
 
 def _candidates(row: Row) -> dict[int, dict[int, Found]]:
-    """One run of each, by the seeds of the trial and the candidate."""
+    """One run of each candidate, by trial seed and then candidate seed."""
     by_trial: dict[int, dict[int, Found]] = defaultdict(dict)
     for (trial, seed, _), run in row.runs.items():
         by_trial[trial][seed] = run
@@ -210,7 +211,11 @@ def _candidates(row: Row) -> dict[int, dict[int, Found]]:
 
 
 def _needed(table: Table, can_leave_out: bool) -> set[tuple[int, ...]]:
-    """Each domain that a run holds out alone and, if any was run, the pairs that go with them."""
+    """The sets of held-out domains that the plan needs.
+
+    These are the domains that some run holds out alone. The pairs that contain those domains are
+    added if at least one such pair was run.
+    """
     present = table.held_out()
     alone: set[tuple[int, ...]] = {each for each in present if len(each) == 1}
     others = range(len(table.domains))

@@ -1,4 +1,4 @@
-"""An import from start to end. The plan is saved last, so one that is killed changes no table."""
+"""Runs an import. The plan is saved last, so an import that is killed changes no table."""
 
 import itertools
 import tempfile
@@ -25,7 +25,7 @@ from dgbench.store import Store
 from dgbench.store.results import Failure, Result, recorded_sums
 from dgbench.store.runs import DamagedFileError
 
-#: Wraps a long loop, given what it does.
+#: Wraps a long loop to show its progress. The string describes the loop.
 Track = Callable[[Iterable[Any], str], Iterable[Any]]
 _ERRORS = {
     Event.NOT_DONE: "DomainBed did not finish it: there is no done file",
@@ -49,7 +49,7 @@ class Summary:
     tally: Tally
     #: By table and row label: how many runs are "imported", "lacking" and "excused".
     counts: dict[tuple[str, str], Counter[str]]
-    #: The new name of an earlier import that had runs which this one lacks.
+    #: The new name of the earlier import, if it was kept because it has runs that this one lacks.
     earlier: str | None
 
 
@@ -87,7 +87,7 @@ def _run_folders(sweeps: Sequence[Path]) -> list[Path]:
     found = []
     for sweep in {each.resolve(): each for each in sweeps}.values():
         inside = [sweep / name for name in names_in(sweep)]
-        if (sweep / RESULTS).is_file():  # a run's own folder, whose other files are not strays
+        if (sweep / RESULTS).is_file():  # one run's folder, so its other files are not stray files
             inside = [sweep, *filter(Path.is_dir, inside)]
         found += inside
     return found

@@ -37,7 +37,7 @@ class Table:
 
 
 def tables_of(runs: Sequence[Found], tally: Tally) -> list[Table]:
-    """Those that have a finished run to report, labelled and in order."""
+    """Returns the tables that have a finished run to report, labelled and sorted."""
     for alike in _grouped(runs, lambda run: (run.dataset, run.steps)).values():
         _settle_steps(alike)
     for alike in _grouped(runs, lambda run: (run.dataset, run.steps)).values():
@@ -45,7 +45,7 @@ def tables_of(runs: Sequence[Found], tally: Tally) -> list[Table]:
     for run in runs:
         if run.fault:
             tally.add(run.fault, run.folder)
-    # A trial that has only just begun would empty every cell.
+    # Drop trials that have no finished run: they would make every cell empty.
     trials = {run.trial_seed for run in runs if not run.fault}
     runs = [run for run in runs if run.trial_seed in trials]
     tables = []
@@ -84,7 +84,7 @@ def _grouped(runs: Iterable[Found], key: Callable[[Found], _Key]) -> dict[_Key, 
 
 
 def _settle_steps(runs: Sequence[Found]) -> None:
-    """Finds the runs that were cut short. Where --steps was not given, the records tell it."""
+    """Marks the runs that were cut short. Without --steps, infers the length from the records."""
     done = [run for run in runs if not run.fault]
     furthest = max((run.reached for run in done), default=0)
     sure = Counter(run.reached for run in done if not run.is_in_doubt)
@@ -110,7 +110,7 @@ def _settle_spacing(runs: Sequence[Found]) -> None:
 
 
 def _told_apart(runs: Sequence[Found]) -> dict[Frozen, list[Found]]:
-    """Splits runs whose flags agree and whose hyperparameters show that the code had changed."""
+    """Splits runs that have the same flags, if their hyperparameters show that the code changed."""
     hparams = {frozen: thaw(frozen) for frozen in {run.hparams for run in runs}}
     everywhere = set.intersection(*map(set, hparams.values()))
     candidates = _grouped(runs, lambda run: (run.trial_seed, run.hparams_seed))
@@ -120,7 +120,8 @@ def _told_apart(runs: Sequence[Found]) -> dict[Frozen, list[Found]]:
         for key, its in versions.items()
         if len(its) > 1
     }
-    # One that has no more values than there are versions is a changed constant, and not a draw.
+    # A hyperparameter with no more values than there are versions is a constant that was changed,
+    # not a random draw.
     most = max(map(len, versions.values()))
     constants = {
         name
@@ -145,7 +146,10 @@ def _told_apart(runs: Sequence[Found]) -> dict[Frozen, list[Found]]:
 def _changed_between_trials(
     runs: Sequence[Found], hparams: Mapping[Frozen, Mapping[str, Value]], among: set[str]
 ) -> set[str]:
-    """Those that never vary within a trial, and whose default, in candidate 0, is not the same."""
+    """The hyperparameters that never vary within a trial, but whose default differs between runs.
+
+    Candidate 0 holds the defaults.
+    """
     trials = [
         {run.hparams for run in its} for its in _grouped(runs, lambda r: r.trial_seed).values()
     ]
@@ -159,7 +163,7 @@ def _changed_between_trials(
 
 
 def _one_for_each_slot(runs: Iterable[Found], tally: Tally) -> dict[Slot, Found]:
-    """Never by score: the best of two tries would have had twice the budget."""
+    """Keeps one run per slot, never by score: the better of two tries has twice the budget."""
     kept: dict[Slot, Found] = {}
     for run in sorted(runs, key=lambda run: (bool(run.fault), run.seed, run.folder)):
         first = kept.setdefault((run.trial_seed, run.hparams_seed, run.held_out), run)
@@ -169,7 +173,7 @@ def _one_for_each_slot(runs: Iterable[Found], tally: Tally) -> dict[Slot, Found]
 
 
 def _label(tables: Sequence[Table]) -> None:
-    """A bare name where that is unambiguous. Otherwise it gains the settings that differ."""
+    """Labels tables and rows by name. An ambiguous name also shows the settings that differ."""
     variants: dict[str, list[dict[str, Value]]] = defaultdict(list)
     ambiguous: set[str] = set()
     for table in tables:
@@ -185,7 +189,7 @@ def _label(tables: Sequence[Table]) -> None:
             row.label = _qualified(row.algorithm, row.variant, unsaid)
         table.rows.sort(key=lambda row: (row.algorithm != "ERM", row.label.casefold(), row.label))
         seen: Counter[str] = Counter()
-        for row in table.rows:  # the values 1 and "1" are spelt alike
+        for row in table.rows:  # the values 1 and "1" give the same label
             seen[row.label] += 1
             row.label += f" #{seen[row.label]}" if seen[row.label] > 1 else ""
 

@@ -1,4 +1,4 @@
-"""What DomainBed's records leave unsaid: the names of domains, and what some settings mean."""
+"""What DomainBed does not record: the names of domains, and what some settings mean."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from dgbench.api.space import Value
 TOOL = "DomainBed"
 
 _SPAWRIOUS = [f"Spawrious{k}_{h}" for k in ("O2O", "M2M") for h in ("easy", "medium", "hard")]
-#: In the order of their indices.
+#: Each dataset's domains, in the order of DomainBed's indices.
 DOMAINS: Mapping[str, tuple[str, ...]] = {
     "ColoredMNIST": ("+90%", "+80%", "-90%"),
     "RotatedMNIST": ("0", "15", "30", "45", "60", "75"),
@@ -27,7 +27,8 @@ DOMAINS: Mapping[str, tuple[str, ...]] = {
 }
 _SMALL_IMAGES = ("ColoredMNIST", "RotatedMNIST", "Debug28")
 
-#: The hyperparameters that choose the network, with what a version that lacks them did.
+#: The hyperparameters that choose the network. Each value is the behaviour of DomainBed versions
+#: that lack that hyperparameter.
 NETWORK: Mapping[str, Value] = {
     "resnet18": False,
     "resnet50_augmix": False,
@@ -36,7 +37,7 @@ NETWORK: Mapping[str, Value] = {
     "dinov2": False,
     "vit_attn_tune": False,
 }
-#: Others that are never searched, with their defaults.
+#: Other hyperparameters that are never searched, with their defaults.
 FIXED: Mapping[str, Value] = {
     "data_augmentation": True,
     "class_balanced": False,
@@ -47,7 +48,7 @@ _WARMUPS = {"TRM": "iters", "ERMPlusPlus": "linear_steps"}
 
 
 def domains(dataset: str, number: int) -> tuple[str, ...]:
-    """A dataset of a known name and another size is someone's own version of it."""
+    """The domain names. A known dataset with another number of domains is a custom version."""
     named = DOMAINS.get(dataset, ())
     return named if len(named) == number else tuple(f"env{i}" for i in range(number))
 

@@ -1,4 +1,4 @@
-"""Reads one run folder's results.jsonl into the runs that it holds, which is usually one."""
+"""Reads the runs in one run folder's results.jsonl. The file usually holds one run."""
 
 import codecs
 import itertools
@@ -16,12 +16,12 @@ from dgbench.importing.tally import Event, Tally
 
 _Count = Annotated[int, pydantic.Field(ge=0, lt=2**53)]
 _Name = Annotated[str, pydantic.Field(min_length=1)]
-#: Keys are sorted, so every record begins thus.
+#: DomainBed sorts the keys, so every record starts with this.
 _RECORD_START = b'{"args"'
 
 
 class Args(pydantic.BaseModel):
-    """The flags of DomainBed's training script. Those that a fork has added are the extras."""
+    """The flags of DomainBed's training script. Flags added by a fork become extra fields."""
 
     model_config = pydantic.ConfigDict(extra="allow")
 
@@ -56,14 +56,14 @@ class Recording:
     args: Args
     hparams: dict[str, Any]
     domains: int
-    #: Each is by step.
+    #: The records of each attempt, by step. A restart begins a new attempt.
     attempts: list[dict[int, dict[str, Any]]] = field(default_factory=lambda: [{}])
-    #: Whether a `done` file beside it may be untrue of its records.
+    #: True if the folder's `done` file may not mean that these records are complete.
     is_in_doubt: bool = False
     has_gaps: bool = False
 
     def kept_attempt(self) -> dict[int, dict[str, Any]]:
-        """The last of those that got furthest, so a rerun that died spoils no finished run."""
+        """The latest attempt that got furthest, so a crashed rerun never hides a finished run."""
         return dict(sorted(max(reversed(self.attempts), key=max).items()))
 
 
@@ -82,7 +82,7 @@ def read_recordings(content: bytes, place: str, tally: Tally) -> list[Recording]
                 record = None
         if record is None or current is None:
             tally.add(Event.BAD_LINE, f"{place}:{number}")
-            if current:  # until its next sound record, the lost line may have been its last
+            if current:  # the bad line may be the run's last record, unless a good one follows
                 current.is_in_doubt = current.has_gaps = True
             continue
         step, attempt = record["step"], current.attempts[-1]
@@ -109,7 +109,7 @@ def accuracy(record: dict[str, Any], key: str) -> float:
 
 
 def _records(content: bytes) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """By line number, with None for what is not a record."""
+    """Yields each line's number and record. The record is None if the line is not a valid one."""
     for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if not line.strip():
             continue

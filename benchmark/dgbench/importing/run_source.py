@@ -34,7 +34,7 @@ class RecordedAccuracy(Metric):
 
 
 class RunSource:
-    """The runs come from dgbench's own launches, so nothing is refused and nothing needs a note."""
+    """Runs that dgbench launches itself. This base class refuses nothing and adds no notes."""
 
     #: The tool that trained the runs, if it was not dgbench.
     tool: str | None = None
@@ -43,13 +43,14 @@ class RunSource:
     basic_sums: tuple[str, ...] = ("examples",)
     #: What plans and statuses call a run that has no result.
     word_for_unfinished = "new"
-    #: Whether runs record their device, without which their times cannot be compared.
+    #: True if runs record their device. Without it, their times cannot be compared.
     records_device = True
     time_per_run = (
         "the median wall-clock time of those that did not diverge. It depends on the drawn batch "
         "size, and on what else the machine was doing."
     )
-    #: Sentences for the method of the tests, the verdict, and the provenance of a report.
+    #: Sentences to add to the description of the tests, to the verdict, and to a report's
+    #: provenance.
     test_notes: tuple[str, ...] = ()
     verdict_notes: tuple[str, ...] = ()
     provenance_notes: tuple[str, ...] = ()
@@ -58,25 +59,28 @@ class RunSource:
         """Raises InputError, with `consequence`, if dgbench cannot train these runs."""
 
     def require_counts(self, wanted: str) -> None:
-        """Raises InputError if the runs have only accuracies. `wanted` is what needs more."""
+        """Raises InputError if the runs have only accuracies. `wanted` names what needs counts."""
 
     def require_rule_applies(self, name: str, rule: SelectionRule) -> None:
         """Raises InputError if the rule needs something that no launch can add."""
 
     def metric_for(self, metric: Metric) -> Metric:
-        """What computes this metric from the sums that these runs have."""
+        """Returns a metric that computes `metric` from the sums that these runs have."""
         return metric
 
     def never_held_out(self, datasets: Iterable[tuple[DatasetPlan, Collection[str]]]) -> list[str]:
-        """A note on domains that nobody chose to leave out. Each dataset comes with its targets."""
+        """A note on domains that are not targets, although the user did not leave them out.
+
+        `datasets` pairs each dataset with its targets.
+        """
         return []
 
     def counted_twice(self, datasets: Iterable[DatasetPlan]) -> list[str]:
-        """A note on each dataset that a summary counts more than once, without being asked to."""
+        """A note on each dataset that a summary counts more than once, unintended by the user."""
         return []
 
     def import_command(self, with_folders: bool) -> str | None:
-        """The command that makes the sweep again, if a launch does not."""
+        """The command that imports the sweep again. None for a launched sweep."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""Finds the runs in sweep folders. Their evaluations wait on disk, so memory stays small."""
+"""Finds the runs in sweep folders. Their evaluations go to a temporary file, to save memory."""
 
 import hashlib
 import json
@@ -38,22 +38,22 @@ class Found:
     hparams_seed: int
     seed: int
     hparams: Frozen
-    #: What must agree for runs to share a table, besides `steps` and `eval_every`.
+    #: Runs share a table only if they agree on this, and on `steps` and `eval_every`.
     conditions: Frozen
-    #: What must agree for them to share a row as well.
+    #: Runs share a row only if they also agree on this.
     variant: Frozen
-    #: As its flags give them, or 0 for the dataset's default, which is not recorded.
+    #: Both come from the run's flags. 0 means the dataset's default, which is not recorded.
     steps: int
     eval_every: int
-    #: The number of updates before its last record, and their spacing if its records show it.
+    #: The number of updates before the last record, and between records if the records show that.
     reached: int
     spacing: int
     has_gaps: bool
     is_in_doubt: bool
-    #: Why it is no result, if it is none.
+    #: Why the run cannot be used as a result, or None if it can.
     fault: Event | None
     oddities: tuple[Event, ...]
-    #: Of its settings and evaluations.
+    #: A hash of the run's settings and evaluations.
     checksum: str
     offset: int
 
@@ -67,7 +67,7 @@ def thaw(frozen: Frozen) -> dict[str, Value]:
 
 
 def splits_of(domains: int, held_out: Collection[int]) -> list[tuple[int, str]]:
-    """Those that dgbench's own runs evaluate."""
+    """The splits that dgbench's own runs evaluate."""
     return [*((i, "out") for i in range(domains)), *((i, "in") for i in sorted(held_out))]
 
 
@@ -75,12 +75,12 @@ def splits_of(domains: int, held_out: Collection[int]) -> list[tuple[int, str]]:
 class Scanner:
     spool: BinaryIO
     tally: Tally
-    #: Flags and hyperparameters that do not tell runs apart.
+    #: Flags and hyperparameters to ignore when grouping runs.
     ignored: Collection[str] = ()
     needs_done: bool = True
 
     def runs(self, folder: Path) -> Iterator[Found]:
-        """Those of one run folder."""
+        """Yields the runs in one run folder."""
         place, file = os.fsencode(folder).decode(errors="replace"), folder / RESULTS
         try:
             if not file.is_file():
@@ -149,7 +149,7 @@ class Scanner:
             steps=args.steps or 0,
             eval_every=args.checkpoint_freq or 0,
             reached=steps[-1] + 1,
-            spacing=math.gcd(*steps[:-1]),  # the last step is evaluated wherever it falls
+            spacing=math.gcd(*steps[:-1]),  # the last step need not be a multiple of the spacing
             has_gaps=recording.has_gaps,
             is_in_doubt=recording.is_in_doubt or not has_done,
             fault=Event.NOT_DONE if self.needs_done and not has_done else None,

@@ -1,4 +1,4 @@
-"""Counts what an import met besides sound runs."""
+"""Counts the problems and unusual cases that an import finds."""
 
 from collections import Counter, defaultdict
 from enum import Enum
@@ -9,7 +9,7 @@ _MOST_EXAMPLES = 3
 
 
 class Event(Enum):
-    """Each is worded to stand before a number."""
+    """A kind of problem or unusual case. Its text is printed before a count."""
 
     STRAY = "stray files and folders, ignored"
     NO_RECORDS = "run folders without a readable record, skipped"
@@ -39,7 +39,7 @@ class Tally:
             self._places[event].append(place)
 
     def lines(self) -> list[str]:
-        """With the first few places of each."""
+        """A line for each kind of event, with its count and the first few places."""
         return [
             f"{event.value}: {number:,} ({names.listing(self._places[event])}"
             f"{', ...' * (number > _MOST_EXAMPLES)})"
@@ -48,7 +48,7 @@ class Tally:
         ]
 
     def note(self) -> str | None:
-        """For tables, so it has no paths, and nothing that cannot bear on a score."""
+        """A note for tables. It leaves out paths, and events that cannot affect a score."""
         found = [
             f"{event.value}: {self.counts[event]:,}"
             for event in Event

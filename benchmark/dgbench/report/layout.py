@@ -1,4 +1,4 @@
-"""A table as text cells that any format can render, and the choices that shape one."""
+"""A table as text cells that any format can render, and the options for its layout."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,14 +24,14 @@ class Table:
     bold: frozenset[tuple[int, int]] = frozenset()
     #: How many of the first columns hold names. The others hold numbers.
     name_columns: int = 1
-    #: Whether the last column is running text instead.
+    #: True if the last column holds sentences instead of numbers.
     ends_in_text: bool = False
 
     def is_text(self, column: int) -> bool:
         return column < self.name_columns or (self.ends_in_text and column == len(self.header) - 1)
 
     def captioned(self, caption: str | None) -> "Table":
-        """The old caption becomes a note, since it is what names an oracle or the budget."""
+        """Sets a new caption. The old one becomes a note, as it names any oracle and the budget."""
         if caption is None:
             return self
         return replace(self, caption=caption, notes=[Note(self.caption), *self.notes])
@@ -39,17 +39,17 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    #: As typed. None for ERM, if the sweep has it.
+    #: The name as the user typed it. None means ERM, if the sweep has ERM.
     baseline: str | None = None
     order: Order = "sweep"
-    #: The algorithms as typed, for the order "given".
+    #: The algorithms as the user typed them, for the order "given".
     given: Sequence[str] = ()
     digits: int | None = None
-    #: The difference to count the trials for, in the table's units.
+    #: Tables say how many trials it takes to detect this difference, given in the table's units.
     detect: float | None = None
 
     def ordered(self, labels: Sequence[str], best_first: Mapping[str, object]) -> list[str]:
-        """Rows that the order does not place keep the sweep's, at the end."""
+        """Sorts the rows. Rows that the order does not list come last, in the sweep's order."""
         orders: dict[str, Sequence[str | None]] = {
             "sweep": [],
             "given": [names.find(typed, labels) for typed in self.given],
@@ -65,7 +65,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Units:
-    """Spells scores, and differences between them."""
+    """Formats scores, and differences between them."""
 
     percent: bool
     digits: int | None = None
@@ -85,7 +85,7 @@ class Units:
         return " ± ".join(self.number(v) for v in (mean, error) if not math.isnan(v)) or HOLE
 
     def signed(self, value: float) -> str:
-        """With more digits where it would round to 0, so that an interval agrees with its mark."""
+        """Adds digits if the value would round to 0, so that an interval agrees with its arrow."""
         if not value or not math.isfinite(value):
             return self.number(value)
         shown = self.scale * value
@@ -93,6 +93,6 @@ class Units:
         return f"{shown:+.{max(self.places, needed)}f}"
 
     def amount(self, value: float) -> str:
-        """The size of a difference, in a sentence."""
+        """Formats the size of a difference, for use in a sentence."""
         number = self.signed(abs(value)).removeprefix("+")
         return number + (" point" + "s" * (number != "1") if self.percent else "")

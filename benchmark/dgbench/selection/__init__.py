@@ -1,1 +1,1 @@
-"""Applies the selection rules to results. It alone hides the target, and it needs no torch."""
+"""Applies the selection rules to results. Only this code hides the target. It needs no torch."""

@@ -17,12 +17,12 @@ from dgbench.registry import Registry
 @dataclass(frozen=True)
 class Criteria:
     rules: Mapping[str, SelectionRule]
-    #: What the rules maximise.
+    #: The metric that the rules maximise.
     select_metric: Metric
-    #: What is reported.
+    #: The metric that tables report.
     metric: Metric
     metric_name: str
-    #: The sums that are read whatever the rules and metrics are.
+    #: The sums that are always read, for any rules and metrics.
     basic_sums: tuple[str, ...] = RunSource.basic_sums
 
     @property
@@ -37,9 +37,9 @@ def load_criteria(
     metric: str = "accuracy",
     plugins: Sequence[Path | type] = (),
 ) -> Criteria:
-    """By default, the sweep's own rules. Any other rule or metric applies to it as well.
+    """Loads the rules and metrics: by default the sweep's own, but others can be applied too.
 
-    It never loads a pickle. A rule or metric that has no file has to be among `plugins`.
+    Pickles are never loaded, so a rule or metric that has no file must be among `plugins`.
     """
     rules = rules or list(plan.rules)
     if metric.casefold() != "accuracy":
@@ -52,7 +52,7 @@ def load_criteria(
         plan.metric_plugins[plan.select_metric],
     ]
     try:
-        # Other plugins are left unimported if possible: they may well import torch.
+        # Avoid importing other plugins if possible, because they may import torch.
         only = set(filter(None, providers))
         criteria = _load(plan, rules, metric, Registry(given, only=only))
     except InputError:
@@ -67,13 +67,13 @@ def load_criteria(
 
 
 def _imported_classes(plan: Plan, given: Sequence[Path | type]) -> list[type]:
-    """The sweep's importable rules and metrics, except those whose names are given anew."""
+    """The sweep's importable rules and metrics, except those that `given` replaces by name."""
     if not plan.origin.python:
         return []
     try:
         classes = plan.origin.python.imported_classes(["rule", "metric"])
     except InputError:
-        if given:  # it may be among them, from its new place
+        if given:  # the class may have moved, and be among the given plugins
             return []
         raise
     taken = {each.__name__ for each in given if isinstance(each, type)}

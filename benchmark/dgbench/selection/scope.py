@@ -14,7 +14,7 @@ class Omitted:
     """What narrowing left out. The tests and their notes have to account for it."""
 
     datasets: Sequence[str] = ()
-    #: Both by the label of a dataset that was kept.
+    #: `targets` and `algorithms` are keyed by the label of a dataset that was kept.
     targets: Mapping[str, Sequence[str]] = field(default_factory=dict)
     algorithms: Mapping[str, tuple[AlgorithmPlan, ...]] = field(default_factory=dict)
 
@@ -33,7 +33,10 @@ def omitted(whole: Plan, part: Plan) -> Omitted:
 def narrowed(
     plan: Plan, datasets: Sequence[str], targets: Sequence[str], algorithms: Sequence[str] = ()
 ) -> Plan:
-    """An empty list keeps all. A dataset that has none of the targets or algorithms is left out."""
+    """Keeps only the named datasets, targets and algorithms. An empty list keeps all.
+
+    A dataset that has none of the targets, or none of the algorithms, is left out.
+    """
     kept = list(plan.datasets)
     if datasets:
         with under_flag("dataset"):
@@ -55,7 +58,7 @@ def narrowed(
 
 
 def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
-    """The first trials and candidates. They are what a smaller sweep would have drawn."""
+    """Keeps the first trials and candidates, which are what a smaller sweep would have drawn."""
     trials, candidates = trials or plan.trials, candidates or plan.candidates
     for noun, asked, has in [
         ("trial", trials, plan.trials),

@@ -33,7 +33,7 @@ class Selection:
     #: The reported metric on the target.
     value: float
     probe: Probe | None
-    #: What the rule gave this checkpoint. Higher is better.
+    #: The rule's score for this checkpoint. Higher is better.
     score: float = math.nan
 
     @property
@@ -51,7 +51,7 @@ class ScoredRun:
 
     run: Run
     probe: Probe | None
-    #: The rule's scores and the target's, by step. The rule never sees the second.
+    #: The rule's scores and the target scores, by step. The rule never sees the target scores.
     scores: Mapping[int, float]
     target_scores: Mapping[int, float]
 
@@ -60,7 +60,7 @@ class ScoredRun:
 
 
 class Finished(NamedTuple):
-    """How a run was made, as far as it recorded that."""
+    """A finished run's time, device and software, if the run recorded them."""
 
     seconds: float
     device: str
@@ -75,7 +75,7 @@ class Finished(NamedTuple):
         software += filter(None, [provenance.get("platform")])
         return cls(
             math.nan if seconds is None else seconds,
-            sys.intern(device),  # there may be a million runs, and few machines
+            sys.intern(device),  # saves memory: a million runs may share a few machines
             sys.intern(", ".join(software) or NOT_RECORDED),
         )
 
@@ -87,24 +87,25 @@ class Row:
     dataset: DatasetPlan
     algorithm: AlgorithmPlan
     rule: str
-    #: By target label, then trial. None where a run is lacking or no checkpoint competed.
+    #: By target label, then trial. None if a run has no result or no checkpoint could be selected.
     selections: dict[str, list[Selection | None]] = field(default_factory=dict)
-    #: In place of `selections`, where no setting is chosen: by target label, trial and setting.
+    #: Replaces `selections` when no setting is chosen. By target label, trial and setting.
     each_setting: dict[str, list[list[Selection | None]]] = field(default_factory=dict)
-    #: The runs that it needs and lacks, by id.
+    #: The runs that this row needs but that have no result, by id.
     gaps: dict[str, tuple[Run, Gap]] = field(default_factory=dict)
-    #: The ids of lacking runs that the rules were allowed to choose without.
+    #: The ids of missing runs that the rules were allowed to ignore.
     excused: set[str] = field(default_factory=set)
-    #: The targets that have all their runs, and still no score.
+    #: The targets that have no score although all their runs finished.
     unscored: list[str] = field(default_factory=list)
     #: The invariance probe's floor, by target label and trial.
     probe_floors: dict[tuple[str, int], float] = field(default_factory=dict)
     diverged: set[str] = field(default_factory=set)
     untrained: set[str] = field(default_factory=set)
     source_hashes: set[str] = field(default_factory=set)
-    #: The runs that it needs and has, by id.
+    #: The runs that this row needs and that have finished, by id.
     finished: dict[str, Finished] = field(default_factory=dict)
-    #: Only where they are asked for: by target label, trial and setting. None for a lacking run.
+    #: Filled only with `keep_scored_runs`. By target label, trial and setting. None for a run that
+    #: has no result.
     scored_runs: dict[str, list[list[ScoredRun | None]]] = field(default_factory=dict)
 
 
@@ -144,7 +145,10 @@ def select(
     each_setting: bool = False,
     keep_scored_runs: bool = False,
 ) -> list[Row]:
-    """With `each_setting`, the rules choose each run's checkpoint, but not among the settings."""
+    """Returns a row for each dataset, algorithm and rule.
+
+    With `each_setting`, the rules choose each run's checkpoint, but do not choose among settings.
+    """
     return [
         row
         for dataset in plan.datasets
@@ -158,14 +162,17 @@ def select(
 def decide(
     plan: Plan, criteria: Criteria, rule: str, by_trial: Sequence[Sequence[ScoredRun]]
 ) -> list[Selection] | None:
-    """One setting for all these trials, which are several only if the sweep selects across them."""
+    """Chooses one setting for these trials. Only selection across trials passes more than one."""
     choose = _across_trials if plan.select == "across-trials" else _per_trial
     with blaming(f"the rule {rule}"):
         return choose(criteria.rules[rule], by_trial)
 
 
 class _RowSelector:
-    """One algorithm on one dataset. Each result is read once, and dropped after its setting."""
+    """Selects for one algorithm on one dataset.
+
+    Each result is read once, and is dropped as soon as its setting has been scored.
+    """
 
     def __init__(
         self,
@@ -180,7 +187,7 @@ class _RowSelector:
         self._rows = {name: Row(dataset, algorithm, name) for name in criteria.rules}
 
     def rows(self, each_setting: bool, keep_scored_runs: bool) -> list[Row]:
-        # By rule and target label, then trial, then setting. None stands for a lacking run.
+        # By rule and target label, then trial, then setting. None for a run without a result.
         scored_runs: dict[tuple[str, str], list[list[ScoredRun | None]]] = defaultdict(
             lambda: [[] for _ in range(self._plan.trials)]
         )
@@ -234,7 +241,7 @@ class _RowSelector:
                 row.gaps[run.id] = run, result
                 continue
             results.append(result)
-            if result.provenance.get("excused"):  # it stands in for a run that was never made
+            if result.provenance.get("excused"):  # a placeholder for a run that was never made
                 row.excused.add(run.id)
             else:
                 row.finished[run.id] = Finished.of(result.provenance)
@@ -259,9 +266,9 @@ class _RowSelector:
     def _decide_among(
         self, row: Row, label: str, by_trial: list[list[ScoredRun | None]]
     ) -> Sequence[Selection | None]:
-        """One setting for all these trials.
+        """Chooses one setting for all these trials.
 
-        A search that lacks a run selects nothing: the best of the rest is a different budget.
+        Nothing is selected if a run is missing: choosing among the rest would change the budget.
         """
         present = [[scored_run for scored_run in trial if scored_run] for trial in by_trial]
         chosen = None
@@ -284,7 +291,7 @@ def _per_trial(
 def _across_trials(
     rule: SelectionRule, by_trial: Sequence[Sequence[ScoredRun]]
 ) -> list[Selection] | None:
-    """Each run offers its best step, and the setting with the best mean over trials wins."""
+    """Takes each run's best step, and chooses the setting with the best mean over trials."""
     offers: list[list[Selection]] = []
     means: list[dict[int, float]] = []
     for scored_runs in zip(*by_trial, strict=True):

@@ -12,12 +12,16 @@ from dgbench.store.results import Result
 
 class SelectedStep(NamedTuple):
     step: int
-    #: What the rule gave it.
+    #: The rule's score for this step.
     score: float
 
 
 def roles_in(run: Run) -> Domains:
-    """A rule's extra run may hold out a coarse source. That is no target: it cannot be scored."""
+    """The roles of the run's domains.
+
+    A rule's extra run may hold out a coarse source. That domain cannot be scored, so it does not
+    count as a target.
+    """
     coarse = run.spec.hierarchy.coarse_domains if run.spec.hierarchy else ()
     targets = tuple(domain for domain in run.spec.held_out if domain not in coarse)
     return replace(run.dataset.roles(run.spec.held_out), targets=targets)
@@ -29,7 +33,7 @@ def needs_other_runs(criteria: Criteria, run: Run) -> bool:
 
 
 def select_step(criteria: Criteria, run: Run, result: Result) -> SelectedStep | None:
-    """By the one rule of `criteria`. None if no checkpoint competes."""
+    """Selects with the only rule in `criteria`. None if no checkpoint can be selected."""
     [(name, rule)] = criteria.rules.items()
     result = views.completed(result, criteria.needs)
     scores = views.selection_scores(name, criteria, run.spec.hparams, roles_in(run), result, {})

@@ -29,7 +29,7 @@ class _GroupSums(dict[str, NDArray[np.float64]]):
 
 
 def completed(result: Result, needs: Collection[str]) -> Result:
-    """Adds the subgroup sums where the data have no subgroups, taking each domain for one."""
+    """Adds subgroup sums if the data have no subgroups, by treating each domain as one subgroup."""
     lacking = set(needs).intersection(SUBGROUP_SUMS).difference(result.sums)
     if not lacking:
         return result
@@ -47,7 +47,7 @@ def selection_scores(
     main: Result,
     extra: Mapping[ExtraRun, Result],
 ) -> dict[int, float]:
-    """The named rule's score for each of the main run's checkpoints that competes."""
+    """The named rule's score for each checkpoint of the main run that the rule may select."""
     if not main.steps:
         return {}
     rule = criteria.rules[name]
@@ -85,7 +85,7 @@ def selection_scores(
 def target_scores(
     criteria: Criteria, targets: tuple[str, ...], score_target: ScoreTarget, main: Result
 ) -> dict[int, float]:
-    """What is reported, by step. Targets that are held out together are scored as one set."""
+    """The reported metric, by step. Targets that are held out together are scored as one set."""
     if not main.steps:
         return {}
     with blaming(f"the metric {criteria.metric_name}"):

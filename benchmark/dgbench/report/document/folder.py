@@ -35,9 +35,12 @@ _DPI, _CSS_DPI = 130, 100
 def files(
     score_sets: Sequence[ScoreSet], layout: Layout, read: Reader, kinds: Sequence[str], command: str
 ) -> dict[str, bytes]:
-    """By path within the folder. `kinds` are the plots, and `command` makes this report."""
+    """Returns the content of each file, by its path within the report's folder.
+
+    `kinds` are the plots to draw, and `command` is the command that makes this report.
+    """
     plan = score_sets[0].measure.plan
-    # The overall result leads, and an oracle's comes last.
+    # The overall result comes first, and oracle results come last.
     every = contents.all_standings(score_sets, layout)
     every.sort(key=lambda each: (each.is_oracle, len(each.score_sets) == 1))
     sections = _Sections(read, kinds)
@@ -60,14 +63,14 @@ def files(
 
 
 def not_ours(out: Path, paths: Collection[str]) -> list[str]:
-    """Those that are in the folder already, and that no earlier report put there."""
+    """The paths that already exist in the folder, and that no earlier report wrote."""
     signed = [name for name in (PAGE, _MARKDOWN) if _SIGNATURE in _text(out / name)]
     present = [path for path in paths if (out / path).exists() and path not in signed]
     return [path for path in present if not signed or path in (PAGE, _MARKDOWN)]
 
 
 def pictures_in(out: Path) -> list[str]:
-    """Those of the report that is in the folder."""
+    """The paths of the pictures that belong to the report in this folder."""
     linked = re.findall(r"\]\((plots/[a-z0-9-]+\.png)\)$", _text(out / _MARKDOWN), re.MULTILINE)
     return [path for path in linked if (out / path).is_file()]
 
@@ -91,7 +94,7 @@ def _verdict(every: Sequence[Standings]) -> Iterator[Part]:
 
 @dataclass
 class _Sections:
-    """Collects the tables and pictures as it goes, for the files beside the page."""
+    """Makes the page's sections, and collects their tables and pictures for the other files."""
 
     read: Reader
     kinds: Sequence[str]
@@ -118,7 +121,7 @@ class _Sections:
         yield self._folded("The cost of each algorithm", cost_table(standings), main)
 
     def _folded(self, summary: str, table: Table, main: Table) -> Part:
-        """In LaTeX it keeps every note, since it may be pasted alone."""
+        """A folded table without `main`'s notes. LaTeX keeps them, as it may be pasted alone."""
         self.tables.append(table)
         return Folded(
             summary, replace(table, notes=[n for n in table.notes if n not in main.notes])

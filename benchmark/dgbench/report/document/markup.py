@@ -1,4 +1,4 @@
-"""A report's parts, and their spelling as one HTML page or as markdown."""
+"""A report's parts, and how to render them as one HTML page or as markdown."""
 
 import base64
 import re
@@ -30,7 +30,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Picture:
-    #: Within the report's folder. Only letters, digits and -./ are used.
+    #: Relative to the report's folder. Only letters, digits and -./ are used.
     path: str
     description: str
     png: bytes
@@ -93,7 +93,7 @@ def _markdown(part: Part) -> str:
             fence = "`" * (1 + max(map(len, re.findall("``+", text)), default=2))
             return f"{fence}{language}\n{text}\n{fence}"
         case Picture(path, description, _, _):
-            plain = re.sub(r"[\[\]]", "", description)  # they would end it early
+            plain = re.sub(r"[\[\]]", "", description)  # brackets would end the alt text early
             return f"![{formats.markdown_text(plain)}]({path})"
         case Folded(summary, inner):
             content = _markdown(inner)

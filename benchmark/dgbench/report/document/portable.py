@@ -1,4 +1,4 @@
-"""Commands and text for a report. It gets published, so it names no folder of this machine."""
+"""Commands and text for a report. Reports get published, so they must not name local folders."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ def without_folders(text: str) -> str:
 
 
 def launch_command(plan: Plan, arguments: Sequence[str] = ()) -> str:
-    """From the sweep file's folder, with the default store and data."""
+    """The launch command, to run in the sweep file's folder with the default store and data."""
     origin = plan.origin
     if command := source_of(plan).import_command(with_folders=False):
         return command
@@ -27,6 +27,6 @@ def launch_command(plan: Plan, arguments: Sequence[str] = ()) -> str:
 
 
 def short_path(path: Path) -> str:
-    """Relative to the current folder, or else its last part."""
+    """The path relative to the current folder, or only its last part if it is outside."""
     whole = path.resolve()
     return str(whole.relative_to(Path.cwd())) if whole.is_relative_to(Path.cwd()) else whole.name

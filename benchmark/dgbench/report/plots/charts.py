@@ -1,4 +1,4 @@
-"""The plots by name. The one against a hyperparameter is in sensitivity.py."""
+"""The plots by name. The plot of scores against a hyperparameter is in sensitivity.py."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def blocks(
 
 
 def has_something_to_show(kind: str, standings: Standings) -> bool:
-    """For a report, which leaves out an empty plot."""
+    """False if the plot would be empty. A report leaves such a plot out."""
     if kind == "candidates" and standings.measure.plan.candidates < 2:
         return False
     return any(row.finished for row in standings.rows.values())

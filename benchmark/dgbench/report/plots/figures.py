@@ -20,13 +20,13 @@ from dgbench.caller import flags
 from dgbench.errors import InputError
 
 FORMATS = ("png", "pdf", "svg")
-#: Okabe and Ito's, which most colour-blind readers can tell apart.
+#: Okabe and Ito's palette, whose colours most colour-blind readers can tell apart.
 COLOURS = ("#000000", "#E69F00", "#56B4E9", "#009E73", "#D55E00", "#0072B2", "#CC79A7")
 BLUE, RED, GREY = "#0072B2", "#D55E00", "#808080"
 
 _MARKERS = "osD^vP<>X*hp"
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a name stays text
+    "text.parse_math": False,  # a name with $ in it must not be read as math
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
@@ -35,12 +35,12 @@ _STYLE: dict[Any, Any] = {
 #: Without a date, the same results give the same file.
 _METADATA: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _LEAST_WIDTH, _MOST_INCHES = 6.5, 150
-#: For the letters that matplotlib's own font lacks, where one of these is installed.
+#: If installed, these fonts supply the characters that matplotlib's own font lacks.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "IPAexGothic")
 
 
 class TooLargeError(InputError):
-    """More than can be read in one picture."""
+    """The plot would be too large to read."""
 
 
 @dataclass(frozen=True)
@@ -104,31 +104,31 @@ def panels(
 
 
 def same_limits(every: Sequence[Axes]) -> None:
-    """matplotlib's shared axes do this in a time that grows with the square of their number."""
+    """Gives all axes the same limits. matplotlib's shared axes would take quadratic time."""
     x, y = ([v for axes in every for v in get(axes)] for get in (_x_limits, _y_limits))
     for axes in every if x else []:
         axes.set(xlim=(min(x), max(x)), ylim=(min(y), max(y)))
 
 
 def looks(labels: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """A colour and a marker for each."""
+    """A colour and a marker for each label."""
     pairs = zip(itertools.cycle(COLOURS), itertools.cycle(_MARKERS))
     return dict(zip(labels, pairs, strict=False))
 
 
 def short(name: str, letters: int = 28) -> str:
-    """Without its middle, since variants differ at either end."""
+    """Shortens a name by cutting out its middle, since variants differ at the start or the end."""
     name, half = " ".join(name.split()), letters // 2
     return name if len(name) <= letters else f"{name[: half - 1]}…{name[-half:]}"
 
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """The style must hold both while a figure is made and while it is drawn."""
+    """Applies the style. Use it both while a figure is made and while it is drawn."""
     installed = set(fontManager.get_font_names())
     fonts = [*mpl.rcParams["font.family"], *(f for f in _FALLBACK_FONTS if f in installed)]
     with mpl.rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():
-        # Such a letter is drawn as a box, which the user will see.
+        # No warning is needed: the user will see the missing character as a box.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
 

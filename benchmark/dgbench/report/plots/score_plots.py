@@ -29,7 +29,7 @@ def title(standings: Standings, subject: str) -> str:
 
 
 def footer(standings: Standings, *sentences: str) -> str:
-    """With what a plot must say when it is seen without its table."""
+    """The sentences, followed by the caveats that a plot needs when shown without its table."""
     score_sets, found = standings.score_sets, list(sentences)
     if not standings.measure.higher_is_better:
         found.append(f"Lower {standings.measure.name} is better.")
@@ -110,7 +110,7 @@ def heat_map(standings: Standings) -> Block:
         against = "the column's median"
     gaps = units.scale * (means - centre)
     sizes = abs(gaps[np.isfinite(gaps) & (gaps != 0)])
-    # A few collapsed algorithms must not bleach the rest.
+    # Limit the colour scale, so that a few very bad scores do not make all other cells pale.
     limit = float(np.quantile(sizes, 0.9, method="higher")) if sizes.size else 1
     columns = [*map(short, score_set.targets), "Avg"]
 

@@ -1,4 +1,4 @@
-"""Plots of what led to the scores: training curves, the rule's aim, and the size of the search."""
+"""Plots of the search: training curves, rule scores against target scores, and search size."""
 
 import math
 from collections.abc import Mapping
@@ -165,7 +165,7 @@ def _multiples(
     text: str,
     shared: bool = True,
 ) -> Block:
-    """A panel for each algorithm: forty lines in one could not be told apart."""
+    """Draws a panel for each algorithm, because forty lines in one panel would be unreadable."""
     is_crowded = len(by_panel) > 12
     most_columns, letters, width, height = (7, 18, 1.6, 1.35) if is_crowded else (4, 28, 2.5, 2.2)
 

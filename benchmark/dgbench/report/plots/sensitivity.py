@@ -25,7 +25,7 @@ _COLUMNS, _MOST_COLUMNS, _WIDTH, _HEIGHT = 4, 6, 4.6, 3.4
 
 
 def draw(score_sets: Sequence[ScoreSet], rule_scores: Sequence[ScoreSet] = ()) -> Figure:
-    """`rule_scores` has a score set for each of `score_sets`, which is drawn on a second axis."""
+    """Draws the plot. `rule_scores` has one set for each of `score_sets`, for a second y axis."""
     panels = [
         (n, i) for n, score_set in enumerate(score_sets) for i in range(len(score_set.panels))
     ]
@@ -89,7 +89,7 @@ def _draw_panel(
 def _draw_rule_scores(
     axes: Axes, score_set: ScoreSet, panel: int, look_of: dict[str, tuple[str, str]]
 ) -> dict[str, Artist]:
-    """Only for the algorithms that have the hyperparameter: the others' would swamp the scale."""
+    """Skips algorithms without the hyperparameter, whose scores would dominate the scale."""
     assert score_set.axis is not None
     x, second = _place_axis(axes, score_set.axis), axes.twinx()
     lines: dict[str, Artist] = {}
@@ -106,7 +106,7 @@ def _draw_rule_scores(
 
 
 def _place_axis(axes: Axes, axis: Axis) -> dict[str, float]:
-    """Where each column is drawn: to scale where that can be read, and else evenly spaced."""
+    """Returns each column's x position: to scale if that is readable, otherwise evenly spaced."""
     positions = axis.positions or []
     sizes = [abs(position) for position in positions if position]
     is_wide = bool(sizes) and max(sizes) >= 20 * min(sizes)

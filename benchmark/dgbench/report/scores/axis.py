@@ -1,4 +1,4 @@
-"""A hyperparameter's values, or ranges of them, as the columns of a table or the x of a plot."""
+"""A hyperparameter's values, or ranges of them, as a table's columns or a plot's x axis."""
 
 import bisect
 import json
@@ -19,7 +19,7 @@ MOST_VALUES, RANGES = 8, 5
 @dataclass(frozen=True)
 class Axis:
     hparam: str
-    #: The values in each column, in order: one, or those of a range.
+    #: The values in each column, in order: a single value, or all the values in a range.
     columns: Sequence[Sequence[Value]]
     labels: Sequence[str]
 
@@ -48,7 +48,7 @@ class Axis:
 
     @property
     def positions(self) -> list[float] | None:
-        """The middle value of each column. None unless they are numbers."""
+        """The median value of each column. None if the values are not numbers."""
         if not all(_is_number(column[0]) for column in self.columns):
             return None
         return [median(map(float, column)) for column in self.columns]
@@ -72,7 +72,7 @@ def has(algorithm: AlgorithmPlan, hparam: str) -> bool:
 
 
 def _is_grid(algorithm: AlgorithmPlan, hparam: str) -> bool:
-    """Whether the first candidate already takes every value: none was drawn."""
+    """True if the first candidate's grid already has every value, so none was drawn at random."""
     first = {setting[hparam] for setting in algorithm.settings[0][: algorithm.grid_size]}
     return all(setting[hparam] in first for trial in algorithm.settings for setting in trial)
 
@@ -86,7 +86,7 @@ def _spell(value: Value) -> str:
 
 
 def _labels(columns: Sequence[Sequence[Value]]) -> list[str]:
-    """With the fewest digits that keep the columns apart."""
+    """Labels the columns, with the fewest digits that keep the labels distinct."""
     for digits in range(3, 18):
         ends = [[_rounded(column[i], digits) for i in (0, -1)] for column in columns]
         labels = [low if low == high else f"{low} to {high}" for low, high in ends]
@@ -96,7 +96,7 @@ def _labels(columns: Sequence[Sequence[Value]]) -> list[str]:
 
 
 def _rounded(value: Value, digits: int) -> str:
-    """A value that someone typed, such as 0.1234 or 5000, is left as it is."""
+    """Rounds a value, unless it looks typed by hand, such as 0.1234 or 5000."""
     short = f"{float(value):.6g}"
     if float(value).is_integer() and abs(float(value)) < 1e15:
         return str(int(value))

@@ -22,7 +22,7 @@ FLOOR = "Floor (class alone)"
 class Measure:
     """The metric on the target."""
 
-    #: Whether it is one score of how well an algorithm did, which can be tested and ranked.
+    #: True if this is a single score of an algorithm's quality, which can be tested and ranked.
     is_compared = True
 
     def __init__(self, plan: Plan, criteria: Criteria) -> None:
@@ -36,7 +36,7 @@ class Measure:
         return self.name + (" (%)" if self.percent else "")
 
     def subject(self, dataset: DatasetPlan) -> str:
-        """For a caption."""
+        """Describes the measure, for a caption."""
         whole = "all of " if self.plan.score_target == "whole" else ""
         direction = "" if self.higher_is_better else " (lower is better)"
         return f"{self.label} on {whole}the held-out target{direction}"
@@ -45,14 +45,14 @@ class Measure:
         return [WHOLE]
 
     def values(self, selection: Selection, target: Target) -> list[float]:
-        """One for each part."""
+        """Returns one value for each part."""
         return [selection.value]
 
     def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
         return list(filter(None, [self.criteria.metric.note(dataset.classes)]))
 
     def floors(self, rows: Sequence[Row]) -> dict[tuple[str, int], float]:
-        """What the scores should be read against, if anything, by target label and trial."""
+        """Reference values to compare the scores with, if any, by target label and trial."""
         return {}
 
 
@@ -62,7 +62,7 @@ class ClassMeasure(Measure):
     is_compared = False
 
     def __init__(self, plan: Plan, criteria: Criteria, read: Reader, typed: Sequence[str]) -> None:
-        """With no sets, each class is one."""
+        """If `typed` names no sets of classes, each class is its own set."""
         super().__init__(plan, criteria)
         self._read = read
         self._sets = {}
@@ -133,7 +133,7 @@ class ProbeMeasure(Measure):
 
 
 class RuleScoreMeasure(Measure):
-    """What the rule itself gave the checkpoint."""
+    """The score that the selection rule gave the checkpoint."""
 
     is_compared = False
 
@@ -152,7 +152,7 @@ class RuleScoreMeasure(Measure):
 
 
 def class_sets(typed: Sequence[str], dataset: DatasetPlan) -> Mapping[str, list[int]]:
-    """Reads `[NAME=]A,B,C` into positions. `A-C` is a range, in the dataset's order."""
+    """Parses `[NAME=]A,B,C` into class indices. `A-C` is a range, in the dataset's order."""
     if not typed:
         return {name: [position] for position, name in enumerate(dataset.classes)}
     sets: dict[str, list[int]] = {}

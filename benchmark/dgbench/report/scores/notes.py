@@ -1,4 +1,4 @@
-"""What a table must say about itself: its protocol, its holes, and any row's advantage."""
+"""A table's caption and notes: its protocol, its missing runs, and any row's advantage."""
 
 import json
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ from dgbench.store.results import UNTRAINED
 TRANSDUCTIVE_MARK = "†"
 _MOST_RUNS_NAMED = 8  # `sweep plan --format json` lists them all
 _MOST_BUDGETS_NAMED = 6
-#: DomainBed's search, which most published figures rest on.
+#: The size of DomainBed's search, which most published results use.
 _USUAL_CANDIDATES, _USUAL_TRIALS = 20, 3
 
 #: Gives the command that launches the sweep again, with more arguments.
@@ -34,7 +34,7 @@ class Note:
 def caption(
     plan: Plan, criteria: Criteria, rows: Sequence[Row], subject: str, by: str | None
 ) -> str:
-    """What follows the dataset's name."""
+    """The part of a caption that follows the dataset's name."""
     dataset, rule = rows[0].dataset, rows[0].rule
     against = f", against {by} (ANALYSIS, not selection)" if by else ""
     return (
@@ -68,13 +68,13 @@ def budget_sentence(dataset: DatasetPlan) -> str:
 
 
 def _candidates(dataset: DatasetPlan) -> tuple[int, str]:
-    """The most that any search had, with "up to " if some had fewer."""
+    """The most candidates that any search had, and the prefix "up to " if some had fewer."""
     counts = {len(trial) // a.grid_size for a in dataset.algorithms for trial in a.settings}
     return max(counts), "up to " * (len(counts) > 1)
 
 
 def sensitivity_notes(axis: Axis, rows: Sequence[Row]) -> list[Note]:
-    """For scores against a hyperparameter."""
+    """The notes for a table of scores against a hyperparameter."""
     hparam, algorithms = axis.hparam, [row.algorithm for row in rows]
     found = [
         f"The rule chose each run's checkpoint, but not {hparam}. Choosing {hparam} from these "
@@ -108,7 +108,7 @@ def notes(
     relaunch: Relaunch,
     hidden: Sequence[Row] = (),
 ) -> list[Note]:
-    """For the rows of one dataset and rule, which were compared with the `hidden` ones too."""
+    """The notes for one dataset and rule. `hidden` rows are in the comparison, but not shown."""
     return [
         *_protocol(plan, criteria, rows),
         *map(Note, label_notes(rows[0].dataset, [row.algorithm for row in rows])),
@@ -183,7 +183,7 @@ def _besides_model(backbone: Component) -> dict[str, object]:
 
 
 def _own_weights(backbone: Component, options: Mapping[str, object]) -> list[str]:
-    """The model's name alone would pass for its published weights."""
+    """Mentions local weights. With only the model's name, readers would assume published ones."""
     if not options.get("weights") or "weights" in backbone.options:
         return []
     return [f"weights from a local file with checksum {backbone.fingerprint[:12]}"]
@@ -226,7 +226,7 @@ def _budgets(rows: Sequence[Row]) -> list[Note]:
 
 
 def _distinct_settings(algorithm: AlgorithmPlan) -> str:
-    """Grids multiply the candidates, and fixed values can make candidates coincide."""
+    """Counts settings per trial. A grid adds settings, and fixed values can make some identical."""
     return names.span([len({tuple(s.items()) for s in trial}) for trial in algorithm.settings])
 
 

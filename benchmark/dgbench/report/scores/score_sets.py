@@ -26,7 +26,7 @@ from dgbench.report.scores.notes import (
 from dgbench.selection.scope import Omitted
 from dgbench.selection.selector import Reader, Row, Selection, select
 
-#: Targets × trials, with NaN for a hole.
+#: Targets × trials, with NaN for a missing score.
 Scores: TypeAlias = pd.DataFrame
 
 
@@ -36,10 +36,10 @@ class ScoreSet:
     rule: str
     targets: Sequence[str]
     measure: Measure
-    #: What the scores are divided by: classes, the columns of `axis`, or nothing (`WHOLE`).
+    #: How the scores are split: by classes, by the columns of `axis`, or not at all (`WHOLE`).
     parts: Sequence[str]
     axis: Axis | None
-    #: By algorithm, then part. One that lacks the axis's hyperparameter has `WHOLE` alone.
+    #: By algorithm, then part. An algorithm without the axis's hyperparameter has only `WHOLE`.
     scores: Mapping[str, Mapping[str, Scores]]
     description: str
     notes: Sequence[Note]
@@ -57,7 +57,7 @@ class ScoreSet:
 
     @property
     def algorithms(self) -> list[AlgorithmPlan]:
-        """With the omitted ones."""
+        """All the algorithms, including the omitted ones."""
         return [
             *(row.algorithm for row in self.rows),
             *self.omitted.algorithms.get(self.dataset, ()),
@@ -69,19 +69,19 @@ class ScoreSet:
 
     @property
     def panels(self) -> list[str]:
-        """The titles of the lines of `statistics.summarise` that are worth a table or a plot."""
+        """Titles for those rows of `means.summarise` that get their own table or panel."""
         average = [f"average of {len(self.targets)} targets"] if len(self.targets) > 1 else []
         return [*(f"target {target}" for target in self.targets), *average]
 
     def marked(self, algorithm: str) -> str:
-        """Its label as a table shows it."""
+        """The algorithm's label as a table shows it."""
         return algorithm + TRANSDUCTIVE_MARK * (algorithm in self.transductive)
 
     def caption(self, panel: str | None = None) -> str:
         return f"{self.dataset}{f', {panel}' if panel else ''}: {self.description}"
 
     def at(self, algorithm: str, part: str) -> Scores | None:
-        """None for a value that the algorithm never tried, or if it never ran on this dataset."""
+        """The scores, or None if the algorithm never tried this value or this dataset."""
         by_part = self.scores.get(algorithm, {})
         return by_part.get(part, by_part.get(WHOLE))
 
@@ -94,9 +94,10 @@ def make_score_sets(
     omitted: Omitted | None = None,
     keep_scored_runs: bool = False,
 ) -> list[ScoreSet]:
-    """With `by`, every setting is reported, grouped by that hyperparameter, and none is chosen.
+    """Returns a score set for each dataset and rule.
 
-    The algorithms in `omitted` are read too, for the tests.
+    With `by`, every setting is reported, grouped by that hyperparameter, and none is chosen. The
+    algorithms in `omitted` are read too, for the tests.
     """
     plan, omitted = measure.plan, omitted or Omitted()
     if by or not measure.is_compared:
@@ -178,9 +179,9 @@ def _selected(row: Row, measure: Measure) -> dict[str, Scores]:
 
 
 def _along(axis: Axis, row: Row, measure: Measure) -> dict[str, Scores]:
-    """The mean of a trial's settings in each column.
+    """The mean score of a trial's settings in each column of the axis.
 
-    Their best would favour the columns that happened to get more draws.
+    Taking the best score would favour the columns that happened to get more draws.
     """
     cells: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for trial, settings in enumerate(row.algorithm.settings):

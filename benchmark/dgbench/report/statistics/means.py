@@ -11,7 +11,7 @@ COLUMNS = ["dataset", "target", "algorithm", "rule", "metric", "trial", "value"]
 
 
 def long_form(score_sets: Sequence[ScoreSet]) -> pd.DataFrame:
-    """One line for each trial of each cell. A trial with nothing to report has none."""
+    """One row for each trial of each cell. A trial without a score gets no row."""
     lines = [
         (
             score_set.dataset,
@@ -45,16 +45,17 @@ def summarise(scores: Scores) -> pd.DataFrame:
     """`mean` and `error` over trials, for each target and lastly for their average.
 
     The average is taken within each trial first, since a trial's targets share data and are not
-    independent repeats. Anything that a hole touches is NaN, and so is the error of one trial.
+    independent repeats. Any value that depends on a missing score is NaN, and so is the error of a
+    single trial.
     """
     scores = _with_average(scores)
     return pd.DataFrame({"mean": _mean(scores), "error": _error(scores)})
 
 
 def relative_gain(scores: Scores, baseline: Scores) -> pd.DataFrame:
-    """As `summarise`, for (mean − the baseline's mean) / the baseline's mean.
+    """Like `summarise`, but for (mean − the baseline's mean) / the baseline's mean.
 
-    It pairs the trials that both cover, and the error is that of a ratio of means, to first order.
+    The trials that both have are paired. The error is that of a ratio of means, to first order.
     A baseline whose mean is not positive gives NaN.
     """
     scores, baseline = map(_with_average, scores.align(baseline, join="inner", axis=1))

@@ -16,24 +16,25 @@ from scipy import special  # type: ignore[import-untyped]  # scipy.stats is slow
 
 Floats: TypeAlias = NDArray[np.float64]
 
-#: The chance that a table makes any false claim, by a mark or by a row that is not bold.
+#: The chance that a table makes any false claim, by an arrow or by a row that is not bold.
 ALPHA = 0.05
-#: How much of that is spent on the pairs that hold the baseline. The other pairs share the rest.
+#: The share of `ALPHA` for the pairs that include the baseline. The other pairs share the rest.
 BASELINE_SHARE = 0.8
 POWER = 0.8
 FEWEST_TRIALS, MOST_TRIALS = 3, 10_000
-#: Differences below this fraction of the scores come from the order of an addition.
+#: Differences below this fraction of the scores are rounding errors from the order of additions.
 _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A score less the baseline's. With too few trials, all but `mean` are NaN."""
+    """A score minus the baseline's. With too few trials, all fields but `mean` are NaN."""
 
     mean: float
     #: The standard deviation of the trials' differences.
     deviation: float = math.nan
-    #: The interval leaves out 0 exactly where `p` is below `ALPHA`. Both are corrected.
+    #: The interval excludes 0 exactly when `p` is below `ALPHA`. Both are corrected for multiple
+    #: comparisons.
     low: float = math.nan
     high: float = math.nan
     p: float = math.nan
@@ -45,18 +46,19 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Every claim of one table."""
+    """The results of all the tests in one table."""
 
     trials: int
     higher_is_better: bool
     baseline: str | None
-    #: Of the algorithms that have a score in every trial, best first.
+    #: The means of the algorithms that have a score in every trial, best first.
     means: Mapping[str, float]
-    #: The others. They are not compared, and still count in the correction.
+    #: The other algorithms. They are not compared, but still count in the correction.
     incomplete: tuple[str, ...]
-    #: Empty unless the baseline is complete.
+    #: Empty unless the baseline has a score in every trial.
     differences: Mapping[str, Difference]
-    #: Those that may be the best, since none is shown to beat them. Empty if nothing was tested.
+    #: The algorithms that no other is shown to beat, so each may be the best. Empty if nothing was
+    #: tested.
     unbeaten: frozenset[str]
 
     @property
@@ -65,14 +67,17 @@ class Comparison:
 
     @property
     def correction(self) -> float:
-        """What a p-value against the baseline was multiplied by."""
+        """The factor by which each p-value against the baseline was multiplied."""
         return corrections(self.size, self.baseline is not None)[0]
 
     def is_gain(self, difference: Difference) -> bool:
         return (difference.mean > 0) == self.higher_is_better
 
     def deviation(self, algorithm: str | None = None) -> float:
-        """For planning: one algorithm's against the baseline, or the median. NaN if unknown."""
+        """The standard deviation of the differences from the baseline, for planning trials.
+
+        Without `algorithm`, it is the median over all algorithms. It is NaN if unknown.
+        """
         found = [
             difference.deviation
             for label, difference in self.differences.items()
@@ -80,7 +85,7 @@ class Comparison:
         ]
         if not found:
             return math.nan
-        # From few trials, a standard deviation is more often too small than too large.
+        # With few trials, an estimated standard deviation is more often too small than too large.
         freedom = self.trials - 1
         return median(found) / math.sqrt(special.chdtri(freedom, 0.5) / freedom)
 
@@ -88,7 +93,7 @@ class Comparison:
 def compare(
     scores: Mapping[str, ArrayLike], baseline: str | None = None, higher_is_better: bool = True
 ) -> Comparison:
-    """`scores` has each algorithm's score in each trial, with NaN for a hole."""
+    """Compares algorithms. `scores` has each one's score in each trial, with NaN if missing."""
     if baseline is not None and baseline not in scores:
         raise KeyError(baseline)
     every = np.array(list(scores.values()), dtype=np.float64)
@@ -129,9 +134,9 @@ def compare(
 
 
 def corrections(algorithms: int, has_baseline: bool) -> tuple[float, float]:
-    """Weighted Bonferroni factors: for a pair that holds the baseline, and for any other.
+    """Weighted Bonferroni factors: for a pair that includes the baseline, and for any other pair.
 
-    Every pair counts, because the best is known only after the fact.
+    Every pair counts, because the best algorithm is known only after the scores are seen.
     """
     pairs = math.comb(algorithms, 2)
     if not has_baseline or algorithms <= 2:
@@ -141,13 +146,16 @@ def corrections(algorithms: int, has_baseline: bool) -> tuple[float, float]:
 
 
 def detectable(deviation: float, trials: int, correction: float = 1) -> float:
-    """The true difference that is marked with probability `POWER`."""
+    """The true difference that the test detects with probability `POWER`."""
     shift = special.nctdtrinc(trials - 1, 1 - POWER, _critical(trials, correction))
     return float(shift * deviation / math.sqrt(trials))
 
 
 def trials_needed(difference: float, deviation: float, correction: float = 1) -> int | None:
-    """The fewest that mark this true difference with probability `POWER`. None if too many."""
+    """The fewest trials that detect this true difference with probability `POWER`.
+
+    Returns None if that takes more than `MOST_TRIALS`.
+    """
     counts = range(FEWEST_TRIALS, MOST_TRIALS + 1)
     position = bisect.bisect_left(
         counts, True, key=lambda n: detectable(deviation, n, correction) <= abs(difference)
@@ -164,7 +172,10 @@ def probability_of_improvement(
 
 
 def mean_ranks(means: ArrayLike, higher_is_better: bool = True) -> Floats:
-    """Of algorithms × datasets, for each algorithm. The best is 1, and ties share their ranks."""
+    """Each algorithm's mean rank. `means` is algorithms × datasets.
+
+    The best rank is 1, and tied algorithms share their ranks.
+    """
     values = np.asarray(means, np.float64) * (1 if higher_is_better else -1)
     wins_less_losses = np.sign(_gaps(values[:, None], values[None])).sum(axis=1)
     return np.asarray((len(values) + 1 - wins_less_losses).mean(axis=1) / 2)
@@ -187,7 +198,7 @@ def _gaps(first: Floats, second: Floats) -> Floats:
 
 
 def _sign_test(trials: int) -> float:
-    """The two-sided p-value where every trial agrees."""
+    """The sign test's two-sided p-value when all trials agree."""
     return 2.0 ** (1 - trials)
 
 

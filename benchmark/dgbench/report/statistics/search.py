@@ -1,4 +1,4 @@
-"""What happened inside the searches: the figures behind three of the plots."""
+"""Statistics of the hyperparameter searches: the numbers behind three of the plots."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,10 @@ TARGET, VALIDATION = "target", "validation"
 
 
 def chosen_results(row: Row, read: Reader) -> dict[tuple[int, str], Result]:
-    """By trial and target label. Empty if any is lacking, so that no mean covers a partial set."""
+    """The results of the chosen runs, by trial and target label.
+
+    Empty if any result is missing, so that no mean covers only some of the runs.
+    """
     found = {}
     for label, by_trial in row.selections.items():
         for trial, chosen in enumerate(by_trial):
@@ -66,7 +69,7 @@ def logged_curves(row: Row, read: Reader) -> dict[str, pd.DataFrame]:
 
 
 def checkpoints(row: Row, target: str) -> Iterator[Floats]:
-    """For each trial, (the rule's score, the target's) of every checkpoint that competed."""
+    """For each trial, the (rule score, target score) of every checkpoint that the rule scored."""
     for scored_runs in row.scored_runs[target]:
         pairs = [
             (score, scored_run.target_scores[step])
@@ -78,7 +81,7 @@ def checkpoints(row: Row, target: str) -> Iterator[Floats]:
 
 
 def rank_correlation(points: Floats) -> float:
-    """Spearman's. NaN for fewer than three points, or where either score never varies."""
+    """Spearman's correlation. NaN for fewer than three points, or if either score is constant."""
     ranks = pd.DataFrame(points).rank().to_numpy()
     if len(points) < 3 or not np.ptp(ranks, axis=0).all():
         return math.nan
@@ -88,9 +91,9 @@ def rank_correlation(points: Floats) -> float:
 def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
     """The expected target score of a search of each size, as candidates × trials.
 
-    It is the mean, over every subset of that many candidates, of what the rule would report. So
-    the last line is the table's. A row with a hole gives NaN. A search may have had fewer
-    candidates than others: it is drawn from its own, and the lines end with the row's largest.
+    Each value is the mean, over every subset of that many candidates, of what the rule would
+    report. So the last line matches the table. A row with a missing run gives NaN. A search with
+    fewer candidates than the others uses only its own. The lines end at the row's largest search.
     """
     plan = measure.plan
     cells: dict[tuple[int, str], dict[int, float]] = {}
@@ -110,13 +113,13 @@ def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
 
 
 def best_of(ranked: Sequence[float], candidates: int) -> dict[int, float]:
-    """By k, the mean score of the first in `ranked` among k of the candidates.
+    """For each k, the mean score of the best-ranked candidate in a subset of k candidates.
 
-    Those that are not ranked had no checkpoint, and a subset of these alone is not counted.
+    Candidates that are not in `ranked` had no checkpoint. Subsets with only those are not counted.
     """
     found = {}
     for k in range(1, candidates + 1):
-        # The one with this rank wins where the other k − 1 all come after it.
+        # The candidate with this rank wins if the other k − 1 all rank below it.
         subsets = math.comb(candidates, k)
         chances = [math.comb(candidates - 1 - rank, k - 1) / subsets for rank in range(len(ranked))]
         found[k] = float(np.average(ranked, weights=chances)) if ranked else math.nan
@@ -132,7 +135,7 @@ def _ranked(
     rule, ranked = measure.criteria.rules[row.rule], []
 
     def at_its_best(scored_run: ScoredRun) -> ScoredRun:
-        """Or each round would go through every step again."""
+        """Keeps only the run's best step, so that each round need not scan every step again."""
         with blaming(f"the rule {row.rule}"):
             best = rule.choose([scored_run.scores])
         return replace(scored_run, scores={best[1]: scored_run.scores[best[1]]} if best else {})
@@ -145,7 +148,7 @@ def _ranked(
 
 
 def _over_targets(cells: "dict[tuple[int, str], pd.Series[float]]") -> pd.DataFrame:
-    """A column for each trial. It is NaN where any of its targets is, as after a divergence."""
+    """Averages each trial over its targets. NaN where any target is NaN, as after a divergence."""
     if not cells:
         return pd.DataFrame()
     frame = pd.DataFrame(cells).sort_index()

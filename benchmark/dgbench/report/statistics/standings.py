@@ -1,4 +1,4 @@
-"""The paired statistics of a dataset's score set, or of several datasets' under one rule."""
+"""The paired statistics of one dataset, or of several datasets, under one rule."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ HIGHER, LOWER = "↑", "↓"
 class Standings:
     score_sets: Sequence[ScoreSet]
     layout: Layout
-    #: By algorithm, hidden ones too: datasets × trials, each the mean over the targets.
+    #: By algorithm, including hidden ones: datasets × trials. Each value is a mean over targets.
     scores: dict[str, Floats]
-    #: The rows, in order.
+    #: The labels of the rows that are shown, in order.
     shown: Sequence[str]
-    #: Of each trial's mean over the datasets.
+    #: The tests, made on each trial's mean over the datasets.
     comparison: Comparison
 
     @property
@@ -47,7 +47,7 @@ class Standings:
 
     @property
     def rows(self) -> dict[str, Row]:
-        """In order. Only for a single dataset."""
+        """The shown rows, in order. Only valid for a single dataset."""
         [score_set] = self.score_sets
         by_label = {row.algorithm.label: row for row in score_set.rows}
         return {label: by_label[label] for label in self.shown}
@@ -62,7 +62,7 @@ class Standings:
         return algorithm + TRANSDUCTIVE_MARK * adapts
 
     def with_arrow(self, algorithm: str, cell: str) -> str:
-        """The arrow leads, so that the digits of a column stay aligned."""
+        """Marks a real difference. The arrow comes first, so a column's digits stay aligned."""
         difference = self.comparison.differences.get(algorithm)
         if difference is None or not difference.is_real:
             return cell
@@ -79,7 +79,7 @@ def by_dataset(score_sets: Sequence[ScoreSet], layout: Layout) -> list[Standings
 
 
 def over_datasets(score_sets: Sequence[ScoreSet], layout: Layout) -> list[Standings]:
-    """One for each rule."""
+    """Returns the standings over all datasets, one for each rule."""
     baseline = _baseline(score_sets, layout)
     return [
         _standings(

@@ -18,7 +18,7 @@ _MOST_NAMED, _FEW_BOLD = 8, 3
 
 
 def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
-    """What the marks mean, what they cover, and what this sweep could not have seen."""
+    """Notes on what the marks mean, what they cover, and what this sweep could not detect."""
     comparison = standings.comparison
     if comparison.size < 2:
         return []
@@ -36,7 +36,7 @@ def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
 
 
 def verdict(standings: Standings) -> list[str]:
-    """Sentences for someone who reads nothing else."""
+    """The conclusions, in sentences that can be read without the tables."""
     comparison, found = standings.comparison, []
     if standings.is_oracle:
         found.append("This rule selects with target data: it is a reference, not a fair result.")
@@ -186,7 +186,7 @@ def _power(standings: Standings) -> str | None:
 
 
 def _narrowed(standings: Standings) -> list[str]:
-    """Leaving out targets or datasets is a choice that no correction here accounts for."""
+    """Warns about omitted targets or datasets, since the tests do not correct for that choice."""
     score_sets = standings.score_sets
     left_out = {
         "targets": [

@@ -1,4 +1,4 @@
-"""Which tables a set of score sets gives."""
+"""Chooses which tables to make from the score sets."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -14,7 +14,7 @@ from dgbench.report.tables.summary import summary_table
 def tables(
     score_sets: Sequence[ScoreSet], layout: Layout, show: Sequence[str] = (), gains: Gains = ()
 ) -> list[Table]:
-    """By default the scores, and then the summary if there are several datasets."""
+    """Makes the tables in `show`: by default the scores, plus a summary of several datasets."""
     makers: dict[str, Callable[[], Iterable[Table]]] = {
         "scores": lambda: leaderboards(score_sets, gains, layout),
         "summary": lambda: map(summary_table, over_datasets(score_sets, layout)),
@@ -29,7 +29,7 @@ def tables(
 
 
 def all_standings(score_sets: Sequence[ScoreSet], layout: Layout) -> list[Standings]:
-    """Of each score set, and then over the datasets if there are several."""
+    """The standings of each score set, and then over all datasets if there are several."""
     overall = over_datasets(score_sets, layout) if _has_summary(score_sets) else []
     return [*by_dataset(score_sets, layout), *overall]
 

@@ -1,4 +1,4 @@
-"""What lies behind a score set's scores: the settings that were chosen, and the time they took."""
+"""Tables of details: the settings that were chosen, and the time that the runs took."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""The figures behind the marks: each algorithm's difference from the baseline."""
+"""The numbers behind the arrows: each algorithm's difference from the baseline."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def having_baseline(every: Sequence[Standings]) -> list[Standings]:
 
 
 def rivals(standings: Standings) -> dict[str, Difference]:
-    """For each row but the baseline's. It is all NaN where either lacks a score."""
+    """Each other row's difference from the baseline. All NaN if either of the two lacks a score."""
     comparison = standings.comparison
     return {
         label: comparison.differences.get(label, Difference(math.nan))
@@ -75,7 +75,7 @@ def difference_table(standings: Standings) -> Table:
 
 
 def difference_frame(every: Sequence[Standings]) -> pd.DataFrame:
-    """Unrounded. The dataset is empty for the mean over several."""
+    """The differences, not rounded. The dataset column is empty for the mean over datasets."""
     lines = [
         (
             standings.score_sets[0].dataset if len(standings.score_sets) == 1 else "",
@@ -89,5 +89,5 @@ def difference_frame(every: Sequence[Standings]) -> pd.DataFrame:
 
 
 def _p_value(p: float) -> str:
-    """Rounded down, so that 0.0496 does not look as if it had missed 0.05."""
+    """Rounds down, so that 0.0496 is not shown as 0.050, which would look not significant."""
     return "<0.001" if p < 0.001 else f"{math.floor(1000 * p) / 1000:.3f}"

@@ -1,4 +1,4 @@
-"""Markdown, LaTeX, HTML and CSV. Whatever a name holds, it stays text."""
+"""Markdown, LaTeX, HTML and CSV. Names are escaped, so they always appear as plain text."""
 
 import re
 from collections.abc import Sequence
@@ -30,13 +30,13 @@ def csv(scores: pd.DataFrame) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """For a line of its own. Some characters start a heading or a list there."""
+    """Escapes text that starts a line, where some characters would begin a heading or a list."""
     text = re.sub(r"^[#+=-](?![\w.])", r"\\\g<0>", _inline(text))
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
 
 
 def _inline(text: str) -> str:
-    # An underscore inside a word, a bracket that no link follows, and "<0.001" mean nothing.
+    # No escape is needed for "_" inside a word, a bracket that no link follows, or "<0.001".
     special = r"[\\`*>|&$~]|<(?!0\.)|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])"
     return re.sub(special, r"\\\g<0>", " ".join(text.split()))
 
@@ -64,7 +64,7 @@ def _markdown_note(note: Note) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running a name. "-90%" is harmless as it is."""
+    """Adds an apostrophe if a spreadsheet would run the text as a formula. "-90%" needs none."""
     is_formula = re.match(r"\s*[=@+-]|[\t\r]", text) and not re.fullmatch(
         r"[+-][\d.]+(e[+-]\d+|%)?", text
     )

@@ -1,4 +1,4 @@
-"""Tables as HTML, and the page that holds them. It loads nothing and runs nothing."""
+"""Tables as HTML, and the page that holds them. The page loads no files and runs no scripts."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -32,7 +32,7 @@ tbody tr:nth-child(even) { background: #f4f4f4; }
 
 
 def render(tables: Sequence[Table], title: str | None = None) -> str:
-    """With a title, a whole page."""
+    """Renders the tables. With a title, returns a whole page."""
     figures = list(map(figure, tables))
     return "\n".join([*figures, ""]) if title is None else page(title, figures)
 
@@ -41,7 +41,7 @@ def page(title: str, blocks: Iterable[str]) -> str:
     head = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        '<link rel="icon" href="data:,">',  # or a browser asks for one
+        '<link rel="icon" href="data:,">',  # stops browsers from requesting an icon
         f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
     ]
     return "\n".join([*head, *blocks, "</body>\n</html>\n"])
@@ -78,7 +78,7 @@ def _cell(table: Table, row: int, column: int) -> str:
 
 
 def _alignment(table: Table, column: int) -> str:
-    """On each cell, so that it holds in a page that lacks the style sheet."""
+    """Alignment is set on each cell, so that it also works in a page without the style sheet."""
     return f' style="text-align:{"left" if table.is_text(column) else "right"}"'
 
 

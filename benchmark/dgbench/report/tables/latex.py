@@ -1,4 +1,4 @@
-"""Tables as LaTeX that pdflatex compiles, whatever a name holds."""
+"""Tables as LaTeX that pdflatex compiles, whatever characters the names contain."""
 
 import math
 import re
@@ -15,9 +15,9 @@ from dgbench.report.layout import Table
 _MOST_LINES, _MOST_LINES_STANDALONE = 40, 60
 _MOST_LINES_AT_FULL_SIZE, _CHARACTERS_TO_A_LINE = 25, 50
 
-#: Used in place of pylatexenc's spellings.
+#: These replace pylatexenc's conversions.
 _SPELLINGS = {
-    # With pylatexenc's, these would look like other characters, or not be bold in bold text.
+    # pylatexenc's versions would look like other characters, or not be bold in bold text.
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
@@ -38,7 +38,7 @@ _SPELLINGS = {
 }
 #: pdflatex reads these letters itself. pylatexenc gives some of them a wrong accent, such as Ű.
 _LATIN_LETTERS = re.compile("(?![ĦħĸĿŀŉŦŧ])[À-ÖØ-öø-žȘ-ț]")
-#: What pylatexenc converts. Its other spellings often need a package, such as amssymb.
+#: The characters that pylatexenc may convert. Others often need a package, such as amssymb.
 _CONVERTED = re.compile("[ -~¡-¿÷\u0391-ω–—\u2018\u2019“”‡•‰′″⁰-₱℃№™←-↙⇐⇒⇔∂∆∇∈∑−√∞≈≠≤≥⊂⊃]")
 #: For letters that pylatexenc does not know, such as those of Vietnamese.
 _ACCENTS = dict(
@@ -72,7 +72,7 @@ def render(tables: Sequence[Table], standalone: bool = False, label: str | None 
 
 def escape(text: str) -> str:
     escaped = "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
-    return re.sub("-(?=-)", "-{}", escaped)  # or --set would be typeset with a dash
+    return re.sub("-(?=-)", "-{}", escaped)  # otherwise --set would be typeset with a dash
 
 
 def _character(character: str) -> str:
@@ -111,7 +111,7 @@ def _floats(table: Table, standalone: bool, label: str | None) -> list[str]:
         else:
             key = rf"\label{{{label}}}" if label else ""
             lines.append(rf"\caption{{{escape(table.caption)}}}{key}")
-        # So that six targets and their average fit an article's page.
+        # Shrink the table, so that six targets and their average fit an article's page.
         if len(table.header) > 5 and not standalone:
             lines.append(r"\footnotesize\setlength{\tabcolsep}{2.2pt}")
         elif len(table.header) > 5 or len(table.body) > _MOST_LINES_AT_FULL_SIZE:
@@ -130,7 +130,7 @@ def _floats(table: Table, standalone: bool, label: str | None) -> list[str]:
 
 
 def _pages(table: Table, most_lines: int) -> list[list[int]]:
-    """The rows of each, in about equal parts."""
+    """Splits the rows into pages of about equal height."""
     heights = [1 + table.ends_in_text * len(row[-1]) // _CHARACTERS_TO_A_LINE for row in table.body]
     total, tops = sum(heights), [sum(heights[:i]) for i in range(len(heights))]
     count = math.ceil(total / most_lines)

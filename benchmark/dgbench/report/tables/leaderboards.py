@@ -30,7 +30,7 @@ def leaderboards(
 
 
 def leaderboard(standings: Standings, gains: Gains = ()) -> Table:
-    """Only the average is marked: testing each target too would multiply the false claims."""
+    """The main table. Only the average is tested: testing each target would add false claims."""
     [score_set], layout = standings.score_sets, standings.layout
     body = []
     for label in standings.shown:
@@ -43,7 +43,7 @@ def leaderboard(standings: Standings, gains: Gains = ()) -> Table:
 
 
 def _tables(score_set: ScoreSet, gains: Gains, layout: Layout) -> list[Table]:
-    """Untested. The columns are the targets, or else the parts, with a table for each target."""
+    """Tables without tests. The columns are the targets, or the parts with one table per target."""
     labels = layout.ordered(list(score_set.scores), {})
     # By row: its label, and its cells by part and then target.
     rows = [(score_set.marked(label), score_cells(score_set, label, layout)) for label in labels]
@@ -72,7 +72,7 @@ _GAIN_NOTE = Note(
 def score_cells(
     score_set: ScoreSet, algorithm: str, layout: Layout | None = None
 ) -> list[list[str]]:
-    """By part, then target, with the average last."""
+    """An algorithm's cells by part and then target, with the average last."""
     units = (layout or Layout()).units(score_set.measure)
     by_part = [score_set.at(algorithm, part) for part in score_set.parts]
     return [_cells(score_set, None if each is None else summarise(each), units) for each in by_part]

@@ -43,7 +43,7 @@ def across_rules(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -
 
 
 def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, str]:
-    """By label. A dataset may lack some of them."""
+    """Each algorithm's displayed name, by label. A dataset may lack some of the algorithms."""
     marked = {
         label: score_set.marked(label) for score_set in score_sets for label in score_set.scores
     }
@@ -71,7 +71,7 @@ def _table(
 
 
 def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
-    """Each note once, with the datasets and rules that it holds for, unless that is all of them."""
+    """Lists each note once. A note that applies to only some datasets or rules names them."""
     plan = score_sets[0].measure.plan
     budgets = {dataset.label: Note(budget_sentence(dataset)) for dataset in plan.datasets}
     # By note, then dataset: the rules.
