@@ -17,7 +17,7 @@ from dgbench.api.space import Choice, Value
 from dgbench.checks import devices, state
 from dgbench.checks.check import Suite, case, require
 from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, SmallNetwork
-from dgbench.checks.harness import SOURCE_SIZE, Harness, advance_to, first_rig
+from dgbench.checks.harness import SOURCE_SIZE, Harness, advance_to, first_accepted_harness
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.search import Search
 from dgbench.training import randomness
@@ -31,7 +31,7 @@ _WARMUP, _PAST_WARMUP, _MOST_STEPS = 75, 50, 600
 _CANDIDATES_STORED, _CANDIDATES_RUN = 100, 3
 _FEW_STEPS = 5
 
-suite = Suite(lambda registry, name, _: first_rig(algorithm_entry(registry, name)))
+suite = Suite(lambda registry, name, _: first_accepted_harness(algorithm_entry(registry, name)))
 
 
 @suite.check

@@ -98,7 +98,7 @@ def advance_to(trainer: Trainer, step: int) -> None:
         require(not trainer.diverged, f"a loss or a weight is not finite by step {trainer.step}")
 
 
-def first_rig(entry: AlgorithmEntry) -> Harness:
+def first_accepted_harness(entry: AlgorithmEntry) -> Harness:
     """Returns a harness for the first kind of input that the algorithm accepts."""
     harness = Harness(entry, (), [SOURCE_SIZE] * max(3, entry.cls.min_domains))
     harnesses = [replace(harness, shape=shape) for shape in INPUT_SHAPES.values()]

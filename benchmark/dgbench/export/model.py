@@ -78,7 +78,7 @@ class Model:
         source = Path(source) if isinstance(source, str | os.PathLike) else source
         if manifest.as_domainbed is not None and (paths := _image_paths(source)) is not None:
             images = Images(paths, manifest.input_shape[-1], False, manifest.as_domainbed)
-            inputs = NewInputs(images, {"file": paths}, _passed_over(source, paths))
+            inputs = NewInputs(images, {"file": paths}, _skipped_file_warnings(source, paths))
         else:
             inputs = self._reader.read_inputs(source, manifest.recipe, settings)
         if isinstance(inputs.x, Images):
@@ -195,7 +195,7 @@ def load_model(
         return Model(manifest, weights, registry, torch.device(device))
 
 
-def _passed_over(source: object, paths: Iterable[str]) -> list[str]:
+def _skipped_file_warnings(source: object, paths: Iterable[str]) -> list[str]:
     if not (isinstance(source, Path) and source.is_dir()):
         return []
     others = sorted(

@@ -70,7 +70,7 @@ class Exporter:
                 update={"about": described.about | about | {"step": checkpoint.step}}
             )
             weights = checkpoint.weights | self._frozen_weights()
-            return self._simplest(manifest, weights, checkpoint.sample)
+            return self._simplest_model(manifest, weights, checkpoint.sample)
 
     def _train_to(self, trainer: Trainer, step: int) -> _Checkpoint:
         while trainer.step < step:
@@ -115,7 +115,7 @@ class Exporter:
             input_shape=tuple(dataset.input_shape),
             as_domainbed=x.as_domainbed if isinstance(x, Images) else None,
             bits=x.bits if isinstance(x, Images) else None,
-            reader=spec.dataset.name if _reads_its_own_way(type(dataset)) else None,
+            reader=spec.dataset.name if _has_custom_reader(type(dataset)) else None,
             recipe=dataset.recipe(fitted),
             frozen=frozen,
             feature_scaling=scaling,
@@ -140,22 +140,22 @@ class Exporter:
         dataset = self._builder.trial_data(self._run).dataset
         return _copied(dataset.network, "frozen") if isinstance(dataset, FrozenFeatures) else {}
 
-    def _simplest(
+    def _simplest_model(
         self,
         manifest: Manifest,
         weights: dict[str, torch.Tensor],
         sample: tuple[torch.Tensor, torch.Tensor],
     ) -> tuple[Manifest, dict[str, torch.Tensor]]:
         """Keeps only the backbone if it predicts the same, so that loading needs no algorithm."""
-        alone = {
+        backbone_only = {
             name.replace("network.backbone.", "network.", 1): value
             for name, value in weights.items()
             if name.startswith(("network.backbone.", "frozen."))
         }
         unwrapped = manifest.model_copy(update={"wrapper": None})
         with suppress(InputError):
-            if self._has_plain_forward and self._reloads(unwrapped, alone, *sample):
-                return unwrapped, alone
+            if self._has_plain_forward and self._reloads(unwrapped, backbone_only, *sample):
+                return unwrapped, backbone_only
         if self._reloads(manifest, weights, *sample):
             return manifest, weights
         raise InputError(
@@ -220,6 +220,6 @@ def _wrapper(trainer: Trainer) -> Wrapper:
     )
 
 
-def _reads_its_own_way(cls: type[Dataset]) -> bool:
+def _has_custom_reader(cls: type[Dataset]) -> bool:
     own = (base for base in cls.__mro__ if base is not Dataset)
     return any({"rebuild", "read_inputs"} & vars(base).keys() for base in own)

@@ -10,7 +10,7 @@ from dgbench.api.space import Value
 from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.importing import known
-from dgbench.importing.grouping import Row, Table, spelt
+from dgbench.importing.grouping import Row, Table, format_settings
 from dgbench.importing.scan import Found, thaw
 from dgbench.importing.tally import Event, Tally
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Holdout, Origin, Plan, Run, Target
@@ -44,7 +44,7 @@ class Assembly:
         #: A trial's number is its seed's position here.
         self._seeds = sorted({slot[0] for t in tables for row in t.rows for slot in row.runs})
         can_leave_out = all(len(table.domains) > 2 for table in tables)
-        self._held_out = [_needed(table, can_leave_out) for table in tables]
+        self._held_out = [_needed_holdouts(table, can_leave_out) for table in tables]
         self._check_size()
         for table, needed in zip(tables, self._held_out, strict=True):
             for run in (run for row in table.rows for run in row.runs.values() if not run.fault):
@@ -109,7 +109,7 @@ class Assembly:
             Target(
                 label=name,
                 domains=(name,),
-                extra_runs={LEAVE_ONE_OUT: _left_out(table.domains, name)} if has_pairs else {},
+                extra_runs={LEAVE_ONE_OUT: _extra_runs(table.domains, name)} if has_pairs else {},
             )
             for index, name in enumerate(table.domains)
             if (index,) in needed
@@ -153,13 +153,13 @@ class Assembly:
     def _algorithm(self, row: Row, table: Table, needed: set[tuple[int, ...]]) -> AlgorithmPlan:
         by_trial = {
             trial: tuple(
-                thaw(run.hparams) | {"hparams_seed": seed} for seed, run in sorted(its.items())
+                thaw(run.hparams) | {"hparams_seed": seed} for seed, run in sorted(runs.items())
             )
-            for trial, its in _candidates(row).items()
+            for trial, runs in _candidates(row).items()
         }
         # A missing trial still needs a setting, so that its runs show up as missing.
-        stand_in: tuple[dict[str, Value], ...] = by_trial[min(by_trial)][:1]
-        notes = [f"Run with {spelt(row.variant)}"] if row.variant else []
+        placeholder: tuple[dict[str, Value], ...] = by_trial[min(by_trial)][:1]
+        notes = [f"Run with {format_settings(row.variant)}"] if row.variant else []
         if row.variant.get("--task") == "domain_adaptation":
             notes.append("It was given unlabelled examples of the target in training")
         if absent := [str(seed) for seed in self._seeds if seed not in by_trial]:
@@ -179,7 +179,7 @@ class Assembly:
                 fingerprint=f"{known.TOOL}:{digest([results, self._seeds, sorted(excused)])}",
             ),
             source_hash=SOURCE_HASH,
-            settings=tuple(by_trial.get(seed, stand_in) for seed in self._seeds),
+            settings=tuple(by_trial.get(seed, placeholder) for seed in self._seeds),
             grid_size=1,
             transductive=row.algorithm in known.TRANSDUCTIVE,
             notes=tuple(notes),
@@ -210,7 +210,7 @@ def _candidates(row: Row) -> dict[int, dict[int, Found]]:
     return by_trial
 
 
-def _needed(table: Table, can_leave_out: bool) -> set[tuple[int, ...]]:
+def _needed_holdouts(table: Table, can_leave_out: bool) -> set[tuple[int, ...]]:
     """The sets of held-out domains that the plan needs.
 
     These are the domains that some run holds out alone. The pairs that contain those domains are
@@ -223,5 +223,5 @@ def _needed(table: Table, can_leave_out: bool) -> set[tuple[int, ...]]:
     return alone | pairs if can_leave_out and pairs & present else alone
 
 
-def _left_out(domains: Sequence[str], target: str) -> tuple[ExtraRun, ...]:
+def _extra_runs(domains: Sequence[str], target: str) -> tuple[ExtraRun, ...]:
     return tuple(ExtraRun(hold_out=(source,)) for source in domains if source != target)

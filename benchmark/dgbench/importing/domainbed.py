@@ -63,7 +63,7 @@ def import_sweep(request: Request, store: Store, track: Track = lambda items, _:
     with tempfile.TemporaryFile() as spool:
         scanner = Scanner(spool, tally, request.ignored, request.needs_done)
         folders = track(_run_folders(request.folders), "Reading")
-        runs = _of_datasets([run for each in folders for run in scanner.runs(each)], request)
+        runs = _filter_by_dataset([run for each in folders for run in scanner.runs(each)], request)
         tables = tables_of(runs, tally)
         if not tables:
             raise _nothing_found(request, tally)
@@ -77,7 +77,7 @@ def import_sweep(request: Request, store: Store, track: Track = lambda items, _:
             if kind == "imported":
                 checksums.add(entry.found.checksum)
     kept_as = None
-    if earlier and earlier != assembly.plan and _has_others(earlier, checksums, store):
+    if earlier and earlier != assembly.plan and _has_other_runs(earlier, checksums, store):
         kept_as = _rename(earlier, store)
     store.sweeps.save(assembly.plan)
     return Summary(assembly.plan, tally, counts, kept_as)
@@ -93,7 +93,7 @@ def _run_folders(sweeps: Sequence[Path]) -> list[Path]:
     return found
 
 
-def _of_datasets(runs: list[Found], request: Request) -> list[Found]:
+def _filter_by_dataset(runs: list[Found], request: Request) -> list[Found]:
     if not (runs and request.datasets):
         return runs
     with under_flag("dataset"):
@@ -150,7 +150,7 @@ def _store(entry: Entry, scanner: Scanner, store: Store) -> str:
     return kind
 
 
-def _has_others(earlier: Plan, checksums: Collection[str], store: Store) -> bool:
+def _has_other_runs(earlier: Plan, checksums: Collection[str], store: Store) -> bool:
     for run in earlier.runs():
         with suppress(DamagedFileError):
             result = store.runs.result(run.id, sums=())

@@ -76,8 +76,8 @@ def read_recordings(content: bytes, place: str, tally: Tally) -> list[Recording]
             tally.add(Event.SECOND_PHASE, f"{place}:{number}")
             continue
         if record and header != (own := (record.pop("args"), record.pop("hparams", {}))):
-            if its := _recording_for(found, *own, record):
-                header, current = own, its
+            if matching := _recording_for(found, *own, record):
+                header, current = own, matching
             else:
                 record = None
         if record is None or current is None:

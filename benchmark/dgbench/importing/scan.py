@@ -111,20 +111,20 @@ class Scanner:
     def _found(self, recording: Recording, place: str, has_done: bool) -> Found:
         args, attempt = recording.args, recording.kept_attempt()
         steps, evaluations = list(attempt), _evaluations(recording, attempt)
-        resolved = self._plain(recording.hparams)
+        resolved = self._normalised(recording.hparams)
         searched = {k: v for k, v in resolved.items() if k not in known.NETWORK}
         conditions: dict[str, Value] = {
             "backbone": known.backbone(args.dataset, resolved),
             "holdout_fraction": args.holdout_fraction,
             "uda_holdout_fraction": args.uda_holdout_fraction,
         }
-        flags = {f"--{k}": v for k, v in self._plain(args.model_extra or {}).items()}
+        flags = {f"--{k}": v for k, v in self._normalised(args.model_extra or {}).items()}
         if args.task != "domain_generalization":
             flags["--task"] = args.task
         # An override that restates a fixed default changes nothing.
         overrides = {
             name: value
-            for name, value in self._plain(args.hparams).items()
+            for name, value in self._normalised(args.hparams).items()
             if name not in known.NETWORK and name not in known.FIXED
         }
         fixed = {
@@ -158,7 +158,7 @@ class Scanner:
             offset=offset,
         )
 
-    def _plain(self, values: Mapping[str, object]) -> dict[str, Value]:
+    def _normalised(self, values: Mapping[str, object]) -> dict[str, Value]:
         return {name: _value(value) for name, value in values.items() if name not in self.ignored}
 
 

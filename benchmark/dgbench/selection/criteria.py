@@ -27,8 +27,8 @@ class Criteria:
 
     @property
     def needs(self) -> set[str]:
-        of_rules = [name for rule in self.rules.values() for name in rule.needs]
-        return {*self.basic_sums, *self.metric.needs, *self.select_metric.needs, *of_rules}
+        rule_needs = [name for rule in self.rules.values() for name in rule.needs]
+        return {*self.basic_sums, *self.metric.needs, *self.select_metric.needs, *rule_needs}
 
 
 def load_criteria(
@@ -59,7 +59,7 @@ def load_criteria(
         try:
             criteria = _load(plan, rules, metric, Registry(given))
         except InputError as error:
-            error.problem += _advice(plan, given, [*rules, metric, plan.select_metric])
+            error.problem += _plugin_advice(plan, given, [*rules, metric, plan.select_metric])
             raise
     for name, rule in criteria.rules.items():
         source_of(plan).require_rule_applies(name, rule)
@@ -80,10 +80,10 @@ def _imported_classes(plan: Plan, given: Sequence[Path | type]) -> list[type]:
     return [cls for cls in classes if cls.__name__ not in taken]
 
 
-def _advice(plan: Plan, given: Sequence[Path | type], wanted: Sequence[str]) -> str:
+def _plugin_advice(plan: Plan, given: Sequence[Path | type], wanted: Sequence[str]) -> str:
     pickled = plan.origin.python.pickled if plan.origin.python else {}
-    at_hand = {each.__name__ for each in given if isinstance(each, type)}
-    if lacking := {n for typed in wanted if (n := names.find(typed, pickled.keys() - at_hand))}:
+    given_names = {each.__name__ for each in given if isinstance(each, type)}
+    if lacking := {n for typed in wanted if (n := names.find(typed, pickled.keys() - given_names))}:
         return (
             f"\nThe sweep has {names.listing(sorted(lacking))} only as a pickle, which a table "
             f"never loads. Give the class, or a file that has it, with {flag('plugin')}"

@@ -68,13 +68,13 @@ def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
             raise InputError(
                 f"{plan.origin.name} has only {names.count(has, noun)}", flag_key(f"{noun}s")
             )
-    datasets = tuple(_beginning_of(dataset, trials, candidates) for dataset in plan.datasets)
+    datasets = tuple(_truncated(dataset, trials, candidates) for dataset in plan.datasets)
     return plan.model_copy(
         update={"datasets": datasets, "trials": trials, "candidates": candidates}
     )
 
 
-def _beginning_of(dataset: DatasetPlan, trials: int, candidates: int) -> DatasetPlan:
+def _truncated(dataset: DatasetPlan, trials: int, candidates: int) -> DatasetPlan:
     algorithms = tuple(
         a.model_copy(
             update={"settings": tuple(s[: candidates * a.grid_size] for s in a.settings[:trials])}

@@ -292,12 +292,12 @@ def _across_trials(
     rule: SelectionRule, by_trial: Sequence[Sequence[ScoredRun]]
 ) -> list[Selection] | None:
     """Takes each run's best step, and chooses the setting with the best mean over trials."""
-    offers: list[list[Selection]] = []
+    best_steps: list[list[Selection]] = []
     means: list[dict[int, float]] = []
     for scored_runs in zip(*by_trial, strict=True):
         best = [(e, winner[1]) for e in scored_runs if (winner := rule.choose([e.scores]))]
         if len(best) == len(scored_runs):
-            offers.append([scored_run.at(step) for scored_run, step in best])
+            best_steps.append([scored_run.at(step) for scored_run, step in best])
             means.append({0: fmean(scored_run.scores[step] for scored_run, step in best)})
     overall = rule.choose(means) if means else None
-    return None if overall is None else offers[overall[0]]
+    return None if overall is None else best_steps[overall[0]]

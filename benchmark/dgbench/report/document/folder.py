@@ -82,7 +82,7 @@ def _text(file: Path) -> str:
 def _verdict(every: Sequence[Standings]) -> Iterator[Part]:
     yield Heading(2, "Verdict")
     for standings in every:
-        yield Heading(3, _name(standings))
+        yield Heading(3, _heading(standings))
         yield Bullets(verdicts.verdict(standings))
     if not all(map(verdicts.why_untested, every)):
         alone = " Each verdict is corrected on its own." if len(every) > 1 else ""
@@ -105,7 +105,7 @@ class _Sections:
         is_overall = len(standings.score_sets) > 1
         main = summary_table(standings) if is_overall else leaderboard(standings)
         self.tables.append(main)
-        yield Heading(2, _name(standings))
+        yield Heading(2, _heading(standings))
         yield main
         if rivals(standings):
             if standings.comparison.differences:
@@ -144,7 +144,7 @@ class _Sections:
         yield Picture(path, block.title, png, round(_CSS_DPI * figures.width_of([block])))
 
 
-def _name(standings: Standings) -> str:
+def _heading(standings: Standings) -> str:
     return f"{standings.title}, {standings.rule}{' (ORACLE)' * standings.is_oracle}"
 
 

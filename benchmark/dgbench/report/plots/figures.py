@@ -34,7 +34,7 @@ _STYLE: dict[Any, Any] = {
 }
 #: Without a date, the same results give the same file.
 _METADATA: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
-_LEAST_WIDTH, _MOST_INCHES = 6.5, 150
+_MIN_WIDTH, _MAX_INCHES = 6.5, 150
 #: If installed, these fonts supply the characters that matplotlib's own font lacks.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "IPAexGothic")
 
@@ -62,7 +62,7 @@ def stack(blocks: Sequence[Block]) -> Figure:
         block.size[1] + 0.2 * title.count("\n") + 0.15 * footer.count("\n") + 0.6
         for block, title, footer in zip(blocks, titles, footers, strict=True)
     ]
-    if max(width, sum(heights)) > _MOST_INCHES:
+    if max(width, sum(heights)) > _MAX_INCHES:
         raise TooLargeError(
             "this plot would be too large to read; narrow it with "
             + flags("dataset", "rule", "target", "algorithm")
@@ -78,7 +78,7 @@ def stack(blocks: Sequence[Block]) -> Figure:
 
 
 def width_of(blocks: Sequence[Block]) -> float:
-    return max(_LEAST_WIDTH, *(block.size[0] for block in blocks))
+    return max(_MIN_WIDTH, *(block.size[0] for block in blocks))
 
 
 def shape(count: int, most_columns: int) -> tuple[int, int]:

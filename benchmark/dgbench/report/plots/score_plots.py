@@ -120,9 +120,9 @@ def heat_map(standings: Standings) -> Block:
         colours = colours.with_extremes(bad="#d9d9d9")
         mesh = axes.pcolormesh(gaps, cmap=colours, vmin=-limit, vmax=limit, edgecolor="white")
         for (i, j), mean in np.ndenumerate(means):
-            ink = "white" if abs(gaps[i, j]) > 0.6 * limit else "black"
+            colour = "white" if abs(gaps[i, j]) > 0.6 * limit else "black"
             text = HOLE if math.isnan(mean) else units.number(mean)
-            axes.text(j + 0.5, i + 0.5, text, ha="center", va="center", color=ink, fontsize=8)
+            axes.text(j + 0.5, i + 0.5, text, ha="center", va="center", color=colour, fontsize=8)
         axes.axvline(len(score_set.targets), color="black", linewidth=1)
         axes.set_yticks(np.arange(len(means)) + 0.5, _labels(standings, standings.shown), size=9)
         axes.set_xticks(np.arange(len(columns)) + 0.5, columns, size=9)

@@ -54,7 +54,7 @@ def curves(standings: Standings, read: Reader) -> Block:
             reference = scale * found[baseline][search.TARGET]
             by_panel[label][f"{short(baseline)}'s target"] = reference, GREY, ":"
     text = f"{_ANALYSIS} The runs that the rule chose: {_averaging(standings)}"
-    return _multiples(standings, "training curves", "step", measure.label, by_panel, text)
+    return _panel_per_algorithm(standings, "training curves", "step", measure.label, by_panel, text)
 
 
 def logged(standings: Standings, read: Reader, typed: str) -> Block:
@@ -63,7 +63,9 @@ def logged(standings: Standings, read: Reader, typed: str) -> Block:
         name = names.match(typed, {name: 0 for each in found.values() for name in each}, "curve")
     by_panel = {k: {name: (each[name], BLUE, "-")} for k, each in found.items() if name in each}
     text = f"The runs that the rule chose: {_averaging(standings)} Each panel has its own scale."
-    return _multiples(standings, f"{name} in training", "step", name, by_panel, text, shared=False)
+    return _panel_per_algorithm(
+        standings, f"{name} in training", "step", name, by_panel, text, shared=False
+    )
 
 
 def candidates(standings: Standings) -> Block:
@@ -84,7 +86,7 @@ def candidates(standings: Standings) -> Block:
         for label, panel in by_panel.items():
             if baseline in found and label != baseline:
                 panel[short(baseline)] = found[baseline], GREY, ":"
-        return _multiples(standings, subject, x, y, by_panel, text)
+        return _panel_per_algorithm(standings, subject, x, y, by_panel, text)
 
     def draw(figure: SubFigure) -> None:
         [axes], lines = figures.panels(figure, 1, 1, x, y), []
@@ -100,7 +102,7 @@ def validation(standings: Standings) -> Block:
     [score_set], rows, scale = standings.score_sets, standings.rows, standings.units.scale
     measure = standings.measure
     is_coloured = len(rows) <= len(COLOURS)
-    look_of = figures.looks(rows) if is_coloured else dict.fromkeys(rows, (BLUE, "o"))
+    style_of = figures.looks(rows) if is_coloured else dict.fromkeys(rows, (BLUE, "o"))
     sign = 1 if measure.higher_is_better else -1
 
     def draw_panel(axes: Axes, target: str) -> None:
@@ -108,7 +110,7 @@ def validation(standings: Standings) -> Block:
         searches = {label: list(search.checkpoints(row, target)) for label, row in rows.items()}
         total = sum(len(points) for each in searches.values() for points in each)
         dots = {"s": 14, "alpha": 0.5} if total < 2000 else {"s": 4, "alpha": 0.25}
-        for label, (colour, marker) in look_of.items():
+        for label, (colour, marker) in style_of.items():
             x, y = np.concatenate(searches[label]).T
             # As vectors, a large sweep's points would make a PDF of many megabytes.
             axes.scatter(
@@ -137,7 +139,7 @@ def validation(standings: Standings) -> Block:
             draw_panel(axes, target)
         keys: dict[str, Artist] = {
             label: Line2D([], [], color=colour, marker=marker, linestyle="", markersize=4)
-            for label, (colour, marker) in (look_of.items() if is_coloured else ())
+            for label, (colour, marker) in (style_of.items() if is_coloured else ())
         }
         labels_shown = [*(short(standings.marked(label)) for label in keys), "chosen"]
         handles = [*keys.values(), Line2D([], [], **_RING)]
@@ -156,7 +158,7 @@ def validation(standings: Standings) -> Block:
     )
 
 
-def _multiples(
+def _panel_per_algorithm(
     standings: Standings,
     subject: str,
     x: str,

@@ -41,27 +41,27 @@ def draw(score_sets: Sequence[ScoreSet], rule_scores: Sequence[ScoreSet] = ()) -
     width = _WIDTH * columns + 2
     figure = Figure((width, _HEIGHT * rows + 0.8), layout="constrained")
     algorithms = dict.fromkeys(label for score_set in score_sets for label in score_set.scores)
-    look_of = figures.looks(algorithms)
+    style_of = figures.looks(algorithms)
     lines: dict[str, Artist] = {}
     for number, (n, panel) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number)
-        lines |= _draw_panel(axes, score_sets[n], panel, look_of)
+        lines |= _draw_panel(axes, score_sets[n], panel, style_of)
         if rule_scores:
-            lines |= _draw_rule_scores(axes, rule_scores[n], panel, look_of)
+            lines |= _draw_rule_scores(axes, rule_scores[n], panel, style_of)
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
     figure.supxlabel(textwrap.fill(_footer(score_sets), int(16 * width)), fontsize="small")
     return figure
 
 
 def _draw_panel(
-    axes: Axes, score_set: ScoreSet, panel: int, look_of: dict[str, tuple[str, str]]
+    axes: Axes, score_set: ScoreSet, panel: int, style_of: dict[str, tuple[str, str]]
 ) -> dict[str, Artist]:
     assert score_set.axis is not None
     x = _place_axis(axes, score_set.axis)
     scale = 100 if score_set.measure.percent else 1
     lines: dict[str, Artist] = {}
     for algorithm, by_part in score_set.scores.items():
-        colour, marker = look_of[algorithm]
+        colour, marker = style_of[algorithm]
         summaries = [summarise(scores).iloc[panel] for scores in by_part.values()]
         mean, error = scale * np.array(summaries).T
         low, high = mean - error, mean + error
@@ -87,7 +87,7 @@ def _draw_panel(
 
 
 def _draw_rule_scores(
-    axes: Axes, score_set: ScoreSet, panel: int, look_of: dict[str, tuple[str, str]]
+    axes: Axes, score_set: ScoreSet, panel: int, style_of: dict[str, tuple[str, str]]
 ) -> dict[str, Artist]:
     """Skips algorithms without the hyperparameter, whose scores would dominate the scale."""
     assert score_set.axis is not None
@@ -95,7 +95,7 @@ def _draw_rule_scores(
     lines: dict[str, Artist] = {}
     for algorithm, by_part in score_set.scores.items():
         if WHOLE not in by_part:
-            colour, marker = look_of[algorithm]
+            colour, marker = style_of[algorithm]
             mean, error = np.array([summarise(s).iloc[panel] for s in by_part.values()]).T
             at = [x[part] for part in by_part]
             style: dict[str, Any] = {"color": colour, "marker": marker, "markerfacecolor": "white"}

@@ -32,8 +32,8 @@ class Axis:
         ]
         values = {value for trials in by_algorithm for trial in trials for value in trial}
         if not all(map(_is_number, values)):
-            spelt = sorted(values, key=_spell)
-            return cls(hparam, [[value] for value in spelt], list(map(_spell, spelt)))
+            by_text = sorted(values, key=_as_text)
+            return cls(hparam, [[value] for value in by_text], list(map(_as_text, by_text)))
         ordered = sorted(values, key=float)
         columns = [[value] for value in ordered]
         on_grid = all(_is_grid(a, hparam) for a in dataset.algorithms if has(a, hparam))
@@ -81,7 +81,7 @@ def _is_number(value: Value) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _spell(value: Value) -> str:
+def _as_text(value: Value) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 

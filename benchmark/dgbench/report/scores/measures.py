@@ -89,12 +89,14 @@ class ClassMeasure(Measure):
         return [views.class_score(self.criteria, at_step, classes) for classes in sets]
 
     def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
-        spelt = {
+        class_names = {
             name: [dataset.classes[i] for i in classes]
             for name, classes in self._sets[dataset.label].items()
         }
         named = [
-            f"{name}: {names.listing(each)}." for name, each in spelt.items() if each != [name]
+            f"{name}: {names.listing(each)}."
+            for name, each in class_names.items()
+            if each != [name]
         ]
         absent = ["A cell is empty where, in some trial, the target has none of its classes."]
         return [" ".join(["Selection used all classes.", *named]), *(absent if has_holes else [])]
@@ -163,14 +165,14 @@ def class_sets(typed: Sequence[str], dataset: DatasetPlan) -> Mapping[str, list[
         if not name or name in sets:
             raise InputError(f"each set needs a name of its own, and {text!r} has none")
         pieces = [members] if names.find(members, dataset.classes) else members.split(",")
-        chosen = {i for piece in pieces if piece.strip() for i in _span(piece.strip(), dataset)}
+        chosen = {i for piece in pieces if piece.strip() for i in _indices(piece.strip(), dataset)}
         if not chosen:
             raise InputError(f"{text!r} names no class")
         sets[name] = sorted(chosen)
     return sets
 
 
-def _span(typed: str, dataset: DatasetPlan) -> range:
+def _indices(typed: str, dataset: DatasetPlan) -> range:
     def position(name: str) -> int | None:
         found = names.find(name.strip(), dataset.classes)
         return None if found is None else dataset.classes.index(found)

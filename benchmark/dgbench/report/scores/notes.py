@@ -118,7 +118,7 @@ def notes(
         *_budgets([*rows, *hidden]),
         *_runs_that_went_wrong(rows),
         *_changed_source(rows, relaunch),
-        *_holes(plan, rows, relaunch),
+        *_missing_runs(plan, rows, relaunch),
     ]
 
 
@@ -128,10 +128,10 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     in_effect = {k: v for k, v in data.options.items() if not (dataset.frozen and k == "augment")}
     parts = {
         "Data": [*([data.name] if data.name != dataset.label else []), *_as_toml(in_effect)],
-        "Frozen": _own_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
+        "Frozen": _local_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
         "Backbone": [
-            *_as_toml(_besides_model(dataset.backbone)),
-            *_own_weights(dataset.backbone, dataset.backbone_options),
+            *_as_toml(_options_except_model(dataset.backbone)),
+            *_local_weights(dataset.backbone, dataset.backbone_options),
         ],
         "Training": [
             f"{dataset.sampler} batches",
@@ -178,11 +178,11 @@ def _methods(rows: Sequence[Row]) -> list[Note]:
     return list(map(Note, found))
 
 
-def _besides_model(backbone: Component) -> dict[str, object]:
+def _options_except_model(backbone: Component) -> dict[str, object]:
     return {key: value for key, value in backbone.options.items() if key != "model"}
 
 
-def _own_weights(backbone: Component, options: Mapping[str, object]) -> list[str]:
+def _local_weights(backbone: Component, options: Mapping[str, object]) -> list[str]:
     """Mentions local weights. With only the model's name, readers would assume published ones."""
     if not options.get("weights") or "weights" in backbone.options:
         return []
@@ -260,7 +260,7 @@ def _changed_source(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
     return found
 
 
-def _holes(plan: Plan, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
+def _missing_runs(plan: Plan, rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
     found, room = [], _MOST_RUNS_NAMED
     for row in rows:
         if row.gaps:

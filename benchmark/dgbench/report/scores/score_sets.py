@@ -132,7 +132,7 @@ def _score_set(
     targets = [target.label for target in dataset.targets[0]]
     axis = Axis.of(by, dataset) if by else None
     scores = {
-        row.algorithm.label: _along(axis, row, measure) if axis else _selected(row, measure)
+        row.algorithm.label: _along_axis(axis, row, measure) if axis else _selected(row, measure)
         for row in rows
     }
     if floors := measure.floors(rows):
@@ -178,7 +178,7 @@ def _selected(row: Row, measure: Measure) -> dict[str, Scores]:
     return {part: pd.DataFrame(each, index=list(row.selections)) for part, each in cells.items()}
 
 
-def _along(axis: Axis, row: Row, measure: Measure) -> dict[str, Scores]:
+def _along_axis(axis: Axis, row: Row, measure: Measure) -> dict[str, Scores]:
     """The mean score of a trial's settings in each column of the axis.
 
     Taking the best score would favour the columns that happened to get more draws.

@@ -188,8 +188,8 @@ def _test(first: Floats, second: Floats, correction: Floats) -> tuple[Floats, Fl
     varies = deviation > _ROUNDING * np.maximum(abs(first), abs(second)).max(axis=-1)
     t = abs(mean) * math.sqrt(trials) / np.where(varies, deviation, 1)
     # Scores are counts, so a few trials can agree by chance, and t would then be infinite.
-    steady = np.where(mean == 0, 1, _sign_test(trials))
-    p = np.where(varies, 2 * special.stdtr(trials - 1, -t), steady)
+    p_if_constant = np.where(mean == 0, 1, _sign_test(trials))
+    p = np.where(varies, 2 * special.stdtr(trials - 1, -t), p_if_constant)
     return mean, deviation * varies, np.minimum(1, p * correction)
 
 

@@ -154,14 +154,14 @@ def _incomplete(standings: Standings) -> str | None:
 
 def _constant_differences(standings: Standings) -> str | None:
     comparison, found = standings.comparison, []
-    steady = {
+    constant = {
         label: difference.mean
         for label, difference in comparison.differences.items()
         if difference.deviation == 0 and label in standings.shown
     }
-    if same := [label for label, mean in steady.items() if not mean]:
+    if same := [label for label, mean in constant.items() if not mean]:
         found.append(f"Equal to {comparison.baseline} in every trial: {_listed(standings, same)}.")
-    if apart := [label for label, mean in steady.items() if mean]:
+    if apart := [label for label, mean in constant.items() if mean]:
         found.append(
             f"The same distance from {comparison.baseline} in every trial, which leaves the noise "
             f"unknown, and so given a sign test: {_listed(standings, apart)}."
@@ -173,14 +173,14 @@ def _power(standings: Standings) -> str | None:
     comparison, units = standings.comparison, standings.units
     if math.isnan(deviation := comparison.deviation()):
         return None
-    seen = paired.detectable(deviation, comparison.trials, comparison.correction)
+    detectable = paired.detectable(deviation, comparison.trials, comparison.correction)
     wanted = difference_to_plan_for(standings)
     trials = paired.trials_needed(wanted, deviation, comparison.correction)
     count = f"about {trials:,}" if trials else f"over {paired.MOST_TRIALS:,}"
     whose = " for a typical algorithm" if len(comparison.differences) > 1 else ""
     return (
         f"The smallest difference from {comparison.baseline} that this sweep would detect, "
-        f"{paired.POWER:.0%} of the time, is about {units.amount(seen)}{whose}. "
+        f"{paired.POWER:.0%} of the time, is about {units.amount(detectable)}{whose}. "
         f"Detecting {units.amount(wanted)} takes {count} trials."
     )
 

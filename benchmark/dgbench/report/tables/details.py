@@ -26,7 +26,7 @@ def choices_table(standings: Standings) -> Table:
                 if chosen:
                     own = {k: v for k, v in chosen.run.spec.hparams.items() if k not in fixed}
                     score = standings.units.number(chosen.value)
-                    cells = [str(chosen.candidate), str(chosen.step), score, _spelt(own)]
+                    cells = [str(chosen.candidate), str(chosen.step), score, _as_text(own)]
                 body.append([standings.marked(label), target, str(trial), *cells])
     caption = (
         f"{score_set.dataset}: the checkpoint chosen in each trial, and its {measure.label}. "
@@ -34,7 +34,7 @@ def choices_table(standings: Standings) -> Table:
         f"{budget_sentence(score_set.rows[0].dataset)}"
     )
     header = ["Algorithm", "Target", "Trial", "Candidate", "Step", "Score", "Hyperparameters"]
-    notes = [*([Note(f"In every run: {_spelt(fixed)}.")] if fixed else []), *score_set.notes]
+    notes = [*([Note(f"In every run: {_as_text(fixed)}.")] if fixed else []), *score_set.notes]
     return Table(caption, header, body, notes, name_columns=2, ends_in_text=True)
 
 
@@ -44,17 +44,17 @@ def cost_table(standings: Standings) -> Table:
     runs = [each for row in rows.values() for each in row.finished.values()]
     devices = sorted({each.device for each in runs}) if source.records_device else []
     # A ratio of times on different machines would say nothing about the algorithms.
-    unit = _typical(rows[baseline]) if baseline in rows and len(devices) == 1 else math.nan
+    unit = _median_seconds(rows[baseline]) if baseline in rows and len(devices) == 1 else math.nan
     body = []
     for label, row in rows.items():
         lacking = len(row.gaps) + len(row.excused)
         total = math.nan if lacking else sum(each.seconds for each in row.finished.values())
-        ratio = _typical(row) / unit if unit else math.nan
+        ratio = _median_seconds(row) / unit if unit else math.nan
         body.append(
             [
                 standings.marked(label),
                 f"{len(row.finished) + lacking:,}",
-                _duration(_typical(row)),
+                _duration(_median_seconds(row)),
                 *([HOLE if math.isnan(ratio) else f"{ratio:.2f}"] if baseline in rows else []),
                 _duration(total),
             ]
@@ -76,11 +76,11 @@ def cost_table(standings: Standings) -> Table:
     return Table(caption, header, body, list(map(Note, found)))
 
 
-def _spelt(hparams: Mapping[str, Value]) -> str:
+def _as_text(hparams: Mapping[str, Value]) -> str:
     return ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in hparams.items())
 
 
-def _typical(row: Row) -> float:
+def _median_seconds(row: Row) -> float:
     seconds = [each.seconds for run, each in row.finished.items() if run not in row.diverged]
     return median(seconds) if seconds and not any(map(math.isnan, seconds)) else math.nan
 

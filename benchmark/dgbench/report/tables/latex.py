@@ -16,7 +16,7 @@ _MOST_LINES, _MOST_LINES_STANDALONE = 40, 60
 _MOST_LINES_AT_FULL_SIZE, _CHARACTERS_TO_A_LINE = 25, 50
 
 #: These replace pylatexenc's conversions.
-_SPELLINGS = {
+_REPLACEMENTS = {
     # pylatexenc's versions would look like other characters, or not be bold in bold text.
     "<": r"\textless{}",
     ">": r"\textgreater{}",
@@ -76,8 +76,8 @@ def escape(text: str) -> str:
 
 
 def _character(character: str) -> str:
-    if character in _SPELLINGS or _LATIN_LETTERS.match(character):
-        return _SPELLINGS.get(character, character)
+    if character in _REPLACEMENTS or _LATIN_LETTERS.match(character):
+        return _REPLACEMENTS.get(character, character)
     if _CONVERTED.match(character) and (converted := _convert(character)):
         return converted
     letter, *accents = list(unicodedata.normalize("NFD", character))

@@ -64,8 +64,8 @@ def _table(
             sources[0][0],
             [score_cells(own, label, layout)[0] for own, label in sources],
         )
-        lone = len(score_set.targets) == 1
-        for i, target in enumerate(score_set.targets if lone else [*score_set.targets, "Avg"]):
+        single = len(score_set.targets) == 1
+        for i, target in enumerate(score_set.targets if single else [*score_set.targets, "Avg"]):
             body.append([f"{score_set.dataset}, {target}", *(column[i] for column in cells)])
     return Table(caption, ["Dataset, target", *columns], body, notes)
 
@@ -75,14 +75,14 @@ def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
     plan = score_sets[0].measure.plan
     budgets = {dataset.label: Note(budget_sentence(dataset)) for dataset in plan.datasets}
     # By note, then dataset: the rules.
-    holds: dict[Note, dict[str, tuple[str, ...]]] = defaultdict(lambda: defaultdict(tuple))
+    applies_to: dict[Note, dict[str, tuple[str, ...]]] = defaultdict(lambda: defaultdict(tuple))
     for score_set in score_sets:
         own_count = coverage(score_set.rows)
         for note in [budgets[score_set.dataset], *(n for n in score_set.notes if n != own_count)]:
-            holds[note][score_set.dataset] += (score_set.rule,)
+            applies_to[note][score_set.dataset] += (score_set.rule,)
     n_datasets, n_rules = len({s.dataset for s in score_sets}), len({s.rule for s in score_sets})
     found = []
-    for note, rules_of in holds.items():
+    for note, rules_of in applies_to.items():
         for rules in dict.fromkeys(rules_of.values()):
             datasets = [dataset for dataset in rules_of if rules_of[dataset] == rules]
             scope = [
