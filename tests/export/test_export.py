@@ -97,7 +97,7 @@ def test_what_cannot_be_chosen_is_refused(clinic, dgbench, store):
     assert "oracle" in dgbench("export", "toy", "--final", "--rule", "oracle", exits=2).stderr
     MODEL.write_text("precious")
     assert "--force" in dgbench("export", "toy", "--final", exits=2).stderr
-    assert "not a whole safetensors file" in dgbench("predict", MODEL, "visits.csv", exits=2).stderr
+    assert "not a complete safetensors" in dgbench("predict", MODEL, "visits.csv", exits=2).stderr
     store.sweeps.save(plan_of(**sweep_keys(candidates=4, trials=2)))
     assert "lacks 6 runs" in dgbench("export", "toy", "--final", "--force", exits=2).stderr
     visits()[1:].to_csv("visits.csv", index=False)

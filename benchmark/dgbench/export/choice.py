@@ -36,7 +36,7 @@ def selected(
     [dataset], [(rule_name, rule)] = plan.datasets, criteria.rules.items()
     if len(labels := [target.label for target in dataset.targets[0]]) > 1:
         raise InputError(
-            f"each of {names.listing(labels)} was held out from its own model. Choose one with "
+            f"the targets {names.listing(labels)} each have their own model. Choose one with "
             f"{flag('target')}, or add {flag('final', True)} for a model that trains on them all"
         )
     if trial >= plan.trials:

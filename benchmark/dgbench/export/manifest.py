@@ -75,13 +75,13 @@ def read(path: Path) -> tuple[Manifest, dict[str, torch.Tensor]]:
             text = (opened.metadata() or {}).get(_KEY)
         weights = safetensors.torch.load_file(file)
     except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(f"{file} is not a whole safetensors file ({error})") from error
+        raise InputError(f"{file} is not a complete safetensors file ({error})") from error
     if text is None:
-        raise InputError(f"{file} holds weights alone; `dgbench export` did not write it")
+        raise InputError(f"{file} holds only weights; `dgbench export` did not write it")
     try:
         manifest = Manifest.model_validate_json(text)
     except pydantic.ValidationError:
         manifest = None
     if manifest is None or manifest.format > FORMAT:
-        raise InputError(f"{file} is damaged, or from a later dgbench; try upgrading")
+        raise InputError(f"{file} is damaged, or from a newer dgbench; try upgrading")
     return manifest, weights

@@ -173,7 +173,7 @@ class Model:
             )
         cls: Any = self._registry.load(kind, name)
         if version is not None and version != cls.version:
-            raise InputError(f"it needs version {version} of {name}, and not {cls.version}")
+            raise InputError(f"it needs version {version} of {name}, but found {cls.version}")
         return cls
 
 
@@ -203,7 +203,7 @@ def _skipped_file_warnings(source: object, paths: Iterable[str]) -> list[str]:
         for file in {*source.rglob("*")} - {*map(Path, paths)}
         if file.is_file() and all(map(is_visible, file.relative_to(source).parts))
     )
-    return [f"passing over files of other formats: {names.listing(others, 3)}"] if others else []
+    return [f"skipping files of other formats: {names.listing(others, 3)}"] if others else []
 
 
 def _image_paths(source: object) -> list[str] | None:

@@ -94,7 +94,7 @@ class Exporter:
                 if best and best.step == trainer.step:
                     kept = _checkpoint(trainer)
         if best is None:
-            raise InputError("on all domains, it diverged before its first evaluation")
+            raise InputError("training on all domains diverged before its first evaluation")
         if kept is None or kept.step != best.step:  # the rule may now prefer an earlier step
             kept = self._train_to(self._builder.trainer(self._run), best.step)
         [rule] = self._criteria.rules
@@ -160,7 +160,7 @@ class Exporter:
             return manifest, weights
         raise InputError(
             "its predictions depend on more than its parameters and buffers, so a reloaded model "
-            "would give others. Register that state with `register_buffer`"
+            "would predict differently. Register that state with `register_buffer`"
         )
 
     @property

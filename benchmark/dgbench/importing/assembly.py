@@ -98,7 +98,7 @@ class Assembly:
                 size += len(needed) * (absent + sum(map(len, by_trial.values())))
         if size > MAX_RUNS:
             raise InputError(
-                f"with the runs that it lacks, the sweep would have {size:,}, and the most is "
+                f"the sweep would have {size:,} runs, counting the missing ones, and the limit is "
                 f"{MAX_RUNS:,}. Import it in parts with {flag('dataset')}. If a flag that differs "
                 f"from run to run is splitting its rows, name it with {flag('ignore')}"
             )

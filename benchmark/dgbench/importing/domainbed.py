@@ -57,7 +57,7 @@ def import_sweep(request: Request, store: Store, track: Track = lambda items, _:
     earlier = store.sweeps.plan(request.origin.name)
     if earlier and not earlier.imported_from:
         raise InputError(
-            f"{earlier.origin.name} is a launched sweep; choose another", flag_key("name")
+            f"{earlier.origin.name} is a launched sweep; choose another name", flag_key("name")
         )
     tally = Tally()
     with tempfile.TemporaryFile() as spool:

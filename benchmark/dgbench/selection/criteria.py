@@ -86,7 +86,7 @@ def _plugin_advice(plan: Plan, given: Sequence[Path | type], wanted: Sequence[st
     if lacking := {n for typed in wanted if (n := names.find(typed, pickled.keys() - given_names))}:
         return (
             f"\nThe sweep has {names.listing(sorted(lacking))} only as a pickle, which a table "
-            f"never loads. Give the class, or a file that has it, with {flag('plugin')}"
+            f"never loads. Give the class, or a file that defines it, with {flag('plugin')}"
         )
     if not all(each.exists() for each in given if isinstance(each, Path)):
         return f"\nIf a plugin file has moved, give its new path with {flag('plugin')}"

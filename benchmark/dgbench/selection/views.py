@@ -25,7 +25,7 @@ class _Visible(dict[Split, Sums]):
 
 class _GroupSums(dict[str, NDArray[np.float64]]):
     def __missing__(self, name: str) -> NDArray[np.float64]:
-        raise KeyError(f"a coarse domain has no {name!r}, but only {', '.join(GROUP_SUMS)}")
+        raise KeyError(f"a coarse domain has no {name!r}; it has only {', '.join(GROUP_SUMS)}")
 
 
 def completed(result: Result, needs: Collection[str]) -> Result:

@@ -71,7 +71,7 @@ def logged(standings: Standings, read: Reader, typed: str) -> Block:
 def candidates(standings: Standings) -> Block:
     measure, baseline = standings.measure, standings.comparison.baseline
     if measure.plan.candidates < 2:
-        raise InputError("this plot needs a sweep with 2 candidates or more, and this has 1")
+        raise InputError("this plot needs a sweep with 2 candidates or more; this one has 1")
     found = {
         label: standings.units.scale * search.expected_scores(row, measure)
         for label, row in standings.rows.items()
