@@ -109,7 +109,7 @@ def test_an_interrupted_script_saves_and_the_command_line_resumes_it(dgbench, st
     assert re.search(r"resumed from step [4-9]", resumed.stderr)
     assert "source" not in resumed.output
     Path("project/my_helper.py").rename("my_helper.py")
-    sys.modules.pop("my_helper")
+    sys.modules.pop("my_helper", None)
     [run] = trained_from_files(METHOD + SLOW, algorithms=["Slow"]).runs()
     assert_same_evaluations(store.runs.result(run.id), Store("files").runs.result(run.id))
 
