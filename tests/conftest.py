@@ -41,6 +41,7 @@ def pytest_collection():
     """Or each garbage collection would look through all of torch, and all the tests."""
     gc.disable()
     try:
+        torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
         return (yield)
     finally:
         gc.freeze()

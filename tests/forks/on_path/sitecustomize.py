@@ -1,5 +1,7 @@
 """Python imports this as it starts. In a worker's process it never returns, and acts as a proxy."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -50,5 +52,8 @@ def be_a_proxy(address):
             os._exit(code)
 
 
+# As in the `dgbench` program. It saves each script and notebook two seconds.
+gc.set_threshold(*gc.get_threshold()[:2], 1000)
+atexit.register(gc.freeze)
 if "FORK_SERVER" in os.environ and is_a_worker(sys.orig_argv):
     be_a_proxy(os.environ["FORK_SERVER"])
