@@ -181,7 +181,7 @@ def test_scrambling_the_targets_labels_moves_the_oracle_and_no_other_rule(store,
             f"[dataset.Blobs]\nscramble = '{scramble}'\n[backbone_options]\nwidth = 16",
             algorithms=["ERM", "AFLAC"],
             rules=[*FAIR_RULES, "oracle"],
-            trials=1,
+            trials=2,
             candidates=3,
             stratify=stratify,
         )
