@@ -46,6 +46,10 @@ class Base(dg.Backbone):
     def size(self):
         return 16
 
+    @functools.cached_property
+    def depth(self):
+        return 20
+
 class Net(Base):
     config, pattern = Config(), re.compile("x+")
 
@@ -67,7 +71,7 @@ def hash_of(code, name):
 @pytest.mark.parametrize(
     "edit",
     [
-        *((str(number), "99") for number in range(11, 20)),
+        *((str(number), "99") for number in range(11, 21)),
         *(("2.0]", "2.5]"), ("arange(3)", "arange(4)"), ('"c"', '"d"'), ("x+", "x*")),
         *(("x * factor", "x / factor"), ("size >", "size <"), ("Mode.FAST,", "")),
     ],
@@ -92,6 +96,7 @@ def test_a_loaded_class_is_a_working_copy_and_the_original_is_untouched():
     [copy] = pickling.load(file)
     assert (copy.Options().width, copy.config.depth, len(copy.helper())) == (15, 12, 3)
     assert copy.build.__globals__["cached"]() == 13
+    assert copy.__new__(copy).depth == 20
     assert net.build.__globals__ is notebook
     assert net.__module__ == "__main__"
 

@@ -5,6 +5,7 @@ since it started. Comments, docstrings and line numbers do not count. Python's v
 """
 
 import dis
+import functools
 import hashlib
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -79,6 +80,8 @@ class _Walk:
             if module_files.is_named(value) and self._is_imported(value.__module__):
                 return [value.__module__, value.__qualname__]
             return self._class(value) if isinstance(value, type) else self._function(value)
+        if type(value) is functools.cached_property:
+            return ["cached_property", self.describe(value.func)]
         if isinstance(value, CodeType):
             return [value.co_varnames, [self._instruction(each) for each in _instructions(value)]]
         if isinstance(value, bytes | bytearray):

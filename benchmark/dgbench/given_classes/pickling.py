@@ -41,6 +41,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, _CACHED) and not module_files.is_importable(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if type(value) is functools.cached_property:  # in Python 3.11 it holds a lock
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
             self.copied.append(value)
