@@ -47,6 +47,15 @@ def test_each_method_matches_its_command(sweep, dgbench):
     assert sweep.export(target="east").read_bytes() == Path("theirs.safetensors").read_bytes()
 
 
+def test_a_path_may_start_from_the_home_folder(sweep, monkeypatch):
+    (home := Path("home").absolute()).mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    assert sweep.report("~/report", plot="none") == home / "report/index.html"
+    write_sweep(name="home/other", trials=2)
+    assert len(dg.plan_sweep("~/other.toml")) == 2
+    assert not Path("~").exists()
+
+
 def test_what_read_sweep_was_given_is_each_tables_default(sweep):
     chosen = dg.read_sweep("toy", rules="oracle", metric="f1")
     assert chosen.table() == sweep.table(rule="oracle", metric="f1")

@@ -15,7 +15,8 @@ from dgbench.display import Display
 from dgbench.errors import InputError
 from dgbench.progress import Callback, Count, Message, Progress, Reporter
 
-PathLike: TypeAlias = str | os.PathLike[str]
+#: No shell has expanded `~` for a Python caller.
+PathLike: TypeAlias = Annotated[str | os.PathLike[str], pydantic.AfterValidator(os.path.expanduser)]
 #: In place of a flag that can be repeated. A class stands for its name.
 Names: TypeAlias = str | type | Sequence[str | type]
 Plugins: TypeAlias = PathLike | type | Sequence[PathLike | type]

@@ -98,7 +98,7 @@ def _request(
     if not isinstance(sweep, str | os.PathLike | Mapping):
         raise InputError(f"a sweep is a file, a name or a dict, and not {type(sweep).__name__}")
     return SweepRequest(
-        sweep if isinstance(sweep, Mapping) else os.fspath(sweep),
+        sweep if isinstance(sweep, Mapping) else os.path.expanduser(sweep),
         [overrides] if isinstance(overrides, str) else overrides,
         calls.folder_of(data_dir, "DGBENCH_DATA"),
         name,
