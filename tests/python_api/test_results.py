@@ -69,6 +69,8 @@ def test_mistakes_name_keywords_and_never_flags(sweep):
         (lambda: sweep.table(label="a"), 'label= needs format="latex"'),
         (lambda: sweep.table(order="given"), "follows algorithm="),
         (lambda: sweep.table(probe=True), r'launch_sweep\("toy.toml", set=\["probe=true"\]\)'),
+        (lambda: sweep.table("word"), "^table: format: should be 'markdown'"),
+        (lambda: sweep.table("csv", "f1"), "^table: too many positional arguments"),
         (lambda: sweep.table(colour="red"), "colour"),
         (lambda: sweep.plot("curves", by="lr"), "by= cannot be combined with kind="),
         (lambda: sweep.plot(out="a.gif"), "^out: a.gif"),

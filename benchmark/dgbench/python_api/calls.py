@@ -41,8 +41,11 @@ def checked(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
                 raise
             first = error.errors()[0]
             name, problem = first["loc"][0], first["msg"].removeprefix("Input ")
-            subject = f"argument {name + 1}" if isinstance(name, int) else name
-            raise InputError(f"{function.__name__}: {subject}: {problem}") from None
+            if isinstance(name, int) and name < function.__code__.co_argcount:
+                name = function.__code__.co_varnames[name]
+            elif isinstance(name, int):
+                name, problem = "too many positional arguments", "give the others as keywords"
+            raise InputError(f"{function.__name__}: {name}: {problem}") from None
 
     return call
 
