@@ -56,6 +56,11 @@ def test_a_path_may_start_from_the_home_folder(sweep, monkeypatch):
     assert not Path("~").exists()
 
 
+def test_names_may_come_in_an_array(sweep):
+    east = sweep.scores.target[lambda targets: targets == "east"].unique()
+    assert sweep.table(target=east) == sweep.table(target="east") != sweep.table()
+
+
 def test_what_read_sweep_was_given_is_each_tables_default(sweep):
     chosen = dg.read_sweep("toy", rules="oracle", metric="f1")
     assert chosen.table() == sweep.table(rule="oracle", metric="f1")

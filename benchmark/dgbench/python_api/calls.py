@@ -18,7 +18,11 @@ from dgbench.progress import Callback, Count, Message, Progress, Reporter
 #: No shell has expanded `~` for a Python caller.
 PathLike: TypeAlias = Annotated[str | os.PathLike[str], pydantic.AfterValidator(os.path.expanduser)]
 #: In place of a flag that can be repeated. A class stands for its name.
-Names: TypeAlias = str | type | Sequence[str | type]
+Names: TypeAlias = Annotated[
+    str | type | Sequence[str | type],
+    # An array, such as a column's `unique()`, is not a Sequence.
+    pydantic.BeforeValidator(lambda given: given.tolist() if hasattr(given, "tolist") else given),
+]
 Plugins: TypeAlias = PathLike | type | Sequence[PathLike | type]
 Device: TypeAlias = Literal["auto", "cpu", "cuda", "mps"]
 Positive: TypeAlias = Annotated[int, pydantic.Field(ge=1)]
