@@ -98,7 +98,8 @@ def _request(
     if not isinstance(sweep, str | os.PathLike | Mapping):
         raise InputError(f"a sweep is a file, a name or a dict, and not {type(sweep).__name__}")
     return SweepRequest(
-        sweep if isinstance(sweep, Mapping) else os.path.expanduser(sweep),
+        # Path would drop a leading "./", which tells a file from a name.
+        sweep if isinstance(sweep, Mapping) else os.path.expanduser(sweep),  # noqa: PTH111
         [overrides] if isinstance(overrides, str) else overrides,
         calls.folder_of(data_dir, "DGBENCH_DATA"),
         name,
