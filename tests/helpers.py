@@ -71,10 +71,10 @@ def interrupted_at(step, **keys):
     first, file = trainer_of(**keys), io.BytesIO()
     for _ in range(step):
         first.advance()
-    first.save(file, "")
+    first.save(file)
     file.seek(0)
     second = trainer_of(**keys)
-    second.restore(file, "")
+    second.restore(file)
     return second
 
 
@@ -115,7 +115,12 @@ def assert_same_as_undisturbed(dgbench, store, plan):
     assert not list(store.root.rglob("checkpoint*"))
 
 
-def made_up_result(run, correct, steps=(4, 8, 12), state="done", source_hash=None):
+def provenance_as_planned(run):
+    identities = {each.role: each.identity for each in run.algorithm.code or ()}
+    return {"source_hash": run.algorithm.source_hash, "code": {"identities": identities}}
+
+
+def made_up_result(run, correct, steps=(4, 8, 12), state="done"):
     """`correct` maps "domain/split" to right answers out of 100 at each step; the default is 0."""
     splits = [(domain, "out") for domain in run.dataset.domains]
     splits += [(domain, "in") for domain in run.spec.held_out]
@@ -124,7 +129,7 @@ def made_up_result(run, correct, steps=(4, 8, 12), state="done", source_hash=Non
     return Result(
         state=state,
         spec=run.spec.model_dump(mode="json"),
-        provenance={"source_hash": source_hash or run.algorithm.source_hash},
+        provenance=provenance_as_planned(run),
         steps=list(steps),
         splits=splits,
         sums={"examples": np.full_like(counts, 100), "correct": counts},

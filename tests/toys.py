@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import multiprocessing
 import os
 import random
 import signal
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 import torch.nn.functional as F
 
@@ -113,6 +115,18 @@ class Stateful(dg.Algorithm):
         self.log(risk=risk)
 
 
+def worker_id():
+    """Of the worker that this process is a fork of."""
+    process = psutil.Process()
+    for _ in multiprocessing.current_process()._identity:
+        process = process.parent()
+    return process.pid
+
+
+def parent_of_worker():
+    return psutil.Process(int(os.environ.get("TOY_PROXY") or worker_id())).ppid()
+
+
 class Slow(Stateful):
     """Takes TOY_SECONDS a step until told to `hurry`, and notes each in the file TOY_LEDGER."""
 
@@ -121,12 +135,12 @@ class Slow(Stateful):
             time.sleep(float(os.environ.get("TOY_SECONDS", "0")))
         super().update(batch)
         if gpus := os.environ.get("TOY_GPUS"):
-            Path(gpus, f"{os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
+            Path(gpus, f"{worker_id()} {os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
         if Path("parents").exists():
-            Path("parents", f"{os.getpid()} {os.getppid()}").touch()
+            Path("parents", f"{worker_id()} {parent_of_worker()}").touch()
         if ledger := os.environ.get("TOY_LEDGER"):
             with Path(ledger).open("a") as file:
-                file.write(f"{os.getpid()} {self.step}\n")
+                file.write(f"{worker_id()} {self.step}\n")
 
 
 class Faulty(Plain):
@@ -148,7 +162,7 @@ class Faulty(Plain):
                 case "segfault":
                     os.kill(os.getpid(), signal.SIGSEGV)
                 case "take-the-job-down":
-                    os.kill(os.getppid(), signal.SIGKILL)
+                    os.kill(parent_of_worker(), signal.SIGKILL)
                     os.kill(os.getpid(), signal.SIGKILL)
                 case "no-room":
                     raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))

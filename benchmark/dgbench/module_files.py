@@ -6,6 +6,7 @@ import importlib.util
 import operator
 import re
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.machinery import PathFinder
@@ -13,14 +14,17 @@ from pathlib import Path
 from types import FunctionType
 
 
-def imported_names(statements: Iterable[ast.AST], package: str | None = None) -> Iterator[str]:
+def imported_names(
+    statements: Iterable[ast.AST], package: str | None = None, with_tops: bool = False
+) -> Iterator[str]:
     """Yields the dotted names of all imports, including nested ones.
 
-    The last part of a name may be an object inside a module.
+    The last part of a name may be an object inside a module. `with_tops` adds `a` for `import a.b`.
     """
     for node in (node for statement in statements for node in ast.walk(statement)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+            yield from (a.name.partition(".")[0] for a in node.names if with_tops and not a.asname)
         elif isinstance(node, ast.ImportFrom):
             with suppress(ImportError):  # a relative import outside a package
                 parent = importlib.util.resolve_name(
@@ -49,6 +53,16 @@ def is_library(module: str, file: str | Path) -> bool:
     installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
     top = module.partition(".")[0]
     return installed or top in sys.stdlib_module_names or _is_recorded(top, Path(file))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_library_file(file: Path) -> bool:
+    """Like `is_library`, for any file."""
+    return (
+        not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+        or file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+        or any(path.name in _recorded_in(path.parent) for path in (file, *file.parents))
+    )
 
 
 def _is_recorded(top: str, file: Path) -> bool:

@@ -11,7 +11,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -22,6 +22,7 @@ import pluggy
 from dgbench import module_files, names
 from dgbench.api import hooks
 from dgbench.errors import InputError, one_line
+from dgbench.import_scopes import own_imports
 from dgbench.seeds import digest
 
 if TYPE_CHECKING:
@@ -46,6 +47,13 @@ class Plugin:
     name: str
     distribution: str | None = None
     error: str | None = None
+    #: The name of its module, and for a file the user's modules that it imported.
+    module: str = ""
+    modules: Mapping[str, ModuleType] = field(default_factory=dict)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name.startswith("dgbench:")
 
 
 @dataclass(frozen=True)
@@ -74,22 +82,28 @@ class Registry:
         self, given: Iterable[Path | type] = (), only: Collection[str] | None = None
     ) -> None:
         given = list(dict.fromkeys(given))
-        files = [each for each in given if isinstance(each, Path)]
         self.plugins: list[Plugin] = []
         self.offers: list[Offer] = []
-        loaders: list[tuple[Plugin, Callable[[], object]]] = []
+        self._not_loaded: list[tuple[Plugin, Callable[[], object]]] = []
         entries = importlib.metadata.entry_points(group=hooks.PROJECT)
         # Read once per distribution, because each access parses the whole README.
         about = {dist: dist.metadata for dist in {entry.dist for entry in entries} if dist}
         for entry in entries:
             found = about[entry.dist] if entry.dist else {"Name": "?", "Version": "?"}
             package, version = found["Name"], found["Version"]
-            loaders.append((Plugin(f"{package}:{entry.name}", f"{package} {version}"), entry.load))
-        loaders.sort(key=lambda loader: loader[0].name)
-        loaders += [(Plugin(str(file)), partial(_import, file)) for file in files]
-        for plugin, load in loaders:
-            if only is not None and plugin.name not in only:
-                continue
+            plugin = Plugin(f"{package}:{entry.name}", f"{package} {version}", module=entry.module)
+            self._not_loaded.append((plugin, entry.load))
+        self._not_loaded.sort(key=lambda loader: loader[0].name)
+        for file in (each for each in given if isinstance(each, Path)):
+            plugin = Plugin(str(file), module=f"dgbench_plugin_{digest(str(file))[:12]}")
+            self._not_loaded.append((plugin, partial(_import, file, plugin)))
+        self.include(lambda plugin: only is None or plugin.name in only)
+        self.add_classes(each for each in given if isinstance(each, type))
+
+    def include(self, is_wanted: Callable[[Plugin], bool]) -> None:
+        """Imports these plugins, unless they have been imported."""
+        for plugin, load in [each for each in self._not_loaded if is_wanted(each[0])]:
+            self._not_loaded.remove((plugin, load))
             self.plugins.append(plugin)
             try:
                 with redirect_stdout(sys.stderr):  # keep a plugin's prints out of the output
@@ -98,9 +112,15 @@ class Registry:
                 plugin.error = str(error)
             except (Exception, SystemExit) as error:
                 plugin.error = one_line(error)
-        for cls in (each for each in given if isinstance(each, type)):
-            self.plugins.append(plugin := Plugin(f"the class {cls.__name__}"))
+
+    def add_classes(self, classes: Iterable[type]) -> None:
+        for cls in classes:
+            self.plugins.append(plugin := Plugin(self.plugin_of_class(cls.__name__)))
             self.offers.append(Offer(kind_of(cls), cls.__name__, cls, plugin))
+
+    @staticmethod
+    def plugin_of_class(name: str) -> str:
+        return f"the class {name}"
 
     def require_files(self) -> None:
         """Raises InputError for a broken plugin file, because the user asked for it by name.
@@ -197,11 +217,10 @@ def _classes_defined_in(module: ModuleType, kind: Kind) -> dict[str, type]:
     }
 
 
-def _import(file: Path) -> ModuleType:
+def _import(file: Path, plugin: Plugin) -> ModuleType:
     if not file.is_file():
         raise InputError(names.missing_file(file, "plugin file", "*.py"))
-    name = f"dgbench_plugin_{digest(str(file))[:12]}"
-    spec = importlib.util.spec_from_file_location(name, file)
+    spec = importlib.util.spec_from_file_location(plugin.module, file)
     if spec is None:
         raise InputError("a plugin file should be a .py file")
     if str(file.parent) not in sys.path:
@@ -210,9 +229,10 @@ def _import(file: Path) -> ModuleType:
         raise InputError(
             f"importing {meant} would give {actual}, which has the same name; rename it"
         )
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Avoid the loader, because its bytecode cache misses an edit made within the same second.
-    exec(_compiled(file.read_bytes(), file), vars(module))
+    module = sys.modules[plugin.module] = importlib.util.module_from_spec(spec)
+    with own_imports(file) as plugin.modules:
+        # Avoid the loader, because its bytecode cache misses an edit made within the same second.
+        exec(_compiled(file.read_bytes(), file), vars(module))
     return module
 
 

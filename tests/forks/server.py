@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
@@ -84,7 +85,9 @@ def work(request, streams):
         os.chdir(request["folder"])
         os.environ.clear()
         os.environ.update(request["variables"])
+        os.register_at_fork(after_in_child=partial(setattr, os, "getppid", os.getppid))
         os.getppid = psutil.Process(request["pid"]).ppid
+        os.environ["TOY_PROXY"] = str(request["pid"])
         for number in request["ignored"]:
             signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, request["blocked"])

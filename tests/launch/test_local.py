@@ -102,7 +102,7 @@ def test_changed_source_is_reported_and_rerun_trains_that_algorithm_again(dgbenc
     before = result_files(store)
     Path("mine.py").write_text(TOYS.read_text().replace("return F.cross", "return -F.cross"))
     launch = dgbench("sweep", "launch", "toy.toml")
-    assert "the source of Plain, or of its backbone, has changed" in launch.stderr
+    assert "1 run of Plain came from another version of the algorithm Plain" in launch.stderr
     assert "--rerun Plain" in launch.stderr
     assert "--rerun Plain" in launch.stdout
     assert result_files(store) == before

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from dgbench.launch import worker
+from dgbench.launch.isolation import Isolation
 from dgbench.launch.worker import Worker
+from dgbench.planning.plan import Plan
 from dgbench.store.lease import Holder
 from dgbench.training import devices
 from tests.helpers import assert_same_as_undisturbed, plan_of
@@ -19,6 +21,7 @@ from tests.helpers import assert_same_as_undisturbed, plan_of
 def _harmless(monkeypatch):
     monkeypatch.setattr(Worker, "_watch_for_stop", lambda *_: threading.Event())
     monkeypatch.setattr("faulthandler.enable", lambda: None)
+    monkeypatch.setattr(Plan, "has_outside_code", False)  # or the toys would be trained in forks
 
 
 def launch_of(store, plan):
@@ -150,6 +153,17 @@ def test_a_run_that_was_dropped_is_taken_up_before_the_rest(store, monkeypatch):
     first, second, _ = plan.runs()
     offered = worker._unfinished(plan, store)
     assert [next(offered).id for _ in range(3)] == [first.id, first.id, second.id]
+
+
+def test_a_worker_that_cannot_fork_ends_after_its_first_run_of_outside_code(store, monkeypatch):
+    monkeypatch.setattr(Plan, "has_outside_code", True)
+    monkeypatch.setattr(Isolation, "_can_fork", False)
+    plan = plan_of(trials=3)
+    taken, free, _ = plan.runs()
+    launch = launch_of(store, plan)
+    with store.claims.acquire(taken.id):
+        work(store, launch)
+    assert store.runs.states() == {free.id: "done"}
 
 
 def test_the_store_is_listed_once_however_many_runs_are_claimed(store, monkeypatch):

@@ -51,7 +51,7 @@ def _own_modules(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield
-    for name in ("my_method", "my_helper"):
+    for name in ("my_method", "my_helper", "settings"):
         sys.modules.pop(name, None)
 
 

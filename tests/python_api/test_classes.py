@@ -10,6 +10,7 @@ import pytest
 
 import dgbench as dg
 from dgbench.given_classes import pickling
+from dgbench.given_classes.capture import capture
 from dgbench.given_classes.code_hash import code_hash
 from tests.python_api.conftest import METHOD, cell, clinics
 
@@ -107,13 +108,15 @@ def test_an_edited_class_is_reported_until_it_is_trained_again(dgbench, monkeypa
     with warnings.catch_warnings(action="error"):
         dg.launch_sweep(clinics("ERM", cell(METHOD)["Mine"]))  # a new kernel, and the same code
     cell("WEIGHT = -50.0", notebook)
-    with pytest.warns(UserWarning, match='source of Mine.*add rerun="Mine"') as warned:
+    with pytest.warns(
+        UserWarning, match='version of the algorithm Mine.*add rerun="Mine"'
+    ) as warned:
         sweep = dg.launch_sweep(clinics("ERM", notebook["Mine"]))
     assert warned[0].filename == __file__
     assert 'dgbench.launch_sweep("clinics", rerun=["Mine"])' in sweep.table()
     assert "dgbench sweep launch clinics --rerun Mine" in dgbench("table", "clinics").stdout
     again = dg.launch_sweep("clinics", rerun=notebook["Mine"])
-    assert "retrain" not in again.table()
+    assert "‡" not in again.table()
     assert list(again.scores.value == first.value) == [True, False]
 
 
@@ -129,8 +132,30 @@ def test_an_edit_to_a_file_that_the_class_imports_is_reported(code):
     sweep = clinics(cell(code)["Mine"])
     dg.launch_sweep(sweep)
     Path("my_helper.py").write_text("def get(): return 2")
-    with pytest.warns(UserWarning, match="source of Mine"):
+    with pytest.warns(UserWarning, match=r"another version of my_helper\.py"):
         dg.launch_sweep(sweep)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("settings.SCALE = 3", "settings.SCALE"),
+        ("settings.LIMITS['top'] = 3", "settings.LIMITS"),
+        ("my_helper.get = lambda: 3", "my_helper.get"),
+        ("my_helper.get()", None),
+    ],
+)
+def test_a_change_to_a_module_that_is_only_in_memory_is_named(change, named):
+    Path("settings.py").write_text("SCALE = 1\nLIMITS: dict = {'top': 2}\nCALLS = [0]\nSEEN = {}")
+    Path("my_helper.py").write_text(
+        "import settings\nCOUNT, NAMES = 0, 1\nLOG = ['start']\nLOG.append('import')\n"
+        "def get():\n    settings.SEEN[1] = 1\n    return settings.SCALE"
+    )
+    code = METHOD.replace("WEIGHT = 2.0", "import my_helper").replace("WEIGHT", "my_helper.get()")
+    mine = cell(f"{code}\nimport settings\n{change}")["Mine"]
+    said = []
+    capture([mine], said.append)
+    assert [each.split()[0] for each in said] == ([named] if named else [])
 
 
 def test_an_imported_class_is_the_same_as_its_plugin_file_and_needs_no_pickle(store):
@@ -138,7 +163,7 @@ def test_an_imported_class_is_the_same_as_its_plugin_file_and_needs_no_pickle(st
     mine = importlib.import_module("my_method").Mine
     with warnings.catch_warnings(action="error"):
         dg.launch_sweep(clinics("Mine", plugins=["my_method.py"]))
-        assert "retrain" not in dg.launch_sweep(clinics(mine)).table()
+        assert "‡" not in dg.launch_sweep(clinics(mine)).table()
     assert not list(store.root.rglob("*.pkl"))
 
 

@@ -17,8 +17,8 @@ import dgbench as dg
 from dgbench.cli import main
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.planner import make_plan
-from dgbench.planning.source_hash import source_hash
 from dgbench.planning.sweep_file import read_origin
+from dgbench.plugin_code.source_hash import source_hash
 from dgbench.registry import Registry
 from dgbench.store import Store
 from dgbench.training.run_builder import RunBuilder
@@ -48,8 +48,8 @@ def test_its_store_gives_the_same_figures(dgbench):
 def test_a_launch_trains_nothing_and_marks_no_run_as_outdated(dgbench):
     launch = dgbench("sweep", "launch", "lab.toml", *IN_STORE)
     assert "6 runs, 6 done, nothing to train" in launch.stderr
-    assert "source" not in launch.stderr
-    assert "retrain" not in launch.stdout
+    assert "another version" not in launch.stderr
+    assert "‡" not in launch.stdout
     table = dgbench("table", "lab", "--format", "csv", *IN_STORE)
     assert table.stdout == Path("scores.csv").read_text()
 
@@ -72,7 +72,7 @@ def test_its_checkpoint_resumes():
     builder = RunBuilder(plan, torch.device("cpu"))
     resumed, undisturbed = builder.trainer(run), builder.trainer(run)
     with (claims.folder_of(run.id) / "checkpoint.pt").open("rb") as file:
-        resumed.restore(file, builder.source_hash(run))
+        resumed.restore(file, lambda saved: builder.plugins.continue_from(run, saved))
     assert resumed.step == 7
     assert finish(resumed).sums["loss"] == pytest.approx(finish(undisturbed).sums["loss"], rel=1e-4)
 

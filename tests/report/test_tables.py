@@ -184,13 +184,6 @@ def test_unequal_budgets_are_said(store, dgbench):
     assert "Distinct settings per trial: ERM 2, CORAL 6." in dgbench("table", "toy").stdout
 
 
-def test_a_row_from_two_versions_of_its_source_says_so(store, dgbench):
-    plan = plan_of(trials=2)
-    fill(store, plan, skip=lambda run: run.spec.trial == 0)
-    fill(store, plan, skip=lambda run: run.spec.trial == 1, source_hash="earlier")
-    assert "ERM mixes runs from 2 versions of its source" in dgbench("table", "toy").stdout
-
-
 def test_a_new_metric_applies_to_a_finished_sweep(store, dgbench):
     fill(store, plan_of(**KEYS))
     Path("late.py").write_text(

@@ -64,7 +64,7 @@ def build(runs):
         result = Result(
             state="done",
             spec=run.spec.model_dump(mode="json"),
-            provenance={"source_hash": run.algorithm.source_hash, "seconds": 1.0},
+            provenance={"source_hash": run.algorithm.source_hash, "code": {}, "seconds": 1.0},
             steps=list(range(100, run.spec.steps + 1, 100)),
             splits=[*splits, (run.spec.held_out[0], "in")],
             sums=pool[generator.integers(len(pool))],

@@ -89,7 +89,6 @@ def test_averaging_enters_the_id_and_leaves_other_ids_alone():
     plain, _, averaged = plan_of(tables, algorithms=["Plain", "A", "W"]).runs()
     assert "average" not in plain.spec.model_dump(exclude_defaults=True)
     assert averaged.spec.model_dump(exclude_defaults=True)["average"] == {"name": "SMA"}
-    assert averaged.algorithm.source_hash != plain.algorithm.source_hash
 
 
 @pytest.mark.parametrize(

@@ -246,5 +246,5 @@ def test_a_checkpoint_cannot_run_code():
     torch.save({"rest": Trap()}, file)
     file.seek(0)
     with pytest.raises(pickle.UnpicklingError):
-        trainer_of().restore(file, "")
+        trainer_of().restore(file)
     assert not Path("sprung").exists()

@@ -93,10 +93,10 @@ def resumes(harness: Harness) -> None:
     whole = harness.finished
     for step in (2, 5):  # inside the warm-up, and past it
         file = io.BytesIO()
-        harness.trained(step).save(file, "")
+        harness.trained(step).save(file)
         file.seek(0)
         resumed = harness.trainer()
-        resumed.restore(file, "")
+        resumed.restore(file)
         advance_to(resumed, harness.steps)
         advice = "Keep all state in attributes of `self`, and none in closures or globals"
         _require_same(whole, resumed, f"a run that is resumed at step {step}", advice)

@@ -53,10 +53,6 @@ class Exporter:
         self._run, self._progress = choice.run, progress
         self._builder = RunBuilder(plan, device)
 
-    @property
-    def source_has_changed(self) -> bool:
-        return self._builder.source_hash(self._run) != self._run.algorithm.source_hash
-
     def export(self) -> tuple[Manifest, dict[str, torch.Tensor]]:
         with redirect_stdout(sys.stderr), blaming(self._run.algorithm.label):
             trainer = self._builder.trainer(self._run)

@@ -11,6 +11,7 @@ from dgbench import module_files
 from dgbench.errors import InputError, one_line
 from dgbench.given_classes import pickling
 from dgbench.given_classes.code_hash import CodeHash, code_hash
+from dgbench.given_classes.unsaved import unsaved_changes
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def capture(classes: Iterable[type], warn: Callable[[str], None]) -> Captured:
             ) from error
     modules = {cls.__module__ for cls in imported.values()}
     modules.update(*(each.imported for each in hashes.values()))
+    for name, file in unsaved_changes(modules):
+        warn(f"{name} is not the same in memory as in {file}. The workers use the file's")
     tops = sorted({name.partition(".")[0] for name in modules})
     return Captured(
         imported=imported,

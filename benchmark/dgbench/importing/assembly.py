@@ -179,6 +179,7 @@ class Assembly:
                 fingerprint=f"{known.TOOL}:{digest([results, self._seeds, sorted(excused)])}",
             ),
             source_hash=SOURCE_HASH,
+            code=(),
             settings=tuple(by_trial.get(seed, placeholder) for seed in self._seeds),
             grid_size=1,
             transductive=row.algorithm in known.TRANSDUCTIVE,

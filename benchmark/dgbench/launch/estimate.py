@@ -198,7 +198,7 @@ def _cost(builder: RunBuilder, runs: Sequence[Run]) -> _Cost:
     evaluation, example = _evaluation_seconds(trainer, device)
     empty, checkpoint = len(trainer.result({}).encode()), io.BytesIO()
     trainer.evaluate()
-    trainer.save(checkpoint, "")
+    trainer.save(checkpoint)
     return _Cost(
         setup=setup,
         batch_rows=list(map(_batch_rows, runs)),

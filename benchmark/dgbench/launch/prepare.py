@@ -1,13 +1,13 @@
 """What a launch does to the store before any worker starts."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from dgbench import names
-from dgbench.caller import flag, under_flag
+from dgbench.caller import under_flag
 from dgbench.errors import InputError
+from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
 from dgbench.store.run_claims import StoreWriteError
@@ -62,7 +62,6 @@ def prepare(
     # Compare ids, because a run that two rows share is listed only under the first row.
     rerun_ids = {run.id for run in plan.only(rerun).runs()}
     left, total = [], 0
-    outdated: Counter[str] = Counter()
     for run in plan.runs():
         total += 1
         state = states.get(run.id)
@@ -74,25 +73,17 @@ def prepare(
                 warn(f"{run} is being trained by another launch, and was not restarted")
         if state == "failed":
             store.runs.set_aside(store.runs.path(run.id, "failed"))
-        source_hash = _stored_source_hash(run, store, warn) if state in FINISHED else None
-        if source_hash is None:
+        if not (state in FINISHED and _has_sound_result(run, store, warn)):
             left.append(run)
             continue
-        if source_hash != run.algorithm.source_hash:
-            outdated[run.algorithm.label] += 1
         if run.id in begun:
             store.claims.clear_away(run.id)  # its worker was killed just after it finished
-    for label, number in outdated.items():
-        warn(
-            f"the source of {label}, or of its backbone, has changed since it trained "
-            f"{names.count(number, 'run')}. Nothing is discarded; to train {label} again, add "
-            f"{flag('rerun', label)}"
-        )
+    warn_of_outdated_rows(plan, store, warn)
     return Prepared(plan, left, total)
 
 
-def _stored_source_hash(run: Run, store: Store, warn: Callable[[str], None]) -> str | None:
-    """The source hash in the run's result. None if the run has no undamaged result."""
+def _has_sound_result(run: Run, store: Store, warn: Callable[[str], None]) -> bool:
+    """Sets a damaged one aside."""
     while True:
         try:
             result = store.runs.result(run.id, sums=())
@@ -100,4 +91,4 @@ def _stored_source_hash(run: Run, store: Store, warn: Callable[[str], None]) -> 
             warn(f"{error}; it is set aside and the run is trained again")
             store.runs.set_aside(error.path)
         else:
-            return str(result.provenance.get("source_hash")) if result else None
+            return result is not None

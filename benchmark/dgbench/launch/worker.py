@@ -10,12 +10,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from dgbench.errors import InputError, MachineError
+from dgbench.launch.forks import Next, SharedFlag, succeeds_in_a_fork
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch, taken_over
@@ -62,64 +64,89 @@ class Worker:
         faulthandler.enable()  # so that a segfault leaves a traceback in the log
         if self.gpu is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = self.gpu
-        launch, lease = Launch(Path(self.launch_folder)), None
+        launch = Launch(Path(self.launch_folder))
+
+        def work() -> Next:
+            with ExitStack() as held:
+                held.callback(launch.enrol(self.name, self.job).release)
+                # Guarded again, so that the cause is reported before the lease is released.
+                if not launch.stop_requested():
+                    self._guarded(launch, lambda: self._train(launch, self._watch_for_stop(launch)))
+            return Next.END_WORKER
+
+        self._guarded(launch, work)
+
+    def _guarded(self, launch: Launch, function: Callable[[], Next]) -> Next:
+        """Reports an error that is not a run's fault."""
         try:
-            lease = launch.enrol(self.name, self.job)
-            if not launch.stop_requested():
-                self._train(launch, self._watch_for_stop(launch))
+            return function()
         except (InputError, MachineError, StoreWriteError, OSError) as error:
             with suppress(StoreWriteError):
                 launch.emit(self.name, Event("gave-up", text=str(error)))
             if Store(self.store_root).is_full(error):
                 launch.request_stop(out_of_room=True)
-        finally:
-            if lease:
-                lease.release()
+            return Next.END_WORKER
 
-    def _train(self, launch: Launch, stop: threading.Event) -> None:
+    def _train(self, launch: Launch, stop: SharedFlag) -> Next:
         # Import torch only after the GPU is chosen and the launcher can see this worker's lease.
         store, plan = Store(self.store_root), launch.plan()
-        builder = start_builder(plan, lambda: self._working_device(launch))
+        builder = start_builder(plan, lambda: self._working_device(launch, plan))
+        holder = Holder.this_process(launch.key, self.name, self.job)
+        train: Callable[[Run], Next] = partial(self._take, launch, store, builder, holder, stop)
+        with ExitStack() as held:
+            if plan.has_outside_code:
+                from dgbench.launch.isolation import Isolation
+
+                isolation = Isolation.of_worker(builder, train, partial(self._guarded, launch))
+                train = held.enter_context(closing(isolation)).train
+            for run in _unfinished(plan, store):
+                if stop.is_set() or train(run) != Next.GO_ON:
+                    break
+                gc.collect()  # otherwise reference cycles keep old tensors for hundreds of runs
+        return Next.END_WORKER
+
+    def _take(
+        self,
+        launch: Launch,
+        store: Store,
+        builder: "RunBuilder",
+        holder: Holder,
+        stop: SharedFlag,
+        run: Run,
+    ) -> Next:
+        """Trains the run in this process, unless another worker has it."""
         from dgbench.training.attempt import REPORT_SECONDS, Attempt
 
-        holder = Holder.this_process(launch.key, self.name, self.job)
-        report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
-        for label in builder.edited_algorithms():
-            text = f"the source of {label} has changed since the launch; the new code is used"
-            launch.emit(self.name, Event("notice", text=text))
-        for run in _unfinished(plan, store):
+        def emit(event: Event) -> None:
+            step = f" at step {event.step}" if event.step else ""
+            launch.emit(self.name, event)
+            print(f"{time.strftime('%F %T')} {run}: {event.kind}{step} {event.text}".strip())
 
-            def emit(event: Event, subject: str = str(run)) -> None:
-                step = f" at step {event.step}" if event.step else ""
-                line = f"{time.strftime('%F %T')} {subject}: {event.kind}{step} {event.text}"
-                launch.emit(self.name, event)
-                print(line.strip())
+        with ExitStack() as held:
+            if self.turn_file and _is_last_chance(run, store, launch):
+                _wait_for_turn(held.enter_context(Path(self.turn_file).open()), stop)
+            if stop.is_set() or not (claim := store.claims.acquire(run.id, holder)):
+                return Next.GO_ON
+            held.enter_context(claim)
+            if store.runs.fresh_state(run.id):  # it ended just before it was claimed
+                return Next.GO_ON
+            for plugin in builder.plugins.edited(run):
+                text = f"the source of {plugin} has changed since the launch; the new code is used"
+                launch.emit(self.name, Event("notice", text=text))
+            emit(Event("claimed", run.id))
+            report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
+            attempt = Attempt(
+                run, claim, builder, emit, stop.is_set, report_seconds, self.shares_gpu
+            )
+            ending = _fail_if_too_many_setbacks(claim, launch) or attempt.make()
+            emit(ending)
+        if ending.kind == "crowded":
+            return Next.END_WORKER
+        # A process cannot recover from a CUDA error.
+        is_spoilt = ending.kind == "failed" and builder.device.type == "cuda"
+        return Next.BE_REPLACED if is_spoilt or builder.plan.has_outside_code else Next.GO_ON
 
-            with ExitStack() as held:
-                if self.turn_file and _is_last_chance(run, store, launch):
-                    _wait_for_turn(held.enter_context(Path(self.turn_file).open()), stop)
-                if stop.is_set():
-                    return
-                claim = store.claims.acquire(run.id, holder)
-                if claim is None:
-                    continue
-                held.enter_context(claim)
-                if store.runs.fresh_state(run.id):  # it ended just before it was claimed
-                    continue
-                emit(Event("claimed", run.id))
-                attempt = Attempt(
-                    run, claim, builder, emit, stop.is_set, report_seconds, self.shares_gpu
-                )
-                ending = _fail_if_too_many_setbacks(claim, launch) or attempt.make()
-                emit(ending)
-            if ending.kind == "crowded":
-                return
-            if ending.kind == "failed" and builder.device.type == "cuda":
-                return  # the process cannot recover from a CUDA error, so a new worker replaces it
-            del attempt
-            gc.collect()  # otherwise reference cycles keep old tensors for hundreds of runs
-
-    def _working_device(self, launch: Launch) -> "torch.device":
+    def _working_device(self, launch: Launch, plan: Plan) -> "torch.device":
         from dgbench.training import devices
 
         device = devices.choose_device(self.device)
@@ -128,12 +155,15 @@ class Worker:
                 raise InputError("torch cannot use the job's GPU; check its build and the driver")
             text = "jobs were given GPUs on a node with no NVIDIA driver, and train on its CPUs"
             launch.emit(self.name, Event("notice", text=text))
-        devices.check_works(device)  # otherwise one broken GPU would fail every run
+        check = partial(devices.check_works, device)  # or one broken GPU would fail every run
+        # A process that has used a GPU cannot be forked.
+        if not (plan.has_outside_code and device.type == "cuda" and succeeds_in_a_fork(check)):
+            check()
         return device
 
-    def _watch_for_stop(self, launch: Launch) -> threading.Event:
-        """Returns an event, checked at each step, that is set by a stop request or a signal."""
-        stop, parent = threading.Event(), os.getppid()
+    def _watch_for_stop(self, launch: Launch) -> SharedFlag:
+        """Returns a flag, checked at each step, that is set by a stop request or a signal."""
+        stop, parent = SharedFlag(), os.getppid()
         numbers = [signal.SIGTERM]  # submitit would ignore it
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP
             numbers.append(signal.SIGHUP)
@@ -166,6 +196,8 @@ def worker_variables(threads: int) -> dict[str, str]:
         "PYTHONSAFEPATH": "1",
         # So that iterating over a set of strings cannot make two attempts at a run differ.
         "PYTHONHASHSEED": "0",
+        # So that asking whether there is a GPU leaves the process fit to be forked.
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     }
 
 
@@ -187,6 +219,8 @@ def start_builder(
         from dgbench.training.run_builder import RunBuilder
 
         builder = RunBuilder(plan, choose_device(), rehearsal)
+        builder.sees_all_code = True
+        builder.plugins.import_built_ins()
         torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
         gc.freeze()
     finally:
@@ -223,7 +257,7 @@ def _is_last_chance(run: Run, store: Store, launch: Launch) -> bool:
     return store.claims.count_setbacks(run.id, launch.key) == MOST_SETBACKS - 1
 
 
-def _wait_for_turn(file: IO[str], stop: threading.Event) -> None:
+def _wait_for_turn(file: IO[str], stop: SharedFlag) -> None:
     """Waits for the job's lock.
 
     Runs that crashed together twice are trained one at a time, so that only the run that causes the

@@ -18,6 +18,8 @@ from dgbench.api.space import Value
 from dgbench.hierarchy.labelling import hierarchy_of_run
 from dgbench.planning.python_inputs import PythonInputs
 from dgbench.planning.spec import Component, Precision, Record, RunSpec
+from dgbench.plugin_code.changes import CodeCheck
+from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry
 
 Select: TypeAlias = Literal["per-trial", "across-trials"]
@@ -72,7 +74,10 @@ class AlgorithmPlan(Record):
 
     label: str
     component: Component
+    #: Empty if the algorithm and the backbone are built in.
     source_hash: str
+    #: The outside plugins that its runs use. None in a plan from before these were recorded.
+    code: tuple[PluginCode, ...] | None = None
     #: By trial: the settings of each candidate in order, at every point of the grid.
     settings: tuple[tuple[dict[str, Value], ...], ...]
     grid_size: int
@@ -83,6 +88,9 @@ class AlgorithmPlan(Record):
     notes: tuple[str, ...] = ()
     #: How many of its settings end training before a warm-up is over.
     inside_warmup: int = 0
+
+    def code_check(self) -> CodeCheck:
+        return CodeCheck(self.code, self.source_hash)
 
 
 class DatasetPlan(Record):
@@ -205,6 +213,10 @@ class Plan(Record):
     def registry(self) -> Registry:
         """The registry for training. It may load a pickle, so do not use it for tables."""
         return Registry([*map(Path, self.plugin_files), *self.origin.given_classes()])
+
+    @property
+    def has_outside_code(self) -> bool:
+        return any(each.code != () for dataset in self.datasets for each in dataset.algorithms)
 
     def with_data_dir(self, data_dir: str | None) -> "Plan":
         origin = self.origin.model_copy(update={"data_dir": data_dir or self.origin.data_dir})

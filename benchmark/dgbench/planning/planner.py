@@ -23,9 +23,10 @@ from dgbench.planning.inspection import duplicates
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
-from dgbench.planning.source_hash import source_hash
-from dgbench.planning.spec import Component
+from dgbench.planning.spec import Component, plugin_names
 from dgbench.planning.training_config import TrainingConfig, caches_images, resolve_training
+from dgbench.plugin_code.planned import outside_code
+from dgbench.plugin_code.source_hash import source_hash_if_outside
 from dgbench.registry import Registry
 
 MAX_RUNS = 1_000_000
@@ -339,10 +340,12 @@ class _Planner:
                     "hparams",
                     "batch_size",
                 )
+        used = plugin_names(draft.entry, backbone, draft.config.frozen, entry, entry.average)
         return AlgorithmPlan(
             label=label,
             component=Component(name=entry.name, version=entry.cls.version),
-            source_hash=source_hash(*entry.classes, backbone.cls),
+            source_hash=source_hash_if_outside(*entry.classes, backbone.cls),
+            code=outside_code(self.registry, used, self.folder),
             settings=settings,
             grid_size=search.grid_size,
             uses_hierarchy=entry.cls.uses_hierarchy,

@@ -1,7 +1,8 @@
 """Tells other processes where to find the data and classes of a sweep given in Python."""
 
 import pkgutil
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -40,27 +41,31 @@ class PythonInputs(Record):
     def pickle_file(self) -> Path | None:
         return Path(self.folder, self.pickle) if self.pickle else None
 
-    def imported_classes(self, kinds: Collection[Kind] = KINDS) -> list[type]:
+    def imported_classes(
+        self, kinds: Collection[Kind] = KINDS, is_wanted: Callable[[str], bool] = bool
+    ) -> list[type]:
         classes = []
-        for reference in [name for name, kind in self.imported.items() if kind in kinds]:
-            with blaming(f"{reference} cannot be imported"):
-                module_files.make_importable(self.module_folders)
-                classes.append(pkgutil.resolve_name(reference))
+        for reference, kind in self.imported.items():
+            if kind in kinds and is_wanted(re.split("[:.]", reference)[-1]):
+                with blaming(f"{reference} cannot be imported"):
+                    module_files.make_importable(self.module_folders)
+                    classes.append(pkgutil.resolve_name(reference))
         return classes
 
-    def classes(self) -> list[type]:
-        """Loads the classes.
+    def classes(self, is_wanted: Callable[[str], bool] = bool) -> list[type]:
+        """Loads the classes whose names are wanted.
 
         Raises InputError if that fails, or if the pickle is not from this user's launch in this
         store.
         """
-        if not self.pickle_file:
-            return self.imported_classes()
+        imported = self.imported_classes(KINDS, is_wanted)
+        if not (self.pickle_file and any(map(is_wanted, self.pickled))):
+            return imported
         from dgbench.given_classes import pickling
 
         with blaming("this sweep's classes cannot be loaded"):
             module_files.make_importable(self.module_folders)
-        return [*self.imported_classes(), *pickling.load(self.pickle_file)]
+        return [*imported, *(c for c in pickling.load(self.pickle_file) if is_wanted(c.__name__))]
 
     def trust_pickle(self, from_now_on: bool = False) -> None:
         """Call this only in the process that made the pickle, or one that its launch started."""

@@ -1,13 +1,14 @@
 """A run's identity."""
 
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, get_args
 
 import pydantic
 
 from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.space import Value
+from dgbench.plugin_code.records import Role
 from dgbench.seeds import digest
 
 Precision: TypeAlias = Literal["fp32", "tf32", "bf16"]
@@ -67,6 +68,20 @@ class RunSpec(Record):
     #: Whether crops are taken from images that were resized once, and not from their files.
     image_cache: bool = False
 
+    @property
+    def plugin_names(self) -> dict[Role, str]:
+        return plugin_names(self.dataset, self.backbone, self.frozen, self.algorithm, self.average)
+
     @cached_property
     def id(self) -> str:
         return digest(self.model_dump(mode="json", exclude_defaults=True))[:20]
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+def plugin_names(*components: _Named | None) -> dict[Role, str]:
+    """Takes a component, or None, for each `Role` in order."""
+    return {role: each.name for role, each in zip(get_args(Role), components, strict=True) if each}

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dgbench.errors import blaming
 from dgbench.planning.plan import Plan, Run
+from dgbench.report.scores.score_sets import with_outdated
 from dgbench.selection import selector
 from dgbench.selection.criteria import Criteria
 from dgbench.store import Store
@@ -37,7 +38,7 @@ class Frames(ABC):
     @cached_property
     def scores(self) -> pd.DataFrame:
         """The lines of `dgbench table --format csv`, and one with NaN for each hole."""
-        return self._chosen[[*_CELL, "value"]].copy()
+        return self._chosen.filter([*_CELL, "value", "outdated"])
 
     @cached_property
     def selections(self) -> pd.DataFrame:
@@ -92,15 +93,16 @@ class Frames(ABC):
 
     @cached_property
     def _chosen(self) -> pd.DataFrame:
-        lines = []
+        lines, is_outdated = [], []
         for row in selector.select(self._plan, self._criteria, self._read):
             for target, by_trial in row.selections.items():
                 where = row.dataset.label, target, row.algorithm.label, row.rule
                 for trial, chosen in enumerate(by_trial):
                     cell = zip(_CELL, (*where, self._criteria.metric_name, trial), strict=True)
                     lines.append(dict(cell) | _choice(chosen))
+                    is_outdated.append(bool(row.code_changes))
         kinds = {"value": "float64", "rule_score": "float64", "candidate": "Int64", "step": "Int64"}
-        return pd.DataFrame(lines).astype(kinds)
+        return with_outdated(pd.DataFrame(lines).astype(kinds), is_outdated)
 
     def _runs(self) -> Iterator[Run]:
         """A run that two rows share is listed under both."""

@@ -12,10 +12,12 @@ from dgbench import names
 from dgbench.api.metric import SUBGROUP_SUMS, require_sums
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import blaming
+from dgbench.importing.run_source import source_of
 from dgbench.planning.datasets import extra_runs
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
 from dgbench.selection import views
 from dgbench.selection.criteria import Criteria
+from dgbench.selection.superseded import superseded_built_ins
 from dgbench.store import Store
 from dgbench.store.results import Probe, Result
 from dgbench.store.runs import DamagedFileError, UnreadableFileError
@@ -101,7 +103,12 @@ class Row:
     probe_floors: dict[tuple[str, int], float] = field(default_factory=dict)
     diverged: set[str] = field(default_factory=set)
     untrained: set[str] = field(default_factory=set)
-    source_hashes: set[str] = field(default_factory=set)
+    #: A short hash of each version of outside code that its runs used.
+    code_hashes: set[str] = field(default_factory=set)
+    #: The plugins and files of which some run had another version. Empty unless it is outdated.
+    code_changes: Sequence[str] = ()
+    #: Whether some runs are from before the code of their dataset or frozen backbone was recorded.
+    lacks_code_records: bool = False
     #: The runs that this row needs and that have finished, by id.
     finished: dict[str, Finished] = field(default_factory=dict)
     #: Filled only with `keep_scored_runs`. By target label, trial and setting. None for a run that
@@ -184,6 +191,7 @@ class _RowSelector:
     ) -> None:
         self._plan, self._dataset, self._algorithm = plan, dataset, algorithm
         self._criteria, self._read = criteria, read
+        self._check = algorithm.code_check()
         self._rows = {name: Row(dataset, algorithm, name) for name in criteria.rules}
 
     def rows(self, each_setting: bool, keep_scored_runs: bool) -> list[Row]:
@@ -215,6 +223,12 @@ class _RowSelector:
                 row.selections[label] = list(self._decide_among(row, label, by_trial))
             else:
                 row.selections[label] = [self._decide_among(row, label, [t])[0] for t in by_trial]
+        check, changes = self._check, self._check.changes
+        if source_of(self._plan).can_launch:
+            changes += superseded_built_ins(self._dataset, self._algorithm)
+        for row in self._rows.values():
+            row.code_hashes, row.code_changes = check.versions, changes
+            row.lacks_code_records = check.lacks_records
         return list(self._rows.values())
 
     def _cell(self, row: Row, target: Target) -> _Cell:
@@ -245,7 +259,7 @@ class _RowSelector:
                 row.excused.add(run.id)
             else:
                 row.finished[run.id] = Finished.of(result.provenance)
-            row.source_hashes.add(str(result.provenance.get("source_hash")))
+            self._check.is_outdated(result.provenance)
             if result.state == "diverged":
                 row.diverged.add(run.id)
             elif result.provenance.get("untrained"):

@@ -6,6 +6,7 @@ import re
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -45,7 +46,8 @@ class Attempt:
         """
         try:
             try:
-                return self._train()
+                with self._builder.plugins.watcher.watching():
+                    return self._train()
             except (ClaimLostError, StoreWriteError, MachineError):
                 raise
             except (Exception, SystemExit) as error:
@@ -85,7 +87,7 @@ class Attempt:
 
     def _save(self, trainer: Trainer) -> None:
         with self._claim.writing_checkpoint() as file:
-            trainer.save(file, self._builder.source_hash(self._run))
+            trainer.save(file, self._builder.plugins.provenance(self._run))
         self._checkpoint_is_suspect = False
         if not self._started_over:  # after a restart, this checkpoint may be unusable too
             self._claim.clear_setbacks()
@@ -96,7 +98,7 @@ class Attempt:
         trainer = self._builder.trainer(self._run)
         saved = io.BytesIO(self._claim.checkpoint.read_bytes())  # a read error is not damage
         try:
-            trainer.restore(saved, self._builder.source_hash(self._run))
+            trainer.restore(saved, partial(self._builder.plugins.continue_from, self._run))
         except Exception as error:
             if _is_memory_or_gpu_error(error):
                 raise

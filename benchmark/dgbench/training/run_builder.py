@@ -11,16 +11,16 @@ import torch
 
 from dgbench.api.dataset import Dataset
 from dgbench.errors import InputError
-from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
+from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
 from dgbench.planning.datasets import open_dataset
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
-from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
-from dgbench.training import devices
-from dgbench.training.data.frozen import FrozenFeatures
+from dgbench.training import devices, randomness
+from dgbench.training.data.frozen import FrozenFeatures, use_once
 from dgbench.training.data.trial_data import TrialData
+from dgbench.training.run_plugins import DATASET_ROLES, RunPlugins
 from dgbench.training.trainer import Trainer, backbone_maker
 
 
@@ -28,63 +28,78 @@ class RunBuilder:
     def __init__(self, plan: Plan, device: torch.device, rehearsal: bool = False) -> None:
         """A rehearsal builds runs but does not train them, so it fills no cache."""
         self.plan, self.device, self._rehearsal = plan, device, rehearsal
-        self.registry = plan.registry()
-        self.registry.require_files()
+        self.plugins = RunPlugins(plan)
+        self.registry = self.plugins.registry
+        #: True in a worker, where no outside code was imported before this builder could see it.
+        self.sees_all_code = False
         self._datasets: dict[str, Dataset] = {}
         self._data: dict[str, tuple[int, TrialData]] = {}
-        # Hashed now, as the code is imported. The files may be edited while a worker runs.
-        self._source_hashes = {
-            (dataset.label, algorithm.label): source_hash(
-                *self._entry(algorithm.component, algorithm.average).classes,
-                self.registry.load("backbone", dataset.backbone.name),
-            )
-            for dataset in plan.datasets
-            for algorithm in dataset.algorithms
-        }
         self._versions = {"python": platform.python_version()}
         for package in ("dgbench", "torch", "torchvision", "numpy"):
             with suppress(importlib.metadata.PackageNotFoundError):
                 self._versions[package] = importlib.metadata.version(package)
 
-    def source_hash(self, run: Run) -> str:
-        return self._source_hashes[run.dataset.label, run.algorithm.label]
-
-    def edited_algorithms(self) -> list[str]:
-        """Those whose source is no longer what was planned."""
-        edited = {
-            algorithm.label
-            for dataset in self.plan.datasets
-            for algorithm in dataset.algorithms
-            if algorithm.source_hash != self._source_hashes[dataset.label, algorithm.label]
-        }
-        return sorted(edited)
-
     def trainer(self, run: Run) -> Trainer:
         spec = run.spec
         devices.configure(self.device, self.plan.threads)  # cached features are always in float32
-        entry = self._entry(spec.algorithm, spec.average)
+        data = self.trial_data(run)
+        self.plugins.source_hash(run)  # now, while the files are as they were loaded
+        average = spec.average.name if spec.average else None
+        entry = algorithm_entry(self.registry, spec.algorithm.name, average)
         _require_unchanged(spec.algorithm.name, entry.cls.version == spec.algorithm.version)
         if spec.average:
             _require_unchanged(spec.average.name, entry.average == spec.average)
         backbone = self._backbone(spec.backbone, run.dataset.backbone_options)
-        data = self.trial_data(run)
         devices.configure(self.device, self.plan.threads, spec.precision)
         make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
-        return Trainer(spec, entry.cls, make_backbone, data, entry.averaging)
+        with self.plugins.watcher.watching():
+            return Trainer(spec, entry.cls, make_backbone, data, entry.averaging)
 
     def provenance(self, run: Run) -> dict[str, Any]:
+        code = self.plugins.provenance(run)
         return {
             "versions": self._versions,
             "plugin": self.registry.find("algorithm", run.spec.algorithm.name).plugin.distribution,
-            "source_hash": self.source_hash(run),
+            **code,
             "device": devices.describe(self.device),
             "threads": self.plan.threads,
             "platform": f"{platform.system()} {platform.machine()}",
             "ended": datetime.now(UTC).isoformat(timespec="seconds"),
         }
 
-    def _entry(self, algorithm: Component, average: Component | None) -> AlgorithmEntry:
-        return algorithm_entry(self.registry, algorithm.name, average.name if average else None)
+    def trial_data(self, run: Run) -> TrialData:
+        """Runs come in order of trial, so each dataset keeps only its latest trial."""
+        data = self.load_data(run, self.device)
+        if data.device != self.device:
+            self._data[run.dataset.label] = run.spec.trial, (data := data.moved_to(self.device))
+        return data
+
+    def load_data(self, run: Run, device: torch.device) -> TrialData:
+        """The run's data. `device` applies only if they are not loaded yet."""
+        label, trial = run.dataset.label, run.spec.trial
+        if label not in self._data or self._data[label][0] != trial:
+            self._data.pop(label, None)
+            self.plugins.load(run, DATASET_ROLES)
+            with self.plugins.watcher.watching():
+                seen = self._as_seen(self._dataset(run), run, device)
+                caches = run.spec.image_cache and not self._rehearsal
+                self._data[label] = trial, TrialData(seen, trial, device, caches)
+        return self._data[label][1]
+
+    def _dataset(self, run: Run) -> Dataset:
+        label, planned = run.dataset.label, run.spec.dataset
+        if label not in self._datasets:
+            cls = self.registry.load("dataset", planned.name)
+            options = cls.Options.model_validate(run.dataset.options)
+            self._datasets[label] = open_dataset(cls, options, self.plan.origin.data_dir)
+        dataset = self._datasets[label]
+        now = dataset.version, dataset.fingerprint(run.spec.trial)
+        if now != (planned.version, planned.fingerprint):
+            raise InputError(
+                f"the data of {label} differ from those that were planned. If they were "
+                "edited, launch again; if not, its `examples` draws unseeded random numbers"
+            )
+        return dataset
 
     def _backbone(self, planned: Component, options: Mapping[str, Any]) -> BackboneEntry:
         entry = stored_backbone(self.registry, planned, options)
@@ -92,35 +107,20 @@ class RunBuilder:
         _require_unchanged(planned.title, now == (planned.version, planned.fingerprint))
         return entry
 
-    def _as_seen(self, dataset: Dataset, run: Run) -> Dataset:
+    def _as_seen(self, dataset: Dataset, run: Run, device: torch.device) -> Dataset:
         if not (planned := run.spec.frozen):
             return dataset
         extractor = self._backbone(planned, run.dataset.frozen_options)
         if self._rehearsal:
             return FrozenView(dataset, extractor)
-        return FrozenFeatures(dataset, extractor, planned, self.device)
-
-    def trial_data(self, run: Run) -> TrialData:
-        """Runs come in order of trial, so each dataset keeps its latest trial alone."""
-        label, trial, planned = run.dataset.label, run.spec.trial, run.spec.dataset
-        if label not in self._datasets:
-            cls = self.registry.load("dataset", planned.name)
-            options = cls.Options.model_validate(run.dataset.options)
-            self._datasets[label] = open_dataset(cls, options, self.plan.origin.data_dir)
-        if label not in self._data or self._data[label][0] != trial:
-            self._data.pop(label, None)
-            dataset = self._datasets[label]
-            if (dataset.version, dataset.fingerprint(trial)) != (
-                planned.version,
-                planned.fingerprint,
-            ):
-                raise InputError(
-                    f"the data of {label} differ from those that were planned. If they were "
-                    "edited, launch again; if not, its `examples` draws unseeded random numbers"
-                )
-            seen, caches = self._as_seen(dataset, run), run.spec.image_cache and not self._rehearsal
-            self._data[label] = trial, TrialData(seen, trial, self.device, caches)
-        return self._data[label][1]
+        if not self.plugins.load(run, ["frozen"]):
+            return FrozenFeatures(dataset, extractor, planned, device)
+        if not self.sees_all_code:
+            return FrozenFeatures(dataset, extractor, None, device)
+        with randomness.isolated(0):
+            use_once(extractor, tuple(dataset.input_shape))  # to see every file that it needs
+        code = self.plugins.record(run, ["frozen"]).to_json()
+        return FrozenFeatures(dataset, extractor, planned, device, code)
 
 
 def _require_unchanged(name: str, unchanged: bool) -> None:

@@ -150,9 +150,10 @@ class Trainer:
             probe=self._probe,
         )
 
-    def save(self, file: IO[bytes], source_hash: str) -> None:
+    def save(self, file: IO[bytes], code: Mapping[str, Any] = {}) -> None:
         state = {
-            "source_hash": source_hash,
+            "source_hash": code.get("source_hash"),
+            "code": code.get("code"),
             "resumed_at": self.resumed_at,
             "generators": randomness.get_state(self._data.device),
             "drawn": dict(self.run_data.drawn),
@@ -166,12 +167,13 @@ class Trainer:
         }
         snapshot.save(self.algorithm, state, self._data.device, file)
 
-    def restore(self, file: IO[bytes], source_hash: str) -> None:
+    def restore(
+        self, file: IO[bytes], check_code: Callable[[Mapping[str, Any]], None] = lambda _: None
+    ) -> None:
         """Loads a checkpoint. If it raises, this trainer is half restored and must not be used."""
         saved = snapshot.Saved(self.algorithm, self._data.device, file)
         state = saved.rest
-        if state["source_hash"] != source_hash:
-            raise ValueError("it was saved by another version of the source")
+        check_code({key: state.get(key) for key in ("source_hash", "code")})
         saved.restore_algorithm()
         self.resumed_at = [*state["resumed_at"], state["step"]]
         randomness.set_state(state["generators"], self._data.device)

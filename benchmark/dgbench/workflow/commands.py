@@ -9,6 +9,7 @@ from dgbench.caller import in_python, is_command_line
 from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Plan
 from dgbench.store import DEFAULT_ROOT, Store
+from dgbench.workflow.copies import copied_file
 
 _REPEATABLE = ("set", "rerun")
 
@@ -38,7 +39,8 @@ def relaunch_command(
         where = [flag for submission in last if submission for flag in submission.flags]
     sweep, flags = origin.name, _set_flags(origin.overrides)
     if origin.file and Path(origin.file).stem == origin.name and Path(origin.file).exists():
-        sweep = _short(Path(origin.file))
+        copy = copied_file(plan, store)
+        sweep = _short(copy[1] if copy else Path(origin.file))
     if origin.data_dir:
         flags += ["--data-dir", _short(Path(origin.data_dir))]
     return command("sweep launch", sweep, store, *flags, *where, *arguments)

@@ -18,6 +18,7 @@ from dgbench.export.model import load_model
 from dgbench.export.retrain import Exporter
 from dgbench.files import write_atomically
 from dgbench.importing.run_source import source_of
+from dgbench.launch.outdated import outdated_rows
 from dgbench.planning.plan import Plan
 from dgbench.planning.sweep_file import with_overrides
 from dgbench.progress import SILENT, Count, Reporter
@@ -61,14 +62,15 @@ def export_model(
     plan, chosen, criteria = _choose(plan, store, query)
     reporter.tell(f"{chosen.reason}\n{names.assignments(chosen.run.spec.hparams)}")
 
+    row = plan.model_copy(update={"datasets": (chosen.run.dataset,)})
+    for _, sentence in outdated_rows(row.only([chosen.run.algorithm.label]), store):
+        reporter.warn(f"{sentence}. The model is trained with the code as it is now")
+
     def progress(step: int, steps: int) -> None:
         reporter.send(Count("Training", step, steps))
 
     with devices.settings_restored(found := devices.choose_device(device)):
         exporter = Exporter(plan, chosen, criteria, found, progress)
-        if exporter.source_has_changed:
-            label = chosen.run.algorithm.label
-            reporter.warn(f"the source of {label} has changed since the launch")
         described, weights = exporter.export()
     about = described.about
     if query.final:

@@ -17,6 +17,7 @@ from dgbench.planning.sweep_file import bundled_sweeps, read_origin
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import DEFAULT_ROOT, Store
 from dgbench.workflow.commands import command, overrides_as_typed
+from dgbench.workflow.copies import copied_file
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ def _named_origin(sweep: str, store: Store, reporter: Reporter) -> Origin:
         raise _unknown(sweep, [*bundled, *store.sweeps.names()], store)
     source_of(last).require_launchable("it cannot be launched or changed")
     origin = last.origin
+    if copy := copied_file(last, store):
+        what_to_do = "Give the path of the one" if origin.file else "Run the script of the one"
+        raise InputError(f"{_in_a_copy(origin.name, *copy)}. {what_to_do} that you mean")
     if origin.file and Path(origin.file).exists():
         origin = origin.model_copy(update={"text": read_origin(Path(origin.file)).text})
     elif origin.file:
@@ -138,7 +142,13 @@ def launched_plan(sweep: str, store: Store, reporter: Reporter = SILENT) -> Plan
                 f"the sweep named {name} was last launched from {_described(last)}, and not from "
                 f"{sweep}. Give its name to read that one, or launch {sweep}"
             )
+    elif plan.has_outside_code and (copy := copied_file(plan, store)):
+        reporter.warn(f"{_in_a_copy(name, *copy)}. Its runs are checked against the first")
     return plan
+
+
+def _in_a_copy(name: str, original: Path, copy: Path) -> str:
+    return f"the sweep {name} was launched with {original}, but this project has its own {copy}"
 
 
 def run_with_id(plan: Plan, run_id: str) -> Run:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dgbench import names
 from dgbench.importing.run_source import source_of
+from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.launch.status import statuses
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
@@ -80,6 +81,7 @@ def plan_sweep(
         reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
         return Planned(imported, store)
     with planning(request, store, reporter) as plan:
+        warn_of_outdated_rows(plan, store, reporter.warn)
         remarks = []
         if machine.on == "slurm":
             from dgbench.workflow import slurm

@@ -40,6 +40,7 @@ class Supervisor:
 
         self._pool = WorkerPool(store, launch, slots, start)
         self._outcome = Outcome()
+        self._warnings: set[str] = set()
         self._interrupts = 0
         self._steps = sum(run.spec.steps for run in runs)
         self._steps_ended = self._steps_resumed = 0
@@ -99,7 +100,9 @@ class Supervisor:
                     self._steps_resumed += event.step
                     self._tell(f"{run}: resumed from step {event.step}")
             case "notice" if not run:
-                self._reporter.warn(event.text)
+                if event.text not in self._warnings:  # every worker may send it, for every run
+                    self._warnings.add(event.text)
+                    self._reporter.warn(event.text)
             case "notice" | "left" | "crowded" | "died":
                 self._tell(f"{run}: {event.text}")
             case "done" | "diverged" | "failed":

@@ -194,7 +194,7 @@ def _versions(score_sets: Sequence[ScoreSet]) -> Table:
         lines[key] = {each.fingerprint[:12] for each in dataset.components if each.fingerprint}
     for row in (row for score_set in score_sets for row in score_set.rows):
         key = "algorithm", row.algorithm.label, str(row.algorithm.component.version)
-        lines.setdefault(key, set()).update(row.source_hashes)
+        lines.setdefault(key, set()).update(row.code_hashes)
     body = [[*key, names.listing(sorted(hashes), 3)] for key, hashes in lines.items()]
-    caption = "The hash is of a dataset's content, or of the source that an algorithm's runs used."
+    caption = "The hash is of a dataset's content, or of the outside code that a row's runs used."
     return Table(caption, ["Kind", "Name", "Version", "Hash"], body, [], name_columns=4)

@@ -12,7 +12,7 @@ from dgbench import names
 from dgbench.report.layout import HOLE
 from dgbench.report.plots.figures import BLUE, GREY, RED, Block, short
 from dgbench.report.scores.measures import WHOLE
-from dgbench.report.scores.notes import TRANSDUCTIVE_MARK
+from dgbench.report.scores.notes import OUTDATED_MARK, TRANSDUCTIVE_MARK
 from dgbench.report.scores.score_sets import Scores
 from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.means import summarise
@@ -33,7 +33,7 @@ def footer(standings: Standings, *sentences: str) -> str:
     score_sets, found = standings.score_sets, list(sentences)
     if not standings.measure.higher_is_better:
         found.append(f"Lower {standings.measure.name} is better.")
-    if lacking := [each for each in standings.comparison.incomplete if each in standings.shown]:
+    if lacking := [each for each in standings.lacking_scores if each in standings.shown]:
         found.append(f"INCOMPLETE: {names.listing(lacking, 6)}.")
     if left_out := sum(
         len(score_set.omitted.targets.get(score_set.dataset, ())) for score_set in score_sets
@@ -44,8 +44,10 @@ def footer(standings: Standings, *sentences: str) -> str:
     found += verdicts.never_held_out(standings)
     if any(score_set.has_unequal_budgets for score_set in score_sets):
         found.append("Budgets are unequal.")
-    if any(standings.marked(label) != label for label in standings.shown):
+    if standings.transductive.intersection(standings.shown):
         found.append(f"{TRANSDUCTIVE_MARK} Transductive.")
+    if standings.outdated.intersection(standings.shown):
+        found.append(f"{OUTDATED_MARK} OUTDATED: from another version of its code.")
     return " ".join(found)
 
 

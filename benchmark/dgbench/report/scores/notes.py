@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from dgbench import names
@@ -15,7 +15,7 @@ from dgbench.selection.criteria import Criteria
 from dgbench.selection.selector import Row
 from dgbench.store.results import UNTRAINED
 
-TRANSDUCTIVE_MARK = "†"
+TRANSDUCTIVE_MARK, OUTDATED_MARK = "†", "‡"
 _MOST_RUNS_NAMED = 8  # `sweep plan --format json` lists them all
 _MOST_BUDGETS_NAMED = 6
 #: The size of DomainBed's search, which most published results use.
@@ -29,6 +29,11 @@ Relaunch = Callable[[Sequence[str]], str]
 class Note:
     text: str
     command: str | None = None
+
+
+def marked(label: str, transductive: Container[str], outdated: Container[str]) -> str:
+    """An algorithm's label as a table shows it."""
+    return label + TRANSDUCTIVE_MARK * (label in transductive) + OUTDATED_MARK * (label in outdated)
 
 
 def caption(
@@ -117,7 +122,7 @@ def notes(
         *_size(plan, rows[0].dataset),
         *_budgets([*rows, *hidden]),
         *_runs_that_went_wrong(rows),
-        *_changed_source(rows, relaunch),
+        *_changed_code([*rows, *hidden], relaunch),
         *_missing_runs(plan, rows, relaunch),
     ]
 
@@ -246,17 +251,23 @@ def _runs_that_went_wrong(rows: Sequence[Row]) -> list[Note]:
     return found
 
 
-def _changed_source(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
+def _changed_code(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
     found = []
-    for row in rows:
-        label, versions = row.algorithm.label, len(row.source_hashes)
-        if row.source_hashes - {row.algorithm.source_hash}:
-            problem = (
-                f"mixes runs from {versions} versions of its source"
-                if versions > 1
-                else "was trained with another version of its source than the last launch's"
-            )
-            found.append(Note(f"{label} {problem}. To retrain it:", relaunch(["--rerun", label])))
+    labels_by_change: dict[str, list[str]] = defaultdict(list)
+    for row in (row for row in rows if row.code_changes):
+        labels_by_change[names.listing(row.code_changes, 5)].append(row.algorithm.label)
+    for change, labels in labels_by_change.items():
+        text = (
+            f"{OUTDATED_MARK} OUTDATED: {', '.join(labels)}. Some or all runs came from another "
+            f"version of {change}, so nothing is claimed from them. To train them again:"
+        )
+        found.append(Note(text, relaunch([w for label in labels for w in ("--rerun", label)])))
+    if unknown := [row.algorithm.label for row in rows if row.lacks_code_records]:
+        text = (
+            f"Some runs of {', '.join(unknown)} come from a dgbench that did not record the code "
+            "of a dataset or a frozen backbone, so an edit to that code would go unnoticed."
+        )
+        found.append(Note(text))
     return found
 
 

@@ -15,10 +15,10 @@ from dgbench.planning.plan import AlgorithmPlan
 from dgbench.report.scores.axis import Axis, has
 from dgbench.report.scores.measures import FLOOR, WHOLE, Measure
 from dgbench.report.scores.notes import (
-    TRANSDUCTIVE_MARK,
     Note,
     Relaunch,
     caption,
+    marked,
     notes,
     sensitivity_notes,
     unequal_budgets,
@@ -46,6 +46,8 @@ class ScoreSet:
     #: The one set of classes that is scored along `axis`, if any.
     classes: str
     transductive: frozenset[str] = frozenset()
+    #: The algorithms with runs from another version of their code. They take part in no claim.
+    outdated: frozenset[str] = frozenset()
     rows: Sequence[Row] = ()
     omitted: Omitted = field(default_factory=Omitted)
     #: The scores of the omitted algorithms. Leaving a row out does not take it out of the tests.
@@ -74,8 +76,7 @@ class ScoreSet:
         return [*(f"target {target}" for target in self.targets), *average]
 
     def marked(self, algorithm: str) -> str:
-        """The algorithm's label as a table shows it."""
-        return algorithm + TRANSDUCTIVE_MARK * (algorithm in self.transductive)
+        return marked(algorithm, self.transductive, self.outdated)
 
     def caption(self, panel: str | None = None) -> str:
         return f"{self.dataset}{f', {panel}' if panel else ''}: {self.description}"
@@ -84,6 +85,11 @@ class ScoreSet:
         """The scores, or None if the algorithm never tried this value or this dataset."""
         by_part = self.scores.get(algorithm, {})
         return by_part.get(part, by_part.get(WHOLE))
+
+
+def with_outdated(lines: pd.DataFrame, is_outdated: Sequence[bool]) -> pd.DataFrame:
+    """Adds a column only if some line is outdated, so that other output keeps its columns."""
+    return lines.assign(outdated=is_outdated) if any(is_outdated) else lines
 
 
 def make_score_sets(
@@ -154,6 +160,7 @@ def _score_set(
         transductive=frozenset(
             r.algorithm.label for r in [*rows, *hidden] if r.algorithm.transductive
         ),
+        outdated=frozenset(r.algorithm.label for r in [*rows, *hidden] if r.code_changes),
         rows=rows,
         omitted=omitted,
         hidden={row.algorithm.label: _selected(row, measure)[WHOLE] for row in hidden},

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from dgbench.report.scores.score_sets import Scores, ScoreSet
+from dgbench.report.scores.score_sets import Scores, ScoreSet, with_outdated
 
 COLUMNS = ["dataset", "target", "algorithm", "rule", "metric", "trial", "value"]
 
@@ -30,9 +30,11 @@ def long_form(score_sets: Sequence[ScoreSet]) -> pd.DataFrame:
         for target, by_trial in scores.iterrows()
         for trial, value in by_trial.dropna().items()
     ]
-    return pd.DataFrame(
+    frame = pd.DataFrame(
         lines, columns=[*COLUMNS, *_more_columns(score_sets[0], score_sets[0].parts[0])]
     )
+    outdated = {(each.dataset, label) for each in score_sets for label in each.outdated}
+    return with_outdated(frame, [(line[0], line[2]) in outdated for line in lines])
 
 
 def _more_columns(score_set: ScoreSet, part: str) -> dict[str, str]:

@@ -9,7 +9,7 @@ from dgbench import names
 from dgbench.caller import under_flag
 from dgbench.report.layout import Layout, Units
 from dgbench.report.scores.measures import WHOLE, Measure
-from dgbench.report.scores.notes import TRANSDUCTIVE_MARK
+from dgbench.report.scores.notes import marked
 from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.report.statistics.paired import Comparison, Floats, compare
 from dgbench.selection.selector import Row
@@ -57,9 +57,20 @@ class Standings:
         many = len(self.score_sets) > 1
         return f"Mean of {len(self.score_sets)} datasets" if many else self.score_sets[0].dataset
 
+    @property
+    def transductive(self) -> set[str]:
+        return {label for score_set in self.score_sets for label in score_set.transductive}
+
+    @property
+    def outdated(self) -> set[str]:
+        return _outdated(self.score_sets)
+
+    @property
+    def lacking_scores(self) -> list[str]:
+        return [label for label, each in self.scores.items() if not np.isfinite(each).all()]
+
     def marked(self, algorithm: str) -> str:
-        adapts = any(algorithm in score_set.transductive for score_set in self.score_sets)
-        return algorithm + TRANSDUCTIVE_MARK * adapts
+        return marked(algorithm, self.transductive, self.outdated)
 
     def with_arrow(self, algorithm: str, cell: str) -> str:
         """Marks a real difference. The arrow comes first, so a column's digits stay aligned."""
@@ -99,6 +110,10 @@ def _baseline(score_sets: Sequence[ScoreSet], layout: Layout) -> str | None:
         return names.match(layout.baseline, labels, "algorithm")
 
 
+def _outdated(score_sets: Sequence[ScoreSet]) -> set[str]:
+    return {label for score_set in score_sets for label in score_set.outdated}
+
+
 def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | None) -> Standings:
     measure = score_sets[0].measure
     each = [
@@ -110,8 +125,9 @@ def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | N
         label: np.array([s[label].to_numpy().mean(axis=0) if label in s else lacking for s in each])
         for label in dict.fromkeys(label for on_dataset in each for label in on_dataset)
     }
+    outdated = _outdated(score_sets)
     comparison = compare(
-        {label: values.mean(axis=0) for label, values in scores.items()},
+        {k: lacking if k in outdated else values.mean(axis=0) for k, values in scores.items()},
         baseline if baseline in scores else None,
         measure.higher_is_better,
     )

@@ -84,7 +84,8 @@ def why_untested(standings: Standings) -> str | None:
             f"this table has {comparison.trials}. Nothing is claimed."
         )
     if len(comparison.means) < 2:
-        return "Fewer than two algorithms have all their scores, so nothing is claimed."
+        current = " from their present code" if standings.outdated else ""
+        return f"Fewer than two algorithms have all their scores{current}, so nothing is claimed."
     return None
 
 
@@ -146,7 +147,15 @@ def _incomplete(standings: Standings) -> str | None:
     comparison = standings.comparison
     if not comparison.incomplete:
         return None
-    text = f"Not compared, for lack of some scores: {_listed(standings, comparison.incomplete)}."
+    reasons = {
+        "for lack of some scores": standings.lacking_scores,
+        "as their runs are outdated": [k for k in standings.scores if k in standings.outdated],
+    }
+    text = " ".join(
+        f"Not compared, {reason}: {_listed(standings, labels)}."
+        for reason, labels in reasons.items()
+        if labels
+    )
     if comparison.baseline in comparison.incomplete:
         text += f" So nothing is marked against {comparison.baseline}."
     return text
@@ -232,7 +241,7 @@ def _against_baseline(standings: Standings) -> list[str]:
 
 def _caveats(standings: Standings) -> list[str]:
     score_sets, plan, found = standings.score_sets, standings.measure.plan, []
-    if any(score_set.transductive for score_set in score_sets):
+    if standings.transductive:
         found.append(f"{TRANSDUCTIVE_MARK} draws on unlabelled target data as it predicts.")
     if any(score_set.has_unequal_budgets for score_set in score_sets):
         found.append("Some algorithms tried more settings than others: see the table's notes.")

@@ -24,7 +24,7 @@ def markdown(tables: Sequence[Table]) -> str:
 
 
 def csv(scores: pd.DataFrame) -> str:
-    text_columns = scores.select_dtypes(exclude="number").columns
+    text_columns = scores.select_dtypes(exclude=["number", "bool"]).columns
     safe = scores.assign(**{name: scores[name].map(spreadsheet_text) for name in text_columns})
     return safe.to_csv(index=False, lineterminator="\n")
 

@@ -30,6 +30,7 @@ _REPLACEMENTS = {
     **{c: rf"{{\fontencoding{{T1}}\selectfont {c}}}" for c in "«»ÐÞðþĄąĐđĘęĮįŊŋŲų„"},
     # The usual spellings in papers.
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
     "×": r"$\times$",
     "…": r"\dots{}",
     "↑": r"$\uparrow$",

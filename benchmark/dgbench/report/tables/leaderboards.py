@@ -84,11 +84,13 @@ def _gains(score_set: ScoreSet, layout: Layout, *typed: str) -> tuple[str, list[
     by_part = []
     for part in score_set.parts:
         scores, baseline = score_set.at(first, part), score_set.at(second, part)
-        gain = None if scores is None or baseline is None else relative_gain(scores, baseline)
+        gain = None
+        if scores is not None and baseline is not None and not score_set.outdated & {first, second}:
+            gain = relative_gain(scores, baseline)
         if gain is not None and not score_set.measure.higher_is_better:
             gain["mean"] *= -1
         by_part.append(_cells(score_set, gain, Units(True, layout.digits)))
-    return f"Gain of {first} over {second} (%)", by_part
+    return f"Gain of {score_set.marked(first)} over {score_set.marked(second)} (%)", by_part
 
 
 def _cells(score_set: ScoreSet, summary: pd.DataFrame | None, units: Units) -> list[str]:

@@ -71,6 +71,8 @@ def _ranks(standings: Standings) -> dict[str, float]:
 def _improvement(standings: Standings, label: str) -> float:
     scores, comparison = standings.scores, standings.comparison
     assert comparison.baseline is not None
+    if standings.outdated & {label, comparison.baseline}:
+        return math.nan
     return paired.probability_of_improvement(
         scores[label], scores[comparison.baseline], comparison.higher_is_better
     )

@@ -25,10 +25,17 @@ _CHUNK, _BATCH_SIZE = 512, 32
 
 class FrozenFeatures(FrozenView):
     def __init__(
-        self, inner: Dataset, extractor: BackboneEntry, component: Component, device: torch.device
+        self,
+        inner: Dataset,
+        extractor: BackboneEntry,
+        component: Component | None,
+        device: torch.device,
+        code: object = None,
     ) -> None:
+        """`component` and any outside `code` identify the network. With neither, no cache."""
         super().__init__(inner, extractor)
-        self._component, self._device = component, device
+        self._device = device
+        self._identity = [component.model_dump(), *([code] if code else [])] if component else []
 
     @cached_property
     def network(self) -> Backbone:
@@ -37,6 +44,8 @@ class FrozenFeatures(FrozenView):
 
     def features(self, examples: Examples) -> NDArray[np.float32]:
         chunks = list(self._chunks(examples.x))
+        if not self._identity:
+            return np.concatenate([compute() for _, compute in chunks])
         for key, compute in chunks:
             cache.fill("features", key, compute)
         return np.concatenate([cache.array("features", *chunk) for chunk in chunks])
@@ -51,7 +60,7 @@ class FrozenFeatures(FrozenView):
 
     def _chunks(self, x: Inputs) -> Iterator[tuple[object, Callable[[], NDArray[Any]]]]:
         content = x.digests if isinstance(x, Images) else x
-        settings = [self._component.model_dump(), x.shape[1:], getattr(x, "as_domainbed", None)]
+        settings = [*self._identity, x.shape[1:], getattr(x, "as_domainbed", None)]
         settings += x.unusual if isinstance(x, Images) else []
         for start in range(0, len(x), _CHUNK):
             rows = slice(start, start + _CHUNK)
@@ -60,6 +69,11 @@ class FrozenFeatures(FrozenView):
 
     def _compute(self, x: Inputs) -> NDArray[np.float32]:
         return extract(self.network, x, self._device).numpy()
+
+
+def use_once(extractor: BackboneEntry, input_shape: tuple[int, ...]) -> None:
+    with torch.no_grad():
+        extractor.build(input_shape).eval().features(torch.zeros(2, *input_shape))
 
 
 def extract(network: Backbone, x: Inputs, device: torch.device) -> torch.Tensor:

@@ -1,9 +1,10 @@
 """A dataset as one tensor on the device, or as one list of image files."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -31,11 +32,11 @@ class TrialData:
         self.dataset = dataset
         examples = [checked_examples(dataset, domain, trial) for domain in self.domains]
         self.x = _joined([each.x for each in examples], device)
-        self.loader = None
+        self.loader = self._pixels = None
         if isinstance(self.x, Images):
             pieces = [each.x for each in examples if isinstance(each.x, Images)]
-            pixels = images.PixelCache(pieces, device.type != "cpu") if image_cache else None
-            self.loader = images.Loader(self.x, device, pixels)
+            self._pixels = images.PixelCache(pieces, device.type != "cpu") if image_cache else None
+            self.loader = images.Loader(self.x, device, self._pixels)
         self.labels: Rows = np.concatenate([each.y for each in examples])
         given = np.concatenate(
             [np.full(len(e.y), -1) if e.item is None else e.item for e in examples]
@@ -48,6 +49,15 @@ class TrialData:
         self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
         self._units = _in_every_domain([each.unit for each in examples], "unit")
         self.subgroups = _in_every_domain([each.subgroup for each in examples], "subgroup")
+
+    def moved_to(self, device: torch.device) -> Self:
+        moved = copy.copy(self)
+        moved.device = device
+        if isinstance(self.x, Images):
+            moved.loader = images.Loader(self.x, device, self._pixels)
+        else:
+            moved.x = self.x.to(device)
+        return moved
 
     def take(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:
         """Inputs before any preprocessing. With a seed they are for training, and so augmented."""

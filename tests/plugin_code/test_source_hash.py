@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from dgbench import InputError
-from dgbench.planning.source_hash import source_hash
+from dgbench.plugin_code.source_hash import source_hash
 from dgbench.registry import Registry
 
 CODE = '''

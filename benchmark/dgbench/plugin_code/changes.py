@@ -1,0 +1,96 @@
+"""Tells whether results came from a row's present code. It imports none of that code."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from dgbench.plugin_code.records import ABSENT, CodeRecord, FileRecord, PluginCode, hash_on_disk
+from dgbench.seeds import digest
+
+_UNNAMED = "its source"
+
+
+class CodeCheck:
+    """Compares one row's results with its plan, with the files on disk, and with each other."""
+
+    def __init__(self, plugins: Sequence[PluginCode] | None, source_hash: str) -> None:
+        """`plugins` is None for a plan from before plugins were recorded."""
+        self._source_hash = source_hash
+        self._plugins = None if plugins is None else {each.role: each for each in plugins}
+        self._hash_on_disk = functools.cache(hash_on_disk)
+        self._verdicts: dict[str, bool] = {}
+        self._records: list[CodeRecord] = []
+        self._changes: dict[str, None] = {}
+        #: Whether some result is from before the code of its dataset, say, was recorded.
+        self.lacks_records = False
+
+    def is_outdated(self, provenance: Mapping[str, Any]) -> bool:
+        """Also adds the result to those that `changes` describes."""
+        if self._plugins == {} and not provenance.get("code"):
+            return False
+        key = digest(provenance.get("code") or provenance.get("source_hash") or "")[:12]
+        if key not in self._verdicts:
+            found = self._changes_in(provenance)
+            self._changes |= dict.fromkeys(found)
+            self._verdicts[key] = bool(found)
+        return self._verdicts[key]
+
+    @property
+    def versions(self) -> set[str]:
+        """A short hash for each distinct record. A row of built-ins has none."""
+        return set(self._verdicts)
+
+    @property
+    def changes(self) -> list[str]:
+        """The plugins and files of which some result had another version. Empty if all is well."""
+        mixed = [self.name_of(file) for file in disagreements(self._records)]
+        return list(dict.fromkeys([*self._changes, *mixed]))
+
+    def _changes_in(self, provenance: Mapping[str, Any]) -> list[str]:
+        record, plugins = read_record(provenance), self._plugins
+        if record is not None:
+            self._records.append(record)
+        if record is None or plugins is None:
+            self.lacks_records |= bool({"dataset", "frozen"} & set(plugins or ()))
+            stored = provenance.get("source_hash")
+            is_built_in = not self._source_hash or stored == ""
+            return [] if is_built_in or stored == self._source_hash else [_UNNAMED]
+        found = [p.title for p in plugins.values() if p.identity != record.identities.get(p.role)]
+        found += [f"its {role}" for role in record.identities if role not in plugins]
+        return [*found, *map(self.name_of, filter(self._has_changed, record.files))]
+
+    def _has_changed(self, file: FileRecord) -> bool:
+        """A file that this machine lacks, as in a copied store, is not held against the run."""
+        if not (plugin := (self._plugins or {}).get(file.role)):
+            return False
+        is_here = bool(plugin.folder) and Path(plugin.folder, plugin.file).exists()
+        if not is_here or not (file.path or plugin.file):
+            return not file.path and file.hash != plugin.file_hash
+        now = self._hash_on_disk(Path(plugin.folder, file.path or plugin.file), file.names)
+        if now == ABSENT and file.absolute:
+            now = self._hash_on_disk(Path(file.absolute), file.names)
+        if now == ABSENT and "/" in file.path:  # data may be left behind when a project is copied
+            return False
+        return now not in (None, file.hash)
+
+    def name_of(self, file: FileRecord) -> str:
+        plugin = (self._plugins or {}).get(file.role)
+        return Path(file.path).name or (plugin.title if plugin else f"its {file.role}")
+
+
+def read_record(provenance: Mapping[str, Any]) -> CodeRecord | None:
+    """None for a result from before plugins were recorded."""
+    try:
+        return CodeRecord.model_validate(provenance.get("code"))
+    except pydantic.ValidationError:
+        return None
+
+
+def disagreements(records: Iterable[CodeRecord]) -> list[FileRecord]:
+    """The files that these runs used in different versions."""
+    first: dict[object, str] = {}
+    files = [file for record in records for file in record.files]
+    return [file for file in files if first.setdefault(file.key, file.hash) != file.hash]

@@ -1,0 +1,96 @@
+"""What plans and results store about outside code. docs/store.md describes it."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import pydantic
+
+from dgbench.plugin_code import syntax
+
+#: What a plugin is to a run. `average` is an algorithm, and `frozen` a backbone.
+Role: TypeAlias = Literal["dataset", "backbone", "frozen", "algorithm", "average"]
+
+#: The hash of a file that a plugin looked for and did not find.
+ABSENT = "absent"
+#: A larger file is hashed by its size and by evenly spaced blocks.
+WHOLE_FILE_BYTES = 32 << 20
+_BLOCKS = 128
+
+
+class PluginCode(pydantic.BaseModel, frozen=True):
+    """One outside class that a row's runs use, as the launch found it."""
+
+    role: Role
+    name: str
+    #: The name of the plugin that offers it, in the registry.
+    plugin: str
+    #: Covers what no file shows: which class it is, the versions of its built-in bases, and the
+    #: code of a class that has no file.
+    identity: str
+    #: The folder that recorded paths are relative to, and in it the file that defines the class.
+    folder: str = ""
+    file: str = ""
+    #: Of the part of that file which the class needs.
+    file_hash: str = ""
+
+    @property
+    def title(self) -> str:
+        kind = {"average": "algorithm", "frozen": "backbone"}.get(self.role, self.role)
+        return f"the {kind} {self.name}"
+
+
+class FileRecord(pydantic.BaseModel, frozen=True):
+    """A file that a run executed or read."""
+
+    role: Role
+    #: Relative to that plugin's folder. Empty for the plugin's own file, which may be renamed.
+    path: str
+    #: For Python: the top-level names that the hash covers, or None for all.
+    names: syntax.Names = None
+    hash: str
+    #: For a file outside the folder, which may stay where it is when the folder moves.
+    absolute: str = ""
+
+    @property
+    def key(self) -> tuple[Role, str, syntax.Names]:
+        return self.role, self.path, self.names
+
+
+class CodeRecord(pydantic.BaseModel, frozen=True):
+    """The outside code of one run. It is empty for a run of built-ins."""
+
+    identities: dict[Role, str] = {}
+    files: tuple[FileRecord, ...] = ()
+
+    def to_json(self) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def hash_on_disk(file: Path, names: syntax.Names = None) -> str | None:
+    """`ABSENT` if there is no such file. None if it is not a plain file, or cannot be read."""
+    try:
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_size > WHOLE_FILE_BYTES:
+            return _sampled_hash(file, status.st_size)
+        content = file.read_bytes()
+    except FileNotFoundError:
+        return ABSENT
+    except (OSError, ValueError):
+        return None
+    if names is not None or file.suffix == ".py":
+        return syntax.hash_for(content, names)
+    return hashlib.sha256(content).hexdigest()[:12]
+
+
+def _sampled_hash(file: Path, size: int) -> str:
+    content, length = hashlib.sha256(b"%d" % size), WHOLE_FILE_BYTES // _BLOCKS
+    with file.open("rb") as opened:
+        for block in range(_BLOCKS):
+            opened.seek((size - length) * block // (_BLOCKS - 1), os.SEEK_SET)
+            content.update(opened.read(length))
+    return content.hexdigest()[:12]

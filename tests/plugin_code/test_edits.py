@@ -1,0 +1,180 @@
+"""A result is tied to all the code that made it."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import dgbench as dg
+from dgbench.registry import Registry
+from dgbench_plugins.versions import RISEN
+from tests.helpers import compile_latex
+from tests.plugin_code.project import DATASET, algorithm, edit, launch, scores, sweep, write
+
+RIGHT, WRONG, CHANCE = [1.0], [0.0], [0.5]
+PREPROCESSING = """
+    def fit_preprocessing(self, x):
+        return lambda batch: batch * 0
+"""
+
+
+def offered_command(table):
+    [command] = [part for part in table.split("`") if part.startswith("dgbench sweep launch")]
+    return shlex.split(command)[1:]
+
+
+def test_a_row_from_before_its_dataset_was_fixed_is_marked_and_loses_to_no_one(dgbench):
+    write("data.py", DATASET + PREPROCESSING)
+    sweep(["ERM"], ["data.py"], trials=3)
+    launch(dgbench)
+    edit("data.py", "batch * 0", "batch * 1")
+    sweep(["ERM", "CORAL"], ["data.py"], "[hparams.CORAL]\nmmd_gamma = 0", trials=3)
+    warnings = launch(dgbench).stderr
+    assert "3 runs of ERM came from another version of the dataset Apart" in warnings
+    assert scores(dgbench) == {"ERM": (CHANCE * 3, True), "CORAL": (RIGHT * 3, False)}
+    assert list(dg.read_sweep("s").scores["outdated"]) == [True] * 3 + [False] * 3
+
+    table = dgbench("table", "s").stdout
+    rows = [line for line in table.splitlines() if line.startswith("|")]
+    assert rows[2].startswith("| ERM‡")
+    assert not set("*↑↓") & set("".join(rows))
+    assert "another version of the dataset Apart" in table
+    latex = dgbench("table", "s", "--format", "latex", "--standalone").stdout
+    assert r"ERM\ddag{}" in latex
+    compile_latex(latex)
+
+    dgbench(*offered_command(table))
+    assert scores(dgbench) == {"ERM": (RIGHT * 3, False), "CORAL": (RIGHT * 3, False)}
+
+
+def test_a_fixed_frozen_backbone_gives_new_features(dgbench):
+    backbone = """
+class Net(dg.Backbone):
+    def build(self):
+        self.stages, self.feature_dim = torch.nn.Sequential(), 2
+        self.head = torch.nn.Linear(2, self.n_classes)
+
+    def features(self, x):
+        return x * 0
+
+    @classmethod
+    def is_pretrained(cls, options):
+        return True
+"""
+    write("data.py", DATASET)
+    write("net.py", backbone)
+    sweep(["ERM"], ["data.py", "net.py"], "backbone = 'Net'\nfrozen = true\nsteps = 50")
+    launch(dgbench)
+    edit("net.py", "x * 0", "x * 1")
+    assert scores(dgbench) == {"ERM": (CHANCE, True)}
+    launch(dgbench, "--rerun", "ERM")
+    assert scores(dgbench) == {"ERM": (RIGHT, False)}
+
+
+HELPERS = {
+    "import_module": (
+        "helper.py",
+        "import importlib\nhelper = importlib.import_module('hel' + 'per')",
+        "helper.SIGN",
+    ),
+    "from a file": (
+        "parts/helper.py",
+        "import importlib.util\n"
+        "spec = importlib.util.spec_from_file_location('h', HERE / 'parts' / 'helper.py')\n"
+        "helper = importlib.util.module_from_spec(spec)\nspec.loader.exec_module(helper)",
+        "helper.SIGN",
+    ),
+    "sys.path": (
+        "lib/helper.py",
+        "sys.path.append(str(HERE / 'lib'))\nimport helper",
+        "helper.SIGN",
+    ),
+    "while it trains": ("helper.py", "", "__import__('helper').SIGN"),
+    "json": ("sign.json", "SIGN = json.loads((HERE / 'sign.json').read_text())", "SIGN"),
+    "by a library": ("sign.txt", "", "float(np.loadtxt(HERE / 'sign.txt'))"),
+}
+
+
+@pytest.mark.parametrize(("file", "loading", "sign"), HELPERS.values(), ids=HELPERS)
+def test_an_edit_to_any_file_that_a_plugin_uses_is_noticed(dgbench, file, loading, sign):
+    write("data.py", DATASET)
+    write("mine.py", loading, algorithm(sign))
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_text("SIGN = -1" if file.endswith(".py") else "-1")
+    sweep(["Mine", "ERM"], ["data.py", "mine.py"])
+    launch(dgbench)
+    assert scores(dgbench) == {"Mine": (WRONG, False), "ERM": (RIGHT, False)}
+    edit(file, "-1", " 1")  # of the same size, so that Python would trust its cached bytecode
+    expected = f"1 run of Mine came from another version of {Path(file).name}"
+    assert expected in dgbench("sweep", "plan", "s.toml").stderr
+    assert scores(dgbench) == {"Mine": (WRONG, True), "ERM": (RIGHT, False)}
+    launch(dgbench, "--rerun", "Mine")
+    assert scores(dgbench) == {"Mine": (RIGHT, False), "ERM": (RIGHT, False)}
+
+
+def test_edits_that_cannot_change_a_result_mark_nothing(dgbench):
+    logging = "open(HERE / 'log.txt', 'a').write('x') * (HERE / 'log.txt').exists()"
+    write("all.py", DATASET, algorithm(logging), algorithm("-1", "Other"))
+    sweep(["Mine", "Other", "ERM"], ["all.py"], trials=2)
+    launch(dgbench)
+    edit("all.py", "class Mine(dg.Algorithm):", 'class Mine( dg.Algorithm ):  # a\n    """b"""')
+    edit("all.py", "-1 * self", "+1 * self")
+    Path("log.txt").unlink()
+    Path("all.py").rename("renamed.py")
+    edit("s.toml", "all.py", "renamed.py")
+    launch(dgbench)
+    marked = {name for name, (_, is_outdated) in scores(dgbench).items() if is_outdated}
+    assert marked == {"Other"}
+
+
+def test_a_row_that_mixes_two_versions_stays_marked_whichever_is_on_disk(dgbench):
+    write("all.py", DATASET, algorithm("-1"))
+    sweep(["Mine"], ["all.py"])
+    launch(dgbench)
+    edit("all.py", "-1 * self", "+1 * self")
+    launch(dgbench, "--set", "trials=2")
+    assert scores(dgbench) == {"Mine": (WRONG + RIGHT, True)}
+    edit("all.py", "+1 * self", "-1 * self")
+    assert scores(dgbench) == {"Mine": (WRONG + RIGHT, True)}
+    Path("all.py").unlink()
+    assert scores(dgbench) == {"Mine": (WRONG + RIGHT, True)}
+
+
+def test_a_copied_project_never_trains_the_originals_code(dgbench, monkeypatch, tmp_path):
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    write(original / "all.py", DATASET, algorithm("-1"))
+    monkeypatch.chdir(original)
+    sweep(["Mine"], ["all.py"])
+    launch(dgbench)
+    monkeypatch.chdir(shutil.copytree(original, copy))
+    assert "nothing to train" in launch(dgbench).stderr
+    assert scores(dgbench) == {"Mine": (WRONG, False)}
+
+    monkeypatch.chdir(shutil.copytree(original, copy, dirs_exist_ok=True))
+    edit("all.py", "-1 * self", "+1 * self")
+    refusal = launch(dgbench, "--rerun", "Mine", sweep="s", exits=2).stderr
+    assert str(original / "s.toml") in refusal
+    assert str(copy / "s.toml") in refusal
+    launch(dgbench, "--rerun", "Mine")
+    assert scores(dgbench) == {"Mine": (RIGHT, False)}
+
+
+def test_a_built_in_is_outdated_once_its_version_has_risen(dgbench, monkeypatch):
+    write("data.py", DATASET)
+    sweep(["ERM", "CORAL"], ["data.py"])
+    launch(dgbench)
+    monkeypatch.setitem(RISEN, ("algorithm", "CORAL"), 99)
+    assert scores(dgbench) == {"ERM": (RIGHT, False), "CORAL": (RIGHT, True)}
+    assert "another version of the built-in algorithm CORAL" in dgbench("table", "s").stdout
+
+
+def test_the_list_of_risen_versions_is_that_of_the_built_ins():
+    registry = Registry()
+    versions = {
+        (offer.kind, offer.name): registry.load(offer.kind, offer.name).version
+        for offer in registry.offers
+        if offer.plugin.is_built_in and offer.kind in ("algorithm", "backbone", "dataset")
+    }
+    assert len(versions) > 50
+    assert {key: version for key, version in versions.items() if version != 1} == RISEN
