@@ -8,11 +8,14 @@ from .api.batch import CoarseBatch as CoarseBatch
 from .api.dataset import Dataset as Dataset
 from .api.dataset import Examples as Examples
 from .api.dataset import Finding as Finding
+from .api.folders import data_files as data_files
+from .api.folders import is_visible as is_visible
+from .api.folders import subfolders as subfolders
 from .api.hierarchy import Hierarchy as Hierarchy
 from .api.hooks import hookimpl as hookimpl
 from .api.images import Images as Images
 from .api.images import image_files as image_files
-from .api.images import is_visible as is_visible
+from .api.images import is_image as is_image
 from .api.inputs import NewInputs as NewInputs
 from .api.inputs import Preprocessing as Preprocessing
 from .api.inputs import Scaling as Scaling

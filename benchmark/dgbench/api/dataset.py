@@ -1,6 +1,7 @@
 """The base class of datasets."""
 
 import hashlib
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from dgbench.api import options as options_api
 from dgbench.api.hierarchy import checked_groups
-from dgbench.api.images import Images
+from dgbench.api.images import Images, UnreadableImagesError
 from dgbench.api.inputs import Inputs, NewInputs, Scaling, read_arrays
 from dgbench.api.inputs import Preprocessing as Preprocessing
 from dgbench.api.space import Space
@@ -54,8 +55,14 @@ class Finding(NamedTuple):
     #: Such as "missing-values". It is the key in `data describe`'s JSON.
     kind: str
     text: str
-    #: Whether it can make scores mislead. Planning then warns of it.
+    #: Whether it can make scores mislead. Planning then warns of it, and every table prints it.
     serious: bool = False
+    #: A further sentence that stays out of tables, which get published: patients' ids, say.
+    private: str = ""
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.text} {self.private}".strip()
 
 
 class Dataset(ABC):
@@ -84,7 +91,7 @@ class Dataset(ABC):
     subgroups: Sequence[str] = ()
     #: Whether x may hold NaN, which its preprocessing then has to replace.
     has_missing_values: bool = False
-    #: Whether planning should look for identical inputs in several domains, and tables note them.
+    #: Whether planning should look for examples that are copies, and tables note them.
     may_hold_copies: bool = False
 
     # Defaults, which a sweep file may replace.
@@ -190,7 +197,7 @@ class Dataset(ABC):
             content.update(repr(examples.x.shape).encode())
             if isinstance(x := examples.x, Images):
                 content.update(repr([x.augment, x.as_domainbed, *x.unusual]).encode())
-                x = x.digests
+                x = image_digests(x, self, trial)
             for array in (
                 *(x, examples.y, examples.out, examples.item),
                 *(examples.unit, examples.subgroup),
@@ -254,6 +261,27 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         widened: dict[str, Any] = {name: each.astype(np.int64) for name, each in numbers.items()}
         return Examples(x, labels, out, **widened)
     raise InputError(f"domain {domain!r}: {problem}")
+
+
+def image_digests(x: Images, dataset: Dataset, trial: int) -> NDArray[np.uint8]:
+    """`x.digests`. If a file cannot be read, the error names those of the other domains too."""
+    try:
+        return x.digests
+    except UnreadableImagesError as error:
+        by_domain = [_unreadable(dataset.examples(d, trial).x) for d in dataset.domains]
+        # Domains take turns, so that a list that is cut short still has some files of each.
+        in_turns = itertools.chain(*itertools.zip_longest(*by_domain))
+        files = list(dict.fromkeys(filter(None, [*in_turns, *error.files])))
+        raise UnreadableImagesError(files, most=30) from error
+
+
+def _unreadable(x: Inputs) -> Sequence[str]:
+    try:
+        if isinstance(x, Images):
+            _ = x.digests
+    except UnreadableImagesError as error:
+        return error.files
+    return ()
 
 
 def fits_preprocessing(dataset: Dataset, x: object) -> bool:

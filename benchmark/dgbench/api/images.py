@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dgbench import names
+from dgbench.api.folders import data_files
 from dgbench.errors import InputError
 
 if TYPE_CHECKING:
@@ -120,39 +121,28 @@ class Images:
 def image_files(folder: Path) -> list[str]:
     """The image files in a folder and its subfolders, sorted.
 
-    Hidden files, such as macOS's ._ copies, are skipped.
+    Hidden files, such as macOS's ._ copies, are skipped. A folder that cannot be read, or a link
+    that leads nowhere, is refused.
     """
-    found, seen = [], set()
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: {error.strerror}") from error
-
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        seen.add(Path(parent).resolve())
-        folders[:] = sorted(
-            name
-            for name in folders
-            if is_visible(name) and Path(parent, name).resolve() not in seen
-        )
-        found += [
-            f"{parent}{os.sep}{name}"
-            for name in sorted(files)
-            if is_visible(name) and name[name.rfind(".") :].casefold() in SUFFIXES
-        ]
-    return found
+    return list(filter(is_image, *data_files(folder)))
 
 
-def is_visible(name: str) -> bool:
-    """False for hidden files, and for folders that operating systems and file servers create."""
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+def is_image(name: str) -> bool:
+    """Whether the file's suffix is that of a format that `Images` decodes."""
+    return name[name.rfind(".") :].casefold() in SUFFIXES
 
 
 def _refuse(unreadable: Sequence[str]) -> None:
     if unreadable:
-        raise InputError(
-            f"{names.count(len(unreadable), 'image')} cannot be read: "
-            f"{names.listing(unreadable, 10)}"
-        )
+        raise UnreadableImagesError(unreadable)
+
+
+class UnreadableImagesError(InputError):
+    def __init__(self, files: Sequence[str], most: int = 10) -> None:
+        named = names.listing(files, most)
+        super().__init__(f"{names.count(len(files), 'image')} cannot be read: {named}")
+        #: Each file's path, with the cause.
+        self.files = files
 
 
 @contextmanager

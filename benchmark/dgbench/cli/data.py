@@ -94,7 +94,9 @@ def _echo_description(described: "Description", has_targets: bool) -> None:
         click.echo("\nFindings:")
     for each in described.findings:
         bullet = "  ! " if each.serious else "  - "
-        click.echo(textwrap.fill(each.text, 100, initial_indent=bullet, subsequent_indent="    "))
+        click.echo(
+            textwrap.fill(each.in_full, 100, initial_indent=bullet, subsequent_indent="    ")
+        )
     sources = len(described.sources)
     scope = f"the {names.count(sources, 'source')}" if has_targets else f"all {sources} domains"
     _echo_dependence(

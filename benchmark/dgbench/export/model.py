@@ -16,7 +16,8 @@ from dgbench import names
 from dgbench.api.algorithm import Setup
 from dgbench.api.backbone import Backbone
 from dgbench.api.dataset import Dataset
-from dgbench.api.images import SUFFIXES, Images, image_files, is_visible
+from dgbench.api.folders import is_visible
+from dgbench.api.images import SUFFIXES, Images, image_files
 from dgbench.api.inputs import Inputs, NewInputs, Scaling
 from dgbench.api.task import Task
 from dgbench.caller import flag

@@ -19,7 +19,7 @@ from dgbench.hierarchy.labelling import Labelling, labelling_of
 from dgbench.planning import sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
-from dgbench.planning.inspection import duplicates
+from dgbench.planning.inspection import serious_findings
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
@@ -144,12 +144,11 @@ class _Planner:
             with under_key("datasets"), blaming(label):
                 dataset = open_dataset(entry.cls, entry.options, self.origin.data_dir)
                 datasets[label] = dataset
-                serious = [each.text for each in dataset.findings() if each.serious]
-                if dataset.may_hold_copies:
-                    copies = [each.text for each in duplicates(dataset, 0) if each.serious]
-                    dataset.table_notes = [*dataset.table_notes, *copies]
-            for note in dict.fromkeys([*datasets[label].table_notes, *serious]):
+                serious = serious_findings(dataset)
+            for note in dict.fromkeys([*dataset.table_notes, *(each.in_full for each in serious)]):
                 self.warn(f"{label}: {note}")
+            notes = [*dataset.table_notes, *(each.text for each in serious)]
+            dataset.table_notes = list(dict.fromkeys(notes))
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
         drafts = []

@@ -54,7 +54,7 @@ class Description:
             "options": dataset.options.model_dump(mode="json"),
             "notes": list(dataset.table_notes),
             "domains": self.counts,
-            "findings": {each.kind: each.text for each in self.findings},
+            "findings": {each.kind: each.in_full for each in self.findings},
             "class_groups": {name: list(each) for name, each in dataset.class_groups.items()},
             "coarse_domains": self.group_counts,
             "dependence": {

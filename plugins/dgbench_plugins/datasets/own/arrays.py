@@ -1,6 +1,7 @@
 """The kind `arrays`."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -49,12 +50,12 @@ class Arrays(OwnData):
         x = arrays.pop("x")
         if x.dtype.kind not in "biuf" or x.ndim == 0:
             raise dg.InputError(f"x should hold numbers for each example, and not {x.dtype}")
+        roles = {"label" if name == "y" else name: name for name in arrays}
         named = {
-            "label" if name == "y" else name: _words(name, values, len(x)).tidied(
-                name, options.letter_case
-            )
-            for name, values in arrays.items()
+            role: self._speller.tidied(_words(name, arrays[name], len(x)), name, role)
+            for role, name in roles.items()
         }
+        self._found += _unused_arrays(options.path, ["x", *arrays])
         self._channels = options.channels or _obvious_channels(x.shape[1:])
         if "nan" in named["label"].levels:
             raise dg.InputError("some labels are 'nan'; leave those examples out")
@@ -81,6 +82,21 @@ class Arrays(OwnData):
     ) -> dg.NewInputs:
         x = np.asarray(super().read_inputs(source, recipe, settings).x)
         return dg.NewInputs(_channels_first(x, recipe["channels"]))
+
+
+def _unused_arrays(path: Path, used: Sequence[str]) -> Iterator[dg.Finding]:
+    with np.load(path, allow_pickle=False) as file:
+        others = list(file)
+    for name in used:
+        others.remove(name if name in others else next(n for n in others if n.casefold() == name))
+    if others:
+        # Such as x_test or groups, which were meant to be read.
+        is_data = any(re.match(r"(?i)(x|y|(sub)?groups?)(?![a-z])", name) for name in others)
+        text = (
+            f"Arrays that are not read: {dg.listing(others, 8)}. Only x, y, domain, group and "
+            "subgroup are."
+        )
+        yield dg.Finding("unused-arrays", text, serious=is_data)
 
 
 def _savable(name: str, values: Any) -> NDArray[Any]:

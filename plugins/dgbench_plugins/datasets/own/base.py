@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 import dgbench as dg
-from dgbench_plugins.datasets.own.words import LetterCase, Words, key, match
+from dgbench_plugins.datasets.own.spellings import LetterCase, Speller, Spellings
+from dgbench_plugins.datasets.own.words import Words, key, match
 
 MAX_CLASSES = MAX_DOMAINS = 10_000
 
@@ -26,6 +27,7 @@ class OwnOptions(dg.Options):
     #: With two classes, the positive one for AUPRC.
     positive: str | int | bool | None = None
     letter_case: LetterCase = None
+    spellings: Spellings = None
     #: Planning puts the sweep's `[hierarchy.LABEL]` table here.
     hierarchy: dict[str, Any] | None = None
 
@@ -56,8 +58,10 @@ class OwnData(dg.Dataset):
 
     def prepare(self) -> None:
         self._found: list[dg.Finding] = []
+        self._speller = Speller(self.options.letter_case, self.options.spellings)
         with naming(self.options.path):
             self.read()
+        self._found += self._speller.findings()
         self.input_shape = tuple(self.x.shape[1:])
         self._set_training_defaults()
 
@@ -84,7 +88,7 @@ class OwnData(dg.Dataset):
         if single_class := [name for name in exact if np.ptp(self._y[self._spans[name]]) == 0]:
             text = f"Domains with a single class, and so no AUROC: {dg.listing(single_class, 8)}."
             self._found.append(dg.Finding("single-class-domains", text, serious=True))
-        self._unit = group.take(rows).codes if group else None
+        self._group = group.take(rows) if group else None
         self._subgroup = subgroup.take(rows).sorted() if subgroup else None
         self.subgroups = self._subgroup.levels if self._subgroup else ()
         if len(self.subgroups) > 100:
@@ -97,21 +101,26 @@ class OwnData(dg.Dataset):
             self.x[span],
             self._y[span],
             coarse=domain in self.coarse_domains,
-            unit=None if self._unit is None else self._unit[span],
+            unit=self._group.codes[span] if self._group else None,
             subgroup=self._subgroup.codes[span] if self._subgroup else None,
         )
 
     def findings(self) -> Sequence[dg.Finding]:
-        if self._unit is None:
-            return self._found
-        pairs = np.unique(self._unit.astype(np.int64) * len(self.domains) + self._domain)
-        if not (shared := int((np.bincount(pairs // len(self.domains)) > 1).sum())):
-            return self._found
-        text = (
-            f"Groups that occur in several domains: {shared:,}. A model may be tested on "
-            "groups that it was trained on."
-        )
-        return [*self._found, dg.Finding("groups-across-domains", text, serious=True)]
+        return [*self._found, *(self._shared_groups(self._group) if self._group else ())]
+
+    def _shared_groups(self, group: Words) -> Iterator[dg.Finding]:
+        pairs = np.unique(group.codes.astype(np.int64) * len(self.domains) + self._domain)
+        groups, domains = np.divmod(pairs, len(self.domains))
+        is_shared = np.bincount(groups) > 1
+        if is_shared.any():
+            counts = enumerate(np.bincount(domains[is_shared[groups]]))
+            where = dg.listing((f"{self.domains[i]} ({n:,})" for i, n in counts if n), 8)
+            text = (
+                f"Groups that occur in several domains: {is_shared.sum():,}. They are in {where}. "
+                "A model may be tested on groups that it was trained on."
+            )
+            which = dg.listing((repr(group.levels[i]) for i in np.flatnonzero(is_shared)), 5)
+            yield dg.Finding("groups-across-domains", text, True, f"The groups are {which}.")
 
     def _set_labels(self, label: Words) -> None:
         groups = (self.options.hierarchy or {}).get("groups") or {}

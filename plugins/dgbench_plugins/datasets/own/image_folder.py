@@ -1,19 +1,22 @@
 """The dataset kind `image-folder`."""
 
-from collections import Counter
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 import dgbench as dg
+from dgbench_plugins.datasets.files.nesting import Place, classes_further_down
 from dgbench_plugins.datasets.own.base import ImageOptions, OwnData, OwnOptions
-from dgbench_plugins.datasets.own.words import Words, match, tidy
+from dgbench_plugins.datasets.own.image_tree import USUAL_LAYOUT, ImageTree, checked_layout
+from dgbench_plugins.datasets.own.words import Words, folded, match
 
-# Files that often lie beside images. They are skipped without a warning.
-_IGNORED_SUFFIXES = {".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini", ".xmp", ""}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 
 class ImageFolderOptions(OwnOptions, ImageOptions):
-    pass
+    #: What each level of folders is. None means DOMAIN/CLASS, after a check that it fits.
+    layout: Annotated[str, AfterValidator(checked_layout)] | None = None
 
 
 class ImageFolder(OwnData):
@@ -23,49 +26,54 @@ class ImageFolder(OwnData):
     options: ImageFolderOptions
 
     def read(self) -> None:
-        options, root = self.options, self.options.path
-        if not root.is_dir():
+        options = self.options
+        if not options.path.is_dir():
             raise dg.InputError("no such folder")
-        folders = {tidy(folder.name): folder for folder in _subfolders(root)}
-        wanted = [match(name, list(folders), "domain") for name in options.domains or folders]
-        paths, domains, labels = list[str](), list[str](), list[str]()
-        skipped: Counter[str] = Counter()
-        for name in dict.fromkeys(wanted):
-            files = [Path(file) for file in dg.image_files(folders[name])]
-            if loose := [file for file in files if file.parent == folders[name]]:
-                raise dg.InputError(
-                    f"{loose[0].relative_to(root)} is not in a class folder. The layout is "
-                    "DOMAIN/CLASS/FILE; to skip a folder, list the others in `domains`"
-                )
-            paths += map(str, files)
-            domains += [name] * len(files)
-            labels += [file.relative_to(folders[name]).parts[0] for file in files]
-            skipped.update(_other_suffixes(folders[name], set(files)))
-        others = dg.listing(f"{number:,} {suffix}" for suffix, number in skipped.items())
-        if not paths:
-            raise dg.InputError(f"it holds no images as DOMAIN/CLASS/FILE. {others}".strip())
-        if skipped:
-            text = f"Files that are skipped, because their format cannot be read: {others}."
-            self._found.append(dg.Finding("other-files", text, serious=True))
-        if {name.casefold() for name in labels} <= _SPLITS:
-            raise dg.InputError(
-                f"its class folders are called {dg.listing(dict.fromkeys(labels))}. The layout is "
-                "DOMAIN/CLASS/FILE, and dgbench makes its own splits"
-            )
-        label = Words.of(labels).tidied("the list of class folders", options.letter_case)
-        rows = self.arrange(label, Words.of(domains).tidied("it", options.letter_case))
-        self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)[rows]
+        tree = ImageTree(options.path, options.layout or USUAL_LAYOUT)
+        images = tree.read(self._wanted(tree.domains))
+        self._found += tree.findings(has_every_domain=not options.domains)
+        if not images.paths:
+            causes = (each.text for each in self._found)
+            raise dg.InputError(" ".join([f"it holds no images as {tree.layout}/FILE.", *causes]))
+        if not options.layout:
+            self._found += _doubts_about_layout(set(images.places))
+        label = self._speller.tidied(Words.of(images.classes), "the list of class folders", "label")
+        domain = self._speller.tidied(Words.of(images.domains), "the list of domains", "folder")
+        rows = self.arrange(label, domain)
+        self.x = dg.Images(images.paths, options.size, options.augment, bits=options.bits)[rows]
+
+    def _wanted(self, folders: Sequence[str]) -> list[str]:
+        """The folders of the option `domains`. Several may spell the name of one domain."""
+        if not self.options.domains:
+            return list(folders)
+        names = {folder: self._speller.spelt(folder) for folder in folders}
+        known = list(dict.fromkeys(names.values()))
+        form = folded if self.options.letter_case == "ignore" else str
+        wanted = dict.fromkeys(form(match(d, known, "domain")) for d in self.options.domains)
+        return [folder for each in wanted for folder in folders if form(names[folder]) == each]
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if each.is_dir() and dg.is_visible(each.name))
+def _doubts_about_layout(places: Collection[Place]) -> Iterator[dg.Finding]:
+    """The shape shows that two levels could be the classes. Names can only settle which one is."""
+    classes = sorted({place[1] for place in places})
+    nesting = classes_further_down(places)
+    if nesting and _count_splits(nesting.inner) < 2:
+        between = "*/" * nesting.depth
+        is_split_first = _count_splits(nesting.domains) > 1
+        layout = f"{between}DOMAIN/CLASS" if is_split_first else f"DOMAIN/{between}CLASS"
+        text = (
+            f'The folders {nesting}. If those are the classes, set layout = "{layout}", with a '
+            f'folder\'s name in place of * to read only that one. If not, set "{USUAL_LAYOUT}".'
+        )
+        if is_split_first or _count_splits(nesting.outer) > 1:
+            raise dg.InputError(f"t{text[1:-1]}")
+        yield dg.Finding("layout", text, serious=True)
+    if _count_splits(classes) == len(classes):
+        raise dg.InputError(
+            f"its class folders are called {dg.listing(classes)}. The layout is DOMAIN/CLASS/FILE "
+            "unless you set `layout`, and dgbench makes its own splits"
+        )
 
 
-def _other_suffixes(folder: Path, images: set[Path]) -> list[str]:
-    return [
-        suffix
-        for each in _subfolders(folder)
-        for file in each.iterdir()
-        if file not in images and dg.is_visible(file.name) and file.is_file()
-        if (suffix := file.suffix.casefold()) not in _IGNORED_SUFFIXES
-    ]
+def _count_splits(names: Collection[str]) -> int:
+    return sum(name.casefold() in _SPLITS for name in names)

@@ -9,7 +9,7 @@ import numpy as np
 import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
 from dgbench_plugins.datasets.own.table_files import FileOptions, open_cells
-from dgbench_plugins.datasets.own.words import Words, folded, key, tidy
+from dgbench_plugins.datasets.own.words import Words, as_seen, folded, key, tidy
 
 
 def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) -> dg.NewInputs:
@@ -69,4 +69,10 @@ def image_paths(files: Words, table: object) -> list[str]:
 
 def _match_training_spelling(words: Words, levels: Sequence[str], keeps_case: bool) -> Words:
     by_folded = {} if keeps_case else {folded(level): level for level in levels}
-    return words.renamed([by_folded.get(folded(name), name) for name in map(tidy, words.levels)])
+
+    def spelling(name: str) -> str:
+        if as_seen(name) in levels:
+            return as_seen(name)
+        return by_folded.get(folded(tidy(name)), tidy(name))
+
+    return words.renamed(list(map(spelling, words.levels)))

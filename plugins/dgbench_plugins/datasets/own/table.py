@@ -1,8 +1,9 @@
 """The kind `table`."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +21,7 @@ from dgbench_plugins.datasets.own.encoder import Encoder
 from dgbench_plugins.datasets.own.new_rows import image_paths, read_new_rows
 from dgbench_plugins.datasets.own.suspects import suspects
 from dgbench_plugins.datasets.own.table_files import Cells, FileOptions, arrow_table, open_cells
-from dgbench_plugins.datasets.own.words import Words, gaps, key, match
+from dgbench_plugins.datasets.own.words import Words, gaps, key, match, tidy
 
 _ROLES = ("label", "domain", "group", "subgroup", "image")
 # What pandas calls an index that it saved.
@@ -77,7 +78,7 @@ class Table(OwnData):
         declared = {_position(name, cells) for name in options.categorical}
         columns = reading.read_columns(cells, options, inputs, {*roles.values(), *declared})
         named = {
-            role: columns.words[position].tidied(cells.header[position], options.letter_case)
+            role: self._speller.tidied(columns.words[position], cells.header[position], role)
             for role, position in roles.items()
             if role != "image"
         }
@@ -108,6 +109,8 @@ class Table(OwnData):
         else:
             chosen = {i for i, name in enumerate(header) if not _UNNAMED.fullmatch(name)}
             chosen -= set(roles.values())
+            self._found += _unnamed_columns(cells)
+        self._found += _dropped_by_likeness([header[i] for i in sorted(chosen)], options.drop)
         chosen = {i for i in chosen if key(header[i]) not in dropped}
         for name, times in Counter(key(header[i]) for i in chosen).most_common(1):
             if times > 1:
@@ -179,7 +182,7 @@ class Table(OwnData):
                 absent[header[i]] = np.isnan(values).mean()
             else:
                 words = columns.words[i].with_gaps_empty(options.missing)
-                words = words.tidied(header[i], options.letter_case)
+                words = self._speller.tidied(words, header[i], "input")
                 values, self._levels[header[i]] = words.codes, words.levels
                 absent[header[i]] = words.is_among([""]).mean()
             self.x[:, place] = values
@@ -245,6 +248,32 @@ def _position(typed: str, cells: Cells) -> int:
     if len(found) > 1:
         raise dg.InputError(f"{len(found)} columns are called {typed!r}; rename the others")
     return found[0]
+
+
+def _unnamed_columns(cells: Cells) -> Iterator[dg.Finding]:
+    """Judges by the first rows. Those before the first named column are taken for an index."""
+    rest = itertools.dropwhile(lambda each: _UNNAMED.fullmatch(each[1]), enumerate(cells.header))
+    positions = [i for i, name in rest if not name and i not in cells.nested]
+    for chunk in itertools.islice(cells.chunks(positions), 1 if positions else 0):
+        if filled := [
+            str(position + 1)
+            for position, column in zip(positions, chunk.columns, strict=True)
+            if any(str(cell).strip() for cell in column.drop_null().to_pylist())
+        ]:
+            text = f"Columns with values but no name are left out: number {dg.listing(filled)}."
+            yield dg.Finding("unnamed-columns", text, serious=True)
+
+
+def _dropped_by_likeness(inputs: Sequence[str], drop: Sequence[str]) -> Iterator[dg.Finding]:
+    """`drop = ["x"]` drops a column X too."""
+    typed = set(map(tidy, drop))
+    meant = {key(name) for name in inputs if name in typed}
+    if also := [repr(name) for name in inputs if key(name) in meant and name not in typed]:
+        text = (
+            f"`drop` also leaves out columns whose names are alike: {dg.listing(also)}. Rename "
+            "them to keep them."
+        )
+        yield dg.Finding("dropped-columns", text, serious=True)
 
 
 def _refuse_measurement(label: Words) -> None:

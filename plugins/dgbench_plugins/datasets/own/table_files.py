@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import python_calamine
 from pydantic import Field
 
 import dgbench as dg
@@ -200,7 +199,14 @@ def arrow_table(source: Any) -> pa.Table:
 
 
 def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Cells:
-    with _as_input_errors():
+    try:
+        import python_calamine  # here, so that other formats do not depend on it
+    except Exception as error:  # a broken compiled module raises all kinds
+        raise dg.InputError(
+            f"the reader of workbooks cannot be loaded ({error}). Reinstall python-calamine, or "
+            "save the sheet as CSV"
+        ) from error
+    with _as_input_errors(python_calamine.CalamineError):
         book = python_calamine.CalamineWorkbook.from_path(path)
         sheets = [match(sheet, book.sheet_names, "sheet")] if sheet else book.sheet_names
         found = _find_headers(
@@ -283,12 +289,12 @@ _NOT_TEXT = (
 
 
 @contextmanager
-def _as_input_errors() -> Iterator[None]:
+def _as_input_errors(*others: type[Exception]) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
         raise dg.InputError(_NOT_TEXT) from error
     except csv.Error as error:
         raise dg.InputError(f"{error}; is a quote not closed?") from error
-    except (OSError, LookupError, pa.ArrowException, python_calamine.CalamineError) as error:
+    except (OSError, LookupError, pa.ArrowException, *others) as error:
         raise dg.InputError(f"it cannot be read: {error}") from error

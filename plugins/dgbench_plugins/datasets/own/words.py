@@ -4,14 +4,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 import dgbench as dg
-
-LetterCase: TypeAlias = Literal["ignore", "keep"] | None
 
 #: Ways to write a missing value, in lower case. They are still valid as domain names.
 MISSING = frozenset(
@@ -41,20 +39,6 @@ class Words:
         merged = Words.of(levels)
         return Words(merged.levels, merged.codes[self.codes])
 
-    def tidied(self, what: str, letter_case: LetterCase) -> "Words":
-        words = self.renamed([tidy(level) for level in self.levels])
-        if letter_case == "keep":
-            return words
-        first: dict[str, str] = {}
-        spellings = [first.setdefault(folded(level), level) for level in words.levels]
-        if len(first) < len(spellings) and letter_case is None:
-            one, other = next(p for p in zip(spellings, words.levels, strict=True) if p[0] != p[1])
-            raise dg.InputError(
-                f'{what} has both {one!r} and {other!r}. Set letter_case = "ignore" if they are '
-                'the same, or "keep" if not'
-            )
-        return words.renamed(spellings)
-
     def with_gaps_empty(self, marks: Iterable[object]) -> "Words":
         spellings = gaps(marks)
         return self.renamed(["" if tidy(w).lower() in spellings else w for w in self.levels])
@@ -81,6 +65,11 @@ class Words:
         return [self.levels[code] for code in self.codes]
 
 
+def as_seen(text: str) -> str:
+    """Normalises only what a reader cannot see: spaces, and how an accent is encoded."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def tidy(text: str) -> str:
     """Normalises what differs between file formats: spaces, Unicode forms, and "1.0" for "1"."""
     text = " ".join(unicodedata.normalize("NFKC", text).split())
@@ -104,8 +93,9 @@ def key(name: str) -> str:
 
 
 def match(typed: object, known: Sequence[str], what: str) -> str:
-    if (spelt := tidy(str(typed))) in known:
-        return spelt
+    for spelt in (as_seen(str(typed)), tidy(str(typed))):
+        if spelt in known:
+            return spelt
     alike = [name for name in known if key(name) == key(spelt)]
     if len(alike) != 1:
         raise dg.InputError(dg.unknown(spelt, known, what))

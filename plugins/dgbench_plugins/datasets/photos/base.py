@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 import dgbench as dg
+from dgbench_plugins.datasets.files.nesting import classes_further_down, folders_of
 from dgbench_plugins.datasets.files.prepared_dataset import Prepared
 
 SIZE = 224
@@ -106,6 +107,10 @@ class PhotoFolders(Photos):
 
     def read(self, root: Path) -> dict[str, dg.Examples]:
         files = {domain: _by_class(root, domain) for domain in self.domains}
+        paths = {d: [f for each in files[d].values() for f in each] for d in self.domains}
+        places = {(d, *each) for d in self.domains for each in folders_of(paths[d], root / d)}
+        if nesting := classes_further_down(places):
+            raise dg.InputError(f"{nesting}. The layout should be DOMAIN/CLASS/FILE")
         self.classes = sorted({name for by_class in files.values() for name in by_class})
         return {
             domain: self.labelled([by_class.get(name, []) for name in self.classes])
@@ -115,13 +120,9 @@ class PhotoFolders(Photos):
 
 def _by_class(root: Path, domain: str) -> dict[str, list[str]]:
     if not (root / domain).is_dir():
-        there = dg.listing(folder.name for folder in _subfolders(root)) or "none"
+        there = dg.listing(folder.name for folder in dg.subfolders(root)) or "none"
         raise dg.InputError(f"the domain {domain} has no folder (the folders are: {there})")
-    by_class = {folder.name: dg.image_files(folder) for folder in _subfolders(root / domain)}
+    by_class = {folder.name: dg.image_files(folder) for folder in dg.subfolders(root / domain)}
     if not any(by_class.values()):
         raise dg.InputError(f"the domain {domain} has no images in folders named after classes")
     return {name: files for name, files in by_class.items() if files}
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if each.is_dir() and dg.is_visible(each.name))

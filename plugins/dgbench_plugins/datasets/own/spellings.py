@@ -1,0 +1,87 @@
+"""Merging the spellings of one name, and saying which were merged."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TypeAlias
+
+import dgbench as dg
+from dgbench_plugins.datasets.own.words import Words, as_seen, folded, tidy
+
+LetterCase: TypeAlias = Literal["ignore", "keep"] | None
+#: What to do with names such as 250 and 250.0. None merges them, with a warning.
+Spellings: TypeAlias = Literal["merge", "keep"] | None
+
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+
+
+class Speller:
+    """Tidies a dataset's columns of names, and remembers what that did to them."""
+
+    def __init__(self, letter_case: LetterCase, spellings: Spellings) -> None:
+        self._letter_case, self._spellings = letter_case, spellings
+        self.spelt: Callable[[str], str] = as_seen if spellings == "keep" else tidy
+        self._harmless: list[str] = []
+        self._doubtful: list[str] = []
+        self._look_alike: list[str] = []
+
+    def tidied(self, words: Words, what: str, role: str) -> Words:
+        """`what` is the column's name in messages, and `role` is "label", "group" or the like."""
+        spelt = list(map(self.spelt, words.levels))
+        for same in _collisions(words.levels, spelt):
+            differ_visibly = len({as_seen(name).casefold() for name in same}) > 1
+            # Merging two groups only keeps more rows in one split.
+            is_doubtful = role == "folder" or (differ_visibly and role != "group")
+            warns = is_doubtful and self._spellings != "merge"
+            (self._doubtful if warns else self._harmless).append(_phrase(same, what))
+        words = words.renamed(spelt)
+        if role != "group":
+            visible = [_INVISIBLE.sub("", name).strip() for name in words.levels]
+            self._look_alike += [_phrase(same, what) for same in _collisions(words.levels, visible)]
+        return words if self._letter_case == "keep" else self._in_one_case(words, what)
+
+    def findings(self) -> Iterator[dg.Finding]:
+        if self._doubtful:
+            text = (
+                f"Different names are read as one: {_some(self._doubtful)}. If they are the same, "
+                'set spellings = "merge". If not, rename them, or set "keep" where more than '
+                "spaces differ."
+            )
+            yield dg.Finding("merged-names", text, serious=True)
+        if self._harmless:
+            yield dg.Finding("merged-spellings", f"Read as one name: {_some(self._harmless)}.")
+        if self._look_alike:
+            text = f"Names that differ only by an invisible character: {_some(self._look_alike)}."
+            yield dg.Finding("look-alike-names", text, serious=True)
+
+    def _in_one_case(self, words: Words, what: str) -> Words:
+        first: dict[str, str] = {}
+        spellings = [first.setdefault(folded(level), level) for level in words.levels]
+        if len(first) < len(spellings) and self._letter_case is None:
+            one, other = next(p for p in zip(spellings, words.levels, strict=True) if p[0] != p[1])
+            raise dg.InputError(
+                f'{what} has both {one!r} and {other!r}. Set letter_case = "ignore" if they are '
+                'the same, or "keep" if not'
+            )
+        return words.renamed(spellings)
+
+
+def _collisions(names: Sequence[str], forms: Sequence[str]) -> list[list[str]]:
+    """The sets of names that share a form."""
+    if len(set(forms)) == len(forms):
+        return []
+    by_form = defaultdict(list)
+    for name, form in zip(names, forms, strict=True):
+        by_form[form].append(name)
+    return [same for form, same in by_form.items() if form and len(same) > 1]
+
+
+def _phrase(same: Sequence[str], what: str) -> str:
+    # Two encodings of an accent would print alike.
+    spell = ascii if len(set(map(as_seen, same))) < len({name.strip() for name in same}) else repr
+    return f"{dg.listing(map(spell, same), 5)} in {what}"
+
+
+def _some(phrases: Sequence[str], most: int = 6) -> str:
+    rest = [f"and {len(phrases) - most:,} more"] if len(phrases) > most else []
+    return "; ".join([*phrases[:most], *rest])
