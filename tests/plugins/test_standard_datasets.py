@@ -336,3 +336,15 @@ def test_the_real_pacs():
         "sketch": [772, 740, 753, 608, 816, 80, 160],
     }
     assert pacs.table_notes == []
+
+
+def test_a_standard_dataset_refuses_a_lost_class_and_splits_above_its_classes():
+    root = written("VLCS")
+    (root / "SUN09/bird").symlink_to("unmounted")
+    with pytest.raises(dg.InputError, match="SUN09/bird is a link to unmounted"):
+        opened("VLCS")
+    (root / "SUN09/bird").unlink()
+    (root / "SUN09").rename("full")
+    shutil.copytree("full", root / "SUN09/full")
+    with pytest.raises(dg.InputError, match=r"full \(in SUN09\) may not be classes.*cat, dog"):
+        opened("VLCS")

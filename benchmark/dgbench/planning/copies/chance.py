@@ -18,7 +18,7 @@ _VALUES_AT_ONCE = 2**20
 def hashes(rows: NDArray[Any], columns: NDArray[Any] | slice = slice(None)) -> NDArray[np.uint64]:
     found = bytearray()
     for piece in _pieces(rows):
-        chosen = np.ascontiguousarray(piece[:, columns])
+        chosen = np.ascontiguousarray(piece[:, columns]) + 0  # makes −0.0 into 0.0
         found += b"".join(hashlib.blake2b(row.data, digest_size=8).digest() for row in chosen)
     return np.frombuffer(found, np.uint64)
 

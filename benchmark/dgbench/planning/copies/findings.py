@@ -138,9 +138,8 @@ def _example(tally: Tally, entries: NDArray[np.bool_]) -> str:
     """Names the entries' files, if they have any, without the folders that all files share."""
     if not tally.paths:
         return ""
-    shared = os.path.commonprefix(tally.paths).rpartition(os.sep)[0]
+    top = os.path.commonpath([Path(min(tally.paths)).absolute(), Path(max(tally.paths)).absolute()])
     rows = np.flatnonzero(entries[tally.entry_of_row])
-    files = (
-        "/".join(Path(tally.paths[row][len(shared) :].lstrip(os.sep)).parts[-4:]) for row in rows
-    )
+    # At most four parts, as the files of a table may lie anywhere.
+    files = ("/".join(Path(os.path.relpath(tally.paths[row], top)).parts[-4:]) for row in rows)
     return f"One is listed as {names.listing(files, 4)}. "

@@ -10,8 +10,9 @@ from dgbench.api.dataset import Dataset, checked_examples, image_digests
 from dgbench.api.images import Images
 from dgbench.planning.copies import chance
 
-#: A row that one domain has more often than this is a default value, and not an example's copy.
-_MOST_COPIES = 20
+#: An input is common if one domain has it more often than this.
+_COMMON = 20
+_MOST_DEFAULTS = 3
 #: Limits the pairs of domains that are compared, where thousands of domains share their inputs.
 _MOST_PAIRS = 5_000_000
 
@@ -57,7 +58,10 @@ class Tally:
         """By entry: False for the blank and default rows, which unrelated examples share."""
         if self.paths:
             return np.ones(len(self.count), dtype=bool)
-        is_default = np.isin(self.input, self.input[self.count > _MOST_COPIES])
+        common = np.unique(self.input[self.count > _COMMON])
+        # A few common inputs are defaults, and many are categories. The rest were oversampled.
+        is_oversampled = _MOST_DEFAULTS < len(common) < self.input[-1] / 10
+        is_default = np.isin(self.input, common) & (not is_oversampled)
         return np.asarray(~is_default & ~chance.is_blank(self._rows)[self.first_row])
 
     def by_domain(self, values: NDArray[Any]) -> NDArray[np.int64]:
