@@ -73,7 +73,7 @@ def test_independent_rows_raise_no_alarm(kind):
 @pytest.mark.parametrize("kind", INPUTS)
 def test_a_copied_domain_is_named_whatever_repeats_elsewhere(kind):
     x = drawn(kind)
-    x["C"], x["B"][:18] = x["A"][::-1], x["B"][-18:]
+    x["C"], x["B"][:18] = np.roll(x["A"], 2, axis=0), x["B"][-18:]
     distinct = len({(row + 0).tobytes() for row in x["A"]})
     assert f": {distinct}, as in A and C ({distinct}). If" in alarms(Given(x))["duplicates"]
 
@@ -101,6 +101,13 @@ def test_an_oversampled_class_is_named():
     assert "B (300 of 600)" in alarms(Given(x))["repeats"]
 
 
+def test_a_planned_experiment_raises_no_alarm():
+    grid = np.indices((3, 4, 5, 3)).reshape(4, -1).T
+    x, y = np.tile(grid, (9, 1)), np.random.default_rng(0).integers(2, size=9 * len(grid))
+    np.savez("a.npz", x=x, y=y, domain=np.repeat(list("abc"), 3 * len(grid)))
+    assert alarms(opened("arrays", path="a.npz")) == {}
+
+
 def test_copies_that_share_a_unit_do_not_leak():
     x = {domain: np.tile(rows, (3, 1)) for domain, rows in drawn("measurements").items()}
     assert alarms(Given(x, unit=lambda rows: rows % ROWS)) == {}
@@ -110,8 +117,10 @@ def test_copies_that_share_a_unit_do_not_leak():
 def test_an_input_under_two_labels_is_named():
     x = drawn("measurements")
     x["C"][0] = x["C"][1]
+    assert alarms(Given(x)) == {}
+    x["C"][:6:2] = x["C"][1:6:2]
     [text] = alarms(Given(x)).values()
-    assert text == "Inputs that occur under several labels: C (1). The labels are no, yes."
+    assert text == "Inputs that occur under several labels: C (3). The labels are no, yes."
 
 
 @pytest.mark.shared

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 _FALSE_ALARMS = 1e-3
 #: Repeats count as copies when they exceed the estimate for chance by this factor.
 _MARGIN = 3
+_LEAST_ODDS = 0.05
 _VALUES_AT_ONCE = 2**20
 
 
@@ -34,11 +35,11 @@ def most_by_chance(domains: Sequence[NDArray[Any]], inputs: NDArray[Any]) -> NDA
         np.concatenate([hashes(rows, half) for rows in domains]) for half in _halves(domains)
     )
     near_misses = _matches(first) - _matches(inputs)
-    # The square root allows for halves that depend on each other.
+    # The square root and the least odds allow for halves that depend on each other.
     agreement = math.sqrt(_matches(second).mean() / (len(inputs) - 1))
     if agreement == 1:
         return np.full(len(domains), math.inf)
-    odds = agreement / (1 - agreement)
+    odds = max(_LEAST_ODDS, agreement / (1 - agreement))
     by_row = np.minimum(near_misses * odds, max(1, odds))
     starts = np.cumsum([0, *map(len, domains[:-1])])
     return np.asarray(_MARGIN * (np.add.reduceat(by_row, starts) + odds))

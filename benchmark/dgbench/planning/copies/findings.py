@@ -39,11 +39,12 @@ def _across_domains(tally: Tally, dataset: Dataset) -> Iterator[Finding]:
     is_copied = np.bincount(pair, tally.is_telling[first]) > bound
 
     # Whatever the data, an input that two domains have 2k times between them is split k and k at
-    # most half of the time. A copied domain has nothing but such splits.
+    # most half of the time. A copied domain has only such splits, with the same labels too.
     in_a, in_b = tally.count[first], tally.count[second]
     even = tally.by_domain(tally.count % 2 == 0)
     shared_as_even = (in_a + in_b + 1) % 2 - (in_a + 1) % 2 - (in_b + 1) % 2
-    halved = np.bincount(pair, in_a == in_b)
+    label_sum = np.bincount(tally.entry_of_row, tally.labels)
+    halved = np.bincount(pair, (in_a == in_b) & (label_sum[first] == label_sum[second]))
     others = even[a] + even[b] + np.bincount(pair, shared_as_even) - halved
     is_copied |= outnumber(halved, others, tests=width * (width - 1) // 2)
 
@@ -98,18 +99,21 @@ def _within_domains(tally: Tally, dataset: Dataset) -> Iterator[Finding]:
 def _has_favoured_count(tally: Tally, times: NDArray[Any]) -> NDArray[np.bool_]:
     """By domain: whether many inputs occur exactly k times, as in a file that was joined to itself.
 
-    Whatever the data, chance gives k no more often than k − 1 and k + 1 together.
+    Whatever the data, chance gives k no more often than k − 1 and k + 1 together. A planned
+    experiment does, but the labels of its repeats vary.
     """
     width = int(times.max()) + 2
-    keys, inputs = np.unique(tally.domain * width + times, return_counts=True)
+    keys, which, inputs = np.unique(tally.domain * width + times, False, True, True)
+    with_one_label = np.bincount(which, tally.variety(tally.labels) == 1)
     has_next = np.diff(keys) == 1
     neighbours = np.append(inputs[1:] * has_next, 0) + np.append(0, inputs[:-1] * has_next)
-    is_favoured = (keys % width > 1) & outnumber(inputs, neighbours, tests=len(keys))
+    others = neighbours + inputs - with_one_label
+    is_favoured = (keys % width > 1) & outnumber(with_one_label, others, tests=len(keys))
     return np.isin(np.arange(len(tally.sizes)), keys[is_favoured] // width)
 
 
 def _under_several_labels(tally: Tally, dataset: Dataset) -> Iterator[Finding]:
-    labels = np.concatenate([each.y for each in tally.examples])
+    labels = tally.labels
     is_exact = np.array([domain not in dataset.coarse_domains for domain in dataset.domains])
     is_torn = (tally.variety(labels) > 1) & is_exact[tally.domain] & tally.is_telling
     torn = tally.by_domain(is_torn)
@@ -122,7 +126,10 @@ def _under_several_labels(tally: Tally, dataset: Dataset) -> Iterator[Finding]:
         f"Inputs that occur under several labels: {names.listing(where, _MOST_NAMED)}. The labels "
         f"are {names.listing(classes, 8)}. {_example(tally, _first_only(is_torn))}"
     )
-    yield Finding("conflicting-labels", text.strip(), serious=True)
+    is_serious = (
+        tally.paths or (tally.by_domain(is_torn * tally.count) / tally.sizes).max() >= SERIOUS_SHARE
+    )
+    yield Finding("conflicting-labels", text.strip(), bool(is_serious))
 
 
 def _largest_first(counts: NDArray[Any], is_named: NDArray[np.bool_]) -> Iterable[int]:

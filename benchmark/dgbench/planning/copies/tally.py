@@ -36,6 +36,7 @@ class Tally:
             for e in self.examples
         ]
         self.paths = [p for e in self.examples if isinstance(e.x, Images) for p in e.x.paths]
+        self.labels = np.concatenate([each.y for each in self.examples])
         self.sizes = np.array([len(rows) for rows in self._rows])
         hashes = np.concatenate([chance.hashes(rows) for rows in self._rows])
         distinct, self._input_of_row = np.unique(hashes, return_inverse=True)
