@@ -345,6 +345,10 @@ def test_a_standard_dataset_refuses_a_lost_class_and_splits_above_its_classes():
         opened("VLCS")
     (root / "SUN09/bird").unlink()
     (root / "SUN09").rename("full")
+    (root / "SUN09").symlink_to("unmounted")
+    with pytest.raises(dg.InputError, match="SUN09 is a link to unmounted"):
+        opened("VLCS")
+    (root / "SUN09").unlink()
     shutil.copytree("full", root / "SUN09/full")
     with pytest.raises(dg.InputError, match=r"full \(in SUN09\) may not be classes.*cat, dog"):
         opened("VLCS")

@@ -119,7 +119,7 @@ class PhotoFolders(Photos):
 
 
 def _by_class(root: Path, domain: str) -> dict[str, list[str]]:
-    if not (root / domain).is_dir():
+    if not (root / domain).is_dir() and not (root / domain).is_symlink():
         there = dg.listing(folder.name for folder in dg.subfolders(root)) or "none"
         raise dg.InputError(f"the domain {domain} has no folder (the folders are: {there})")
     by_class = {folder.name: dg.image_files(folder) for folder in dg.subfolders(root / domain)}
