@@ -58,6 +58,8 @@ class _Draft:
     config: TrainingConfig
     chosen_targets: Mapping[str, Sequence[str]] | None
     labelling: Labelling
+    #: The dataset's own notes and its serious findings, which every table prints.
+    notes: tuple[str, ...]
 
 
 class _Planner:
@@ -139,7 +141,7 @@ class _Planner:
                 )
 
     def _drafts(self, entries: Mapping[str, DatasetEntry]) -> list[_Draft]:
-        datasets = {}
+        datasets, notes = {}, {}
         for label, entry in entries.items():
             with under_key("datasets"), blaming(label):
                 dataset = open_dataset(entry.cls, entry.options, self.origin.data_dir)
@@ -147,8 +149,7 @@ class _Planner:
                 serious = serious_findings(dataset)
             for note in dict.fromkeys([*dataset.table_notes, *(each.in_full for each in serious)]):
                 self.warn(f"{label}: {note}")
-            notes = [*dataset.table_notes, *(each.text for each in serious)]
-            dataset.table_notes = list(dict.fromkeys(notes))
+            notes[label] = tuple(dict.fromkeys([*dataset.table_notes, *(f.text for f in serious)]))
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
         drafts = []
@@ -159,9 +160,8 @@ class _Planner:
                 with under_key(key):
                     requirements.check_reader(name, needs, label, labelling)
             config = resolve_training(label, dataset, self.sweep, self.registry, self.folder)
-            drafts.append(
-                _Draft(label, entries[label], dataset, config, chosen.get(label), labelling)
-            )
+            entry, targets = entries[label], chosen.get(label)
+            drafts.append(_Draft(label, entry, dataset, config, targets, labelling, notes[label]))
         networks = [each for d in drafts for each in (d.config.backbone, d.config.frozen) if each]
         known = dict.fromkeys(key for each in networks for key in each.cls.Options.model_fields)
         with under_key("backbone_options"):
@@ -269,7 +269,7 @@ class _Planner:
             eval_every=min(settings.eval_every, settings.steps),
             algorithms=tuple(rows),
             probe_steps=self.sweep.probe_steps if self.sweep.probe else 0,
-            table_notes=(*draft.config.notes, *dataset.table_notes),
+            table_notes=(*draft.config.notes, *draft.notes),
             class_groups=dict(draft.labelling.groups),
             coarse_domains=draft.labelling.coarse,
             frozen=networks[1],

@@ -154,10 +154,8 @@ def test_splits_above_the_classes_are_refused_until_the_layout_is_given():
     dataset = photos(layout="DOMAIN/full/CLASS")
     assert (dataset.classes, alarms(dataset)) == (("bird", "car"), {})
     assert dataset.examples("SUN", 0).x.paths == dg.image_files(Path("photos/SUN/full").resolve())
-    assert np.bincount(photos(layout="DOMAIN/*/CLASS/FILE").examples("SUN", 0).y).tolist() == [
-        12,
-        12,
-    ]
+    every_split = photos(layout="DOMAIN/*/CLASS/FILE")
+    assert np.bincount(every_split.examples("SUN", 0).y).tolist() == [12, 12]
 
 
 def test_splits_above_the_domains_are_refused_until_the_layout_is_given():
@@ -246,3 +244,16 @@ def test_a_broken_reader_of_workbooks_blocks_only_workbooks(monkeypatch):
     Path("visits.xlsx").touch()
     with pytest.raises(dg.InputError, match="Reinstall python-calamine"):
         opened(path="visits.xlsx")
+
+
+def test_a_plugins_findings_join_the_notes_that_it_computes():
+    Path("noted.py").write_text(
+        "import dgbench as dg\n"
+        "from tests import toys\n"
+        "class Noted(toys.Blobs):\n"
+        "    table_notes = property(lambda self: ['Made up.'])\n"
+        "    def findings(self):\n"
+        "        return [dg.Finding('a', 'Leaks.', True, 'Ann.'), dg.Finding('b', 'Harmless.')]\n"
+    )
+    plan = plan_of(datasets=["Noted"], plugins=["noted.py"])
+    assert plan.datasets[0].table_notes == ("Made up.", "Leaks.")
