@@ -1,5 +1,6 @@
 """The base class of the user's own datasets, in which each row has a label and a domain."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -119,7 +120,7 @@ class OwnData(dg.Dataset):
                 f"Groups that occur in several domains: {is_shared.sum():,}. They are in {where}. "
                 "A model may be tested on groups that it was trained on."
             )
-            which = dg.listing((repr(group.levels[i]) for i in np.flatnonzero(is_shared)), 5)
+            which = dg.listing(map(repr, itertools.compress(group.levels, is_shared)), 5)
             yield dg.Finding("groups-across-domains", text, True, f"The groups are {which}.")
 
     def _set_labels(self, label: Words) -> None:
