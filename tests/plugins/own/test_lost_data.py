@@ -221,6 +221,8 @@ def test_stray_spaces_are_harmless_and_invisible_characters_are_not():
     frame.to_csv("visits.csv")
     assert alarms(dataset := opened()) == {}
     assert "Read as one name: 'Oslo ', 'Oslo' in site." in [f.text for f in dataset.findings()]
+    frame.replace({"Oslo ": "\uff2fslo"}).to_csv("visits.csv")  # a full-width O
+    assert alarms(opened()) == {}
     frame.replace({"Oslo ": "Oslo\u200b"}).to_csv("visits.csv")
     assert r"'Oslo\u200b', 'Oslo' in site" in alarms(opened())["look-alike-names"]
 

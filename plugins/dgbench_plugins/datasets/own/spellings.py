@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
+from unicodedata import normalize
 
 import dgbench as dg
 from dgbench_plugins.datasets.own.words import Words, as_seen, folded, tidy
@@ -29,7 +30,7 @@ class Speller:
         """`what` is the column's name in messages, and `role` is "label", "group" or the like."""
         spelt = list(map(self.spelt, words.levels))
         for same in _collisions(words.levels, spelt):
-            differ_visibly = len({as_seen(name).casefold() for name in same}) > 1
+            differ_visibly = len({_in_one_width(name).casefold() for name in same}) > 1
             # Merging two groups only keeps more rows in one split.
             is_doubtful = role == "folder" or (differ_visibly and role != "group")
             warns = is_doubtful and self._spellings != "merge"
@@ -64,6 +65,11 @@ class Speller:
                 'the same, or "keep" if not'
             )
         return words.renamed(spellings)
+
+
+def _in_one_width(name: str) -> str:
+    """East Asian keyboards type the same letter in full or half width."""
+    return as_seen(re.sub("[\uff00-\uffef]+", lambda wide: normalize("NFKC", wide[0]), name))
 
 
 def _collisions(names: Sequence[str], forms: Sequence[str]) -> list[list[str]]:
