@@ -19,7 +19,7 @@ from dgbench.hierarchy.labelling import Labelling, labelling_of
 from dgbench.planning import sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
-from dgbench.planning.inspection import duplicates
+from dgbench.planning.inspection import serious_findings
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
@@ -59,6 +59,8 @@ class _Draft:
     config: TrainingConfig
     chosen_targets: Mapping[str, Sequence[str]] | None
     labelling: Labelling
+    #: The dataset's own notes and its serious findings, which every table prints.
+    notes: tuple[str, ...]
 
 
 class _Planner:
@@ -140,17 +142,15 @@ class _Planner:
                 )
 
     def _drafts(self, entries: Mapping[str, DatasetEntry]) -> list[_Draft]:
-        datasets = {}
+        datasets, notes = {}, {}
         for label, entry in entries.items():
             with under_key("datasets"), blaming(label):
                 dataset = open_dataset(entry.cls, entry.options, self.origin.data_dir)
                 datasets[label] = dataset
-                serious = [each.text for each in dataset.findings() if each.serious]
-                if dataset.may_hold_copies:
-                    copies = [each.text for each in duplicates(dataset, 0) if each.serious]
-                    dataset.table_notes = [*dataset.table_notes, *copies]
-            for note in dict.fromkeys([*datasets[label].table_notes, *serious]):
+                serious = serious_findings(dataset)
+            for note in dict.fromkeys([*dataset.table_notes, *(each.in_full for each in serious)]):
                 self.warn(f"{label}: {note}")
+            notes[label] = tuple(dict.fromkeys([*dataset.table_notes, *(f.text for f in serious)]))
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
         drafts = []
@@ -161,9 +161,8 @@ class _Planner:
                 with under_key(key):
                     requirements.check_reader(name, needs, label, labelling)
             config = resolve_training(label, dataset, self.sweep, self.registry, self.folder)
-            drafts.append(
-                _Draft(label, entries[label], dataset, config, chosen.get(label), labelling)
-            )
+            entry, targets = entries[label], chosen.get(label)
+            drafts.append(_Draft(label, entry, dataset, config, targets, labelling, notes[label]))
         networks = [each for d in drafts for each in (d.config.backbone, d.config.frozen) if each]
         known = dict.fromkeys(key for each in networks for key in each.cls.Options.model_fields)
         with under_key("backbone_options"):
@@ -271,7 +270,7 @@ class _Planner:
             eval_every=min(settings.eval_every, settings.steps),
             algorithms=tuple(rows),
             probe_steps=self.sweep.probe_steps if self.sweep.probe else 0,
-            table_notes=(*draft.config.notes, *dataset.table_notes),
+            table_notes=(*draft.config.notes, *draft.notes),
             class_groups=dict(draft.labelling.groups),
             coarse_domains=draft.labelling.coarse,
             frozen=networks[1],
