@@ -47,6 +47,30 @@ def test_a_dataframe_has_the_runs_of_its_csv(retyped):
     assert ids(clinics(data=retyped(visits()))) == ids_from_file()
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda age: pd.cut(age, 3),
+        lambda age: pd.arrays.SparseArray(age % 2),
+        lambda age: pd.Categorical([each % 5 or "none" for each in age]),
+        lambda age: pd.PeriodIndex([f"2020Q{1 + each % 4}" for each in age], freq="Q"),
+    ],
+)
+def test_so_has_one_with_a_column_that_only_pandas_has(column):
+    frame = visits().assign(extra=column(visits().age))
+    frame.to_csv("visits.csv", index=False)
+    assert ids(clinics(data=frame)) == ids_from_file()
+
+
+def test_masked_values_are_missing_values():
+    def runs_with(x):
+        data = {"x": x, "y": visits().diagnosis, "domain": visits().site, "group": None}
+        return ids(clinics(dataset={"clinics": {"kind": "arrays", "data": data}}))
+
+    age = visits()[["age"]].to_numpy()
+    assert runs_with(np.ma.masked_greater(age, 50)) == runs_with(np.where(age > 50, np.nan, age))
+
+
 def test_an_edited_dataframe_has_other_runs():
     edited = visits()
     edited.loc[5, "age"] += 1

@@ -40,7 +40,8 @@ class Arrays(OwnData):
     def save_data(cls, data: Any, options: Mapping[str, Any], folder: Path) -> Path:
         if not isinstance(data, Mapping):
             raise dg.InputError("give a dict with the arrays x, y and domain")
-        arrays: dict[str, Any] = {str(k): _savable(str(k), values) for k, values in data.items()}
+        given = {str(name): values for name, values in data.items() if values is not None}
+        arrays: dict[str, Any] = {name: _savable(name, values) for name, values in given.items()}
         np.savez(folder / "data.npz", **arrays)
         return folder / "data.npz"
 
@@ -103,7 +104,14 @@ def _savable(name: str, values: Any) -> NDArray[Any]:
     """An array that an .npz file holds without a pickle."""
     import pandas as pd  # slow to import, and workers do not need it
 
-    array = np.asarray(values.detach().cpu() if isinstance(values, torch.Tensor) else values)
+    if isinstance(values, torch.Tensor):
+        values = (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu()
+    elif np.ma.is_masked(values):
+        values = values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise dg.InputError(f"the examples in {name} should all have one shape") from error
     if array.dtype != object:
         return array
     if name.casefold() == "x":

@@ -190,12 +190,24 @@ def arrow_table(source: Any) -> pa.Table:
 
     try:
         frame = pd.DataFrame(source).rename(columns=str)
-        frame = frame.astype({name: "string" for name, kind in frame.dtypes.items() if kind == "O"})
+        if repeated := list(frame.columns[frame.columns.duplicated()].unique()):
+            raise dg.InputError(f"several columns are named {dg.listing(repeated, 5)}")
+        for name, kind in frame.dtypes.items():
+            if isinstance(kind, pd.SparseDtype):
+                frame[name] = frame[name].sparse.to_dense()
+            if _needs_spelling_out(frame[name].dtype):
+                frame[name] = frame[name].astype("string")
         return pa.Table.from_pandas(frame, preserve_index=False)
     except (ValueError, pa.ArrowException) as error:
         raise dg.InputError(
             f"give a path, or a DataFrame with one row per example ({error})"
         ) from error
+
+
+def _needs_spelling_out(kind: Any) -> bool:
+    """True for Python objects, periods and intervals, which Arrow cannot turn into text."""
+    values = kind.categories.dtype if kind.name == "category" else kind
+    return bool(values.name.startswith(("object", "period", "interval")))
 
 
 def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Cells:
