@@ -21,12 +21,14 @@ def algorithms_to_rerun(plan: Plan, typed: Iterable[str]) -> set[str]:
 
 
 def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]:
-    """The runs left to train, judged by file names only. It does not change the store."""
+    """The runs left to train. It does not change the store."""
     states = store.runs.states()
     return [
         run
         for run in plan.runs()
-        if states.get(run.id) not in FINISHED or run.algorithm.label in rerun
+        if states.get(run.id) not in FINISHED
+        or run.algorithm.label in rerun
+        or store.runs.fault(run.id)
     ]
 
 

@@ -17,7 +17,7 @@ from dgbench.store import Store
 from dgbench.store.launches import Launch
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Activity
-from dgbench.store.runs import DamagedFileError, State, UnreadableFileError
+from dgbench.store.runs import FINISHED, DamagedFileError, Fault, State, UnreadableFileError
 
 #: How many finished runs of each algorithm and dataset are read for their speed.
 _TIMED_RUNS = 3
@@ -28,6 +28,8 @@ class RunStatus:
     run: Run
     state: State | Literal["running", "pending"]
     activity: Activity | None
+    #: Why its result does not count, if it has one.
+    fault: Fault | None = None
 
 
 @dataclass
@@ -42,6 +44,8 @@ class Cause:
 class Overview:
     states: Counter[str]
     running: list[RunStatus]
+    #: The runs that are not done, although they have a result's file.
+    faulty: list[RunStatus]
     causes: list[Cause]
     #: Assumes that the number of running runs stays the same. None if there is no estimate yet.
     seconds_left: float | None
@@ -61,20 +65,26 @@ def statuses(
         active = queue.living(claims)
     ended = store.runs.states()
     for run in plan.runs():
-        activity = active.get(run.id)
-        yield RunStatus(run, ended.get(run.id) or ("running" if activity else "pending"), activity)
+        activity, state = active.get(run.id), ended.get(run.id)
+        fault = store.runs.fault(run.id) if state in FINISHED else None
+        if state and not fault:
+            yield RunStatus(run, state, activity)
+        else:
+            yield RunStatus(run, "running" if activity else "pending", activity, fault)
 
 
 def overview(plan: Plan, store: Store) -> Overview:
     launches = store.sweeps.launches(plan.origin.name)
     claims, queue = survey(store, launches)
     states: Counter[str] = Counter()
-    running, failed, forecast = [], [], _Forecast(store)
+    running, failed, faulty, forecast = [], [], [], _Forecast(store)
     active = queue.living(claims)
     for status in statuses(plan, store, active):
         states[status.state] += 1
         if active:
             forecast.add(status)
+        if status.fault:
+            faulty.append(status)
         if status.state == "running":
             running.append(status)
         elif status.state == "failed":
@@ -83,6 +93,7 @@ def overview(plan: Plan, store: Store) -> Overview:
     return Overview(
         states=states,
         running=running,
+        faulty=faulty,
         causes=causes(failed, store),
         seconds_left=forecast.seconds_left(len(running)),
         queue=queue,

@@ -19,6 +19,7 @@ from pydantic_core import from_json
 
 from dgbench.api.metric import SCORE_BINS, Sums
 from dgbench.api.selection import Split
+from dgbench.planning.spec import RunSpec
 
 #: What `untrained` in a result's provenance means.
 UNTRAINED = (
@@ -69,6 +70,18 @@ class Result:
             if wanted(split)
         }
 
+    def check_is_of(self, run_id: str, state: str) -> None:
+        """Raises ValueError unless it belongs in the file of this run and state."""
+        try:
+            # A later release spells out its new fields, which are in no id while at their defaults.
+            own_id = RunSpec.model_validate(self.spec, extra="ignore").id
+        except ValueError as error:
+            raise ValueError("it does not describe a run") from error
+        if own_id != run_id:
+            raise ValueError(f"it holds the result of another run, {own_id}")
+        if self.state != state:
+            raise ValueError("its name gives another state than its content")
+
     def encode(self) -> bytes:
         header = {
             "state": self.state,
@@ -92,9 +105,15 @@ class Result:
             content = content.replace(b"\r\n", b"\n")
         start_of_checksum = content.rfind(b"\n", 0, -1) + 1
         body, checksum = content[:start_of_checksum], content[start_of_checksum:]
-        if not body or from_json(checksum) != {"crc32": zlib.crc32(body)}:
+        if not body or b"".join(checksum.split()) != b'{"crc32":%d}' % zlib.crc32(body):
             raise ValueError("its checksum does not match")
-        lines = io.BytesIO(body)
+        try:
+            return cls._from_lines(io.BytesIO(body), sums)
+        except (LookupError, TypeError, AttributeError, OverflowError, zlib.error) as error:
+            raise ValueError("it is not laid out as a result") from error
+
+    @classmethod
+    def _from_lines(cls, lines: io.BytesIO, sums: Collection[str] | None) -> "Result":
         header = from_json(lines.readline())
         return cls(
             state=header["state"],

@@ -14,10 +14,11 @@ from dgbench.files import names_in, write_atomically
 from dgbench.store.results import Failure, Result
 
 State: TypeAlias = Literal["done", "diverged", "failed"]
+Fault: TypeAlias = Literal["damaged", "unreadable"]
 
 #: The states that are results, and are never retried.
 FINISHED: tuple[State, ...] = ("done", "diverged")
-# In order of precedence, since merged stores may hold two files for one run.
+# In order of precedence, since stores that were copied together may hold two files for one run.
 _SUFFIXES: dict[State, str] = {
     "done": ".done.jsonl",
     "diverged": ".diverged.jsonl",
@@ -26,8 +27,8 @@ _SUFFIXES: dict[State, str] = {
 
 
 class DamagedFileError(Exception):
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{path} is damaged")
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path} is damaged ({cause})")
         self.path = path
 
 
@@ -56,7 +57,7 @@ class Runs:
         return self.state(run_id)
 
     def states(self) -> dict[str, State]:
-        """Every run that has ended, in any sweep."""
+        """Every run that has ended, in any sweep. It reads no file, so it sees no `fault`."""
         files = [
             name for shard in names_in(self._folder) for name in names_in(self._folder / shard)
         ]
@@ -85,13 +86,25 @@ class Runs:
         for state in FINISHED:
             path = self.path(run_id, state)
             try:
-                return Result.decode(path.read_bytes(), sums)
+                result = Result.decode(path.read_bytes(), sums)
+                result.check_is_of(run_id, state)
+                return result
             except FileNotFoundError:
                 continue
             except OSError as error:
                 raise UnreadableFileError(f"cannot read {path}: {error.strerror}") from error
             except ValueError as error:
-                raise DamagedFileError(path) from error
+                raise DamagedFileError(path, error) from error
+        return None
+
+    def fault(self, run_id: str) -> Fault | None:
+        """What is wrong with the run's result, if it has one that cannot be used."""
+        try:
+            self.result(run_id, sums=())
+        except DamagedFileError:
+            return "damaged"
+        except UnreadableFileError:
+            return "unreadable"
         return None
 
     def failure(self, run_id: str) -> Failure | None:

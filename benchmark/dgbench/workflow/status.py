@@ -70,6 +70,7 @@ class Status:
             left = timedelta(seconds=round(now.seconds_left))
             yield f"Time left: about {left}, with {counts['running']:,} running at a time"
         yield from self._running()
+        yield from self._faults()
         yield from self._failures()
         if counts["failed"]:
             yield f"Tracebacks: {command('sweep logs', plan.origin.name, store)}"
@@ -86,6 +87,7 @@ class Status:
             f"{names.count(self.now.states.total(), 'run')}: {counts['done']:,} done, "
             f"{counts['pending']:,} missing, {counts['failed']:,} failed"
         )
+        yield from self._faults()
         yield from self._failures()
         if counts["pending"] + counts["failed"]:
             again = relaunch_command(self.plan, self.store)
@@ -101,6 +103,13 @@ class Status:
             yield f"{line}, job {job.id} ({job.time_left} to its limit)" if job else line
         if len(running) > _MOST_LISTED:
             yield f"  and {len(running) - _MOST_LISTED:,} more"
+
+    def _faults(self) -> Iterator[str]:
+        faulty = self.now.faulty
+        for each in faulty[:_MOST_LISTED]:
+            yield f"  {each.run}: its result is {each.fault}, and does not count"
+        if len(faulty) > _MOST_LISTED:
+            yield f"  and {len(faulty) - _MOST_LISTED:,} more"
 
     def _failures(self) -> Iterator[str]:
         causes = self.now.causes
