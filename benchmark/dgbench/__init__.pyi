@@ -45,6 +45,7 @@ from .progress import Message as Message
 from .progress import Progress as Progress
 from .python_api.launching import launch_sweep as launch_sweep
 from .python_api.launching import plan_sweep as plan_sweep
+from .python_api.merging import merge_store as merge_store
 from .python_api.sweep import SweepFrames as SweepFrames
 from .python_api.sweep import read_sweep as read_sweep
 from .seeds import derive_seed as derive_seed

@@ -1,9 +1,11 @@
 """`dgbench store`."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import click
 
+from dgbench import names
 from dgbench.cli import options
 
 if TYPE_CHECKING:
@@ -14,7 +16,7 @@ _MOST_LISTED = 10
 
 @click.group("store")
 def store_() -> None:
-    """See what the store holds, and make room in it."""
+    """Share and merge results, see what the store holds, and make room in it."""
 
 
 @store_.command()
@@ -74,3 +76,45 @@ def prune(
         click.echo(f"Deleted {storage.amount(storage.prune(found))}.")
     else:
         click.echo("Nothing was deleted.")
+
+
+@store_.command()
+@click.argument("name", metavar="SWEEP")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.zip",
+    help="The file to write.",
+)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@options.folders
+def pack(name: str, out: Path, force: bool, store: "Store", data_dir: str | None) -> None:
+    """Write a sweep's plan and results to one file, without local paths."""
+    from rich.filesize import decimal
+
+    from dgbench.workflow.sharing import pack_sweep
+
+    plan = options.launched_plan(name, store)
+    with options.reporting() as reporter:
+        packed = pack_sweep(plan, store, out, force, reporter)
+    click.echo(f"Packed {names.count(packed.results, 'result')} in {out} ({decimal(packed.size)}).")
+
+
+@store_.command()
+@click.argument("source", metavar="FOLDER_OR_PACK", type=click.Path(path_type=Path))
+@click.option(
+    "--keep",
+    type=click.Choice(["ours", "theirs"], case_sensitive=False),
+    help="Which side wins a conflict. Without it, a conflict changes nothing.",
+)
+@options.folders
+def merge(
+    source: Path, keep: Literal["ours", "theirs"] | None, store: "Store", data_dir: str | None
+) -> None:
+    """Take the results and sweeps of another store, or of a pack."""
+    from dgbench.workflow.sharing import merge_store
+
+    with options.reporting() as reporter:
+        merged = merge_store(source, store, keep, reporter)
+    click.echo(merged)

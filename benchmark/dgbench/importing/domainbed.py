@@ -162,6 +162,5 @@ def _has_other_runs(earlier: Plan, checksums: Collection[str], store: Store) -> 
 def _rename(plan: Plan, store: Store) -> str:
     numbered = (f"{plan.origin.name}-earlier-{n}" for n in itertools.count(1))
     name = next(name for name in numbered if not store.sweeps.folder_of(name).exists())
-    origin = plan.origin.model_copy(update={"name": name})
-    store.sweeps.save(plan.model_copy(update={"origin": origin}))
+    store.sweeps.save(plan.named(name))
     return name

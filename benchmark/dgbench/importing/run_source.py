@@ -1,4 +1,4 @@
-"""What differs between a sweep that dgbench trains and one that was imported.
+"""What differs between a sweep that dgbench trains here, and one that was imported or merged.
 
 The rest of the engine asks `source_of(plan)`, and never looks at `Plan.imported_from`.
 """
@@ -158,5 +158,23 @@ class _Imported(RunSource):
         return shlex.join([*words, *given])
 
 
+class _Merged(RunSource):
+    """dgbench trained its runs, and a sweep file of the user's can add to them. Its own cannot."""
+
+    word_for_unfinished = "lacking"
+    provenance_notes = ("Merged from a pack or another store.",)
+
+    def __init__(self, plan: Plan) -> None:
+        self._name = plan.origin.name
+
+    def require_launchable(self, consequence: str) -> None:
+        raise InputError(
+            f"{self._name} was merged from a pack or another store, without its code and data, so "
+            f"{consequence}. Launch it from a sweep file or script here; that reuses its results"
+        )
+
+
 def source_of(plan: Plan) -> RunSource:
-    return _Imported(plan, plan.imported_from) if plan.imported_from else RunSource()
+    if plan.imported_from:
+        return _Imported(plan, plan.imported_from)
+    return _Merged(plan) if plan.merged else RunSource()

@@ -201,6 +201,8 @@ class Plan(Record):
     metric_plugins: dict[str, str]
     #: The tool that trained its runs, if dgbench did not. Such a sweep cannot be launched.
     imported_from: str | None = None
+    #: True if it came from a pack or another store. It then names no local file and no code.
+    merged: bool = Field(default=False, exclude_if=lambda value: not value)
 
     def registry(self) -> Registry:
         """The registry for training. It may load a pickle, so do not use it for tables."""
@@ -209,6 +211,9 @@ class Plan(Record):
     def with_data_dir(self, data_dir: str | None) -> "Plan":
         origin = self.origin.model_copy(update={"data_dir": data_dir or self.origin.data_dir})
         return self.model_copy(update={"origin": origin})
+
+    def named(self, name: str) -> "Plan":
+        return self.model_copy(update={"origin": self.origin.model_copy(update={"name": name})})
 
     def with_inputs_in(self, folder: Path) -> "Plan":
         """The same plan, with its data and classes from Python located in `folder`."""

@@ -242,6 +242,14 @@ class SweepFrames(Frames):
         with calls.reporting() as reporter:
             return export_model(plan, self._store, query, file, force, device, reporter)
 
+    @calls.checked
+    def pack(self, out: PathLike, *, force: bool = False) -> Path:
+        """Writes the plan and results to one file without local paths, for `merge_store`."""
+        from dgbench.workflow.sharing import pack_sweep
+
+        with calls.reporting() as reporter:
+            return pack_sweep(self._plan, self._store, Path(out), force, reporter).file
+
     def status(self) -> dict[str, Any]:
         """How many runs are done, running, pending and failed now, and why they failed."""
         return status.sweep_status(self._plan, self._store).as_dict()

@@ -88,6 +88,8 @@ def _plugin_advice(plan: Plan, given: Sequence[Path | type], wanted: Sequence[st
             f"\nThe sweep has {names.listing(sorted(lacking))} only as a pickle, which a table "
             f"never loads. Give the class, or a file that defines it, with {flag('plugin')}"
         )
+    if plan.merged:
+        return f"\nA merged sweep brings no code. Give its rule's or metric's with {flag('plugin')}"
     if not all(each.exists() for each in given if isinstance(each, Path)):
         return f"\nIf a plugin file has moved, give its new path with {flag('plugin')}"
     return ""

@@ -5,8 +5,10 @@ import re
 import secrets
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from dgbench.errors import InputError
 from dgbench.files import names_in, replacing, write_atomically
 from dgbench.planning.plan import Plan
 from dgbench.seeds import digest
@@ -28,6 +30,19 @@ class Sweeps:
         file = self.folder_of(name) / "plan.json"
         # The store may have been moved since the launch.
         return read_plan(file).with_inputs_in(self.inputs_of(name)) if file.exists() else None
+
+    def readable_plans(self) -> list[Plan]:
+        """Those of all sweeps, except the damaged ones."""
+        plans = []
+        for folder in names_in(self._folder):
+            with suppress(InputError, FileNotFoundError, NotADirectoryError):
+                plans.append(read_plan(self._folder / folder / "plan.json"))
+        return plans
+
+    def rename(self, plan: Plan, name: str) -> None:
+        """Its logs and inputs move with it."""
+        self.folder_of(plan.origin.name).rename(self.folder_of(name))
+        self.save(plan.named(name))
 
     def save(self, plan: Plan) -> None:
         folder = self.folder_of(plan.origin.name)
@@ -67,9 +82,13 @@ class Sweeps:
         return [Launch(folder / launch) for launch in names_in(folder)]
 
     def folder_of(self, name: str) -> Path:
-        folded = name.casefold()
-        safe = re.sub(r"[^a-z0-9_-]", "_", folded)[:60]
-        return self._folder / (safe if safe == folded else f"{safe}-{digest(folded)[:8]}")
+        return self._folder / folder_name(name)
+
+
+def folder_name(sweep: str) -> str:
+    folded = sweep.casefold()
+    safe = re.sub(r"[^a-z0-9_-]", "_", folded)[:60]
+    return safe if safe == folded else f"{safe}-{digest(folded)[:8]}"
 
 
 def _name_of(folder: Path) -> str:

@@ -21,7 +21,7 @@ class Kind(Enum):
     INPUTS = "data and classes given in Python"
     OLD_INPUTS = "data and classes of earlier launches"
     OLD_LAUNCHES = "logs of earlier launches"
-    REPLACED = "results set aside by a rerun, a retry or damage"
+    REPLACED = "results set aside by a rerun, a retry, a merge or damage"
     LEFTOVERS = "leftovers of finished runs"
     UNUSED = "results and checkpoints in no sweep"
     IMPORTED = "imported results in no sweep, which no launch can make again"

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from dgbench import names
 from dgbench.caller import in_python, is_command_line
 from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Plan
+from dgbench.planning.sweep_file import bundled_sweeps
 from dgbench.store import DEFAULT_ROOT, Store
 
 _REPEATABLE = ("set", "rerun")
@@ -41,6 +43,8 @@ def relaunch_command(
         sweep = _short(Path(origin.file))
     if origin.data_dir:
         flags += ["--data-dir", _short(Path(origin.data_dir))]
+    if plan.merged and not names.find(sweep, bundled_sweeps()):
+        sweep = f"{sweep}.toml"  # only a file of the user's own can be launched
     return command("sweep launch", sweep, store, *flags, *where, *arguments)
 
 

@@ -15,6 +15,7 @@ from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Origin, Plan, Run
 from dgbench.planning.sweep_file import bundled_sweeps, read_origin
 from dgbench.progress import SILENT, Reporter
+from dgbench.sharing.portable import portable_text
 from dgbench.store import DEFAULT_ROOT, Store
 from dgbench.workflow.commands import command, overrides_as_typed
 
@@ -92,6 +93,16 @@ def imported_plan(name: str, store: Store) -> Plan | None:
     return None
 
 
+def plan_as_stored(name: str, store: Store) -> Plan | None:
+    """The sweep of this name, if it has no file here that it could be planned from."""
+    if imported := imported_plan(name, store):
+        return imported
+    if _is_path(name) or names.find(name, bundled_sweeps()):
+        return None
+    plan = store.sweeps.plan(name)
+    return plan if plan and plan.merged else None
+
+
 def check_new_name(name: str) -> None:
     """For a sweep that is not named after a file. Commands have to find it by this name."""
     if not name.strip() or not name.isprintable() or name.startswith("-") or _is_path(name):
@@ -106,7 +117,7 @@ def warn_if_name_is_taken(origin: Origin, store: Store, reporter: Reporter) -> N
         last = store.sweeps.plan(origin.name)
         if last and _is_other_sweep(origin, last):
             reporter.warn(
-                f"the name {origin.name} meant {_described(last.origin)} until now. That sweep's "
+                f"the name {origin.name} meant {_described(last)} until now. That sweep's "
                 "runs are kept; launch it again to get its table"
             )
 
@@ -135,7 +146,7 @@ def launched_plan(sweep: str, store: Store, reporter: Reporter = SILENT) -> Plan
             )
         elif _is_other_sweep(given, plan):
             raise InputError(
-                f"the sweep named {name} was last launched from {_described(last)}, and not from "
+                f"the sweep named {name} was last launched from {_described(plan)}, and not from "
                 f"{sweep}. Give its name to read that one, or launch {sweep}"
             )
     return plan
@@ -152,13 +163,18 @@ def run_with_id(plan: Plan, run_id: str) -> Run:
     return found[0]
 
 
-def _described(origin: Origin) -> str:
-    return origin.file or ("a dict in Python" if origin.python else "the bundled sweep")
+def _described(plan: Plan) -> str:
+    origin = plan.origin
+    if origin.file or origin.python:
+        return origin.file or "a dict in Python"
+    return "a pack or another store" if plan.merged else "the bundled sweep"
 
 
 def _is_other_sweep(given: Origin, launched: Plan) -> bool:
     """True for another sweep of the same name. False for the same one, even moved or copied."""
     last = launched.origin
+    if launched.merged:
+        return portable_text(given.text) != last.text
     if given.file == last.file:
         return False
     # Paths are relative to the file, so the same text in two folders may mean different runs.

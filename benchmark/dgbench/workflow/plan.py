@@ -73,12 +73,13 @@ def plan_sweep(
     reporter: Reporter = SILENT,
 ) -> Planned:
     name = request.sweep
-    if isinstance(name, str) and (imported := lookup.imported_plan(name, store)):
-        source = source_of(imported)
+    if isinstance(name, str) and (stored := lookup.plan_as_stored(name, store)):
+        source = source_of(stored)
         if request.overrides or estimate or machine.on == "slurm":
             source.require_launchable("it cannot be launched or changed")
-        reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
-        return Planned(imported, store)
+        if source.tool:
+            reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
+        return Planned(stored, store)
     with planning(request, store, reporter) as plan:
         remarks = []
         if machine.on == "slurm":

@@ -1,0 +1,128 @@
+"""What a merge would add, and where the two sides disagree. It changes nothing."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dgbench.planning.plan import Plan
+from dgbench.sharing.incoming import Incoming, figures_hash, subject_of
+from dgbench.sharing.portable import without_local_paths
+from dgbench.store import Store
+from dgbench.store.runs import DamagedFileError
+
+Provenance = Mapping[str, Any]
+
+#: What says where a sweep was launched, and changes none of its runs or tables.
+_INCIDENTAL: Any = {
+    **dict.fromkeys(["origin", "merged", "threads", "checkpoint_seconds"], True),
+    **dict.fromkeys(["plugin_files", "rule_plugins", "metric_plugins"], True),
+    "datasets": {"__all__": {"options", "backbone_options", "frozen_options"}},
+}
+
+
+def differ_in_code(first: Provenance, second: Provenance) -> bool:
+    """Whether two results of one row were made by different code.
+
+    Either may have been through `without_local_paths`.
+    """
+    return bool(first.get("source_hash") != second.get("source_hash"))
+
+
+def is_same_sweep(first: Plan, second: Plan) -> bool:
+    """Whether they have the same runs, code and tables, wherever they were launched."""
+    ours, theirs = (
+        without_local_paths(each).model_dump(exclude=_INCIDENTAL) for each in (first, second)
+    )
+    return ours == theirs
+
+
+@dataclass
+class Comparison:
+    """Results are by run id, each with its algorithm and dataset."""
+
+    #: Their results for runs that have none here.
+    new: set[str] = field(default_factory=set)
+    same: set[str] = field(default_factory=set)
+    #: The same code gave other figures, as it does on another device.
+    other_figures: dict[str, str] = field(default_factory=dict)
+    #: The results that cannot share a run or a row with the other side's, which have other code.
+    contested_ours: dict[str, str] = field(default_factory=dict)
+    contested_theirs: dict[str, str] = field(default_factory=dict)
+    #: Their sweeps whose name is free here, or belongs to a damaged plan.
+    new_sweeps: list[Plan] = field(default_factory=list)
+    #: Pairs of our sweep and theirs, which differ and have one name.
+    namesakes: list[tuple[Plan, Plan]] = field(default_factory=list)
+
+
+class _Held(NamedTuple):
+    provenance: Provenance
+    subject: str
+
+
+def compare(incoming: Incoming, store: Store) -> Comparison:
+    found = Comparison()
+    _compare_runs(incoming, store, found)
+    ours = store.sweeps.readable_plans()
+    if unmatched := found.new | found.contested_theirs.keys():
+        for row in _rows([*ours, *incoming.plans]):
+            if not row.isdisjoint(unmatched):
+                _compare_row(row, incoming, store, found)
+    found.new -= found.contested_theirs.keys()
+    by_folder = {store.sweeps.folder_of(plan.origin.name): plan for plan in ours}
+    for theirs in incoming.plans:
+        if not (namesake := by_folder.get(store.sweeps.folder_of(theirs.origin.name))):
+            found.new_sweeps.append(theirs)
+        elif not is_same_sweep(namesake, theirs):
+            found.namesakes.append((namesake, theirs))
+    return found
+
+
+def _compare_runs(incoming: Incoming, store: Store, found: Comparison) -> None:
+    for run_id, offer in incoming.offers.items():
+        try:
+            ours = store.runs.result(run_id)
+        except DamagedFileError:
+            ours = None
+        if ours is None:
+            found.new.add(run_id)
+        elif differ_in_code(ours.provenance, offer.provenance):
+            found.contested_ours[run_id] = found.contested_theirs[run_id] = offer.subject
+        elif figures_hash(ours) != offer.figures_hash:
+            found.other_figures[run_id] = offer.subject
+        else:
+            found.same.add(run_id)
+
+
+def _compare_row(row: set[str], incoming: Incoming, store: Store, found: Comparison) -> None:
+    """Finds the results that would mix two versions of code in a row, even with no run in common."""
+    ours, theirs = {}, {}
+    for run_id in row - found.same - found.other_figures.keys():
+        if offer := incoming.offers.get(run_id):
+            theirs[run_id] = _Held(offer.provenance, offer.subject)
+        with suppress(DamagedFileError):
+            if result := store.runs.result(run_id, sums=()):
+                ours[run_id] = _Held(result.provenance, subject_of(result))
+    found.contested_ours |= _at_odds(ours, theirs.values())
+    found.contested_theirs |= _at_odds(theirs, ours.values())
+
+
+def _at_odds(results: Mapping[str, _Held], others: Iterable[_Held]) -> dict[str, str]:
+    versions: list[Provenance] = []
+    for other in others:
+        if all(differ_in_code(other.provenance, known) for known in versions):
+            versions.append(other.provenance)
+    return {
+        run_id: held.subject
+        for run_id, held in results.items()
+        if any(differ_in_code(held.provenance, version) for version in versions)
+    }
+
+
+def _rows(plans: Iterable[Plan]) -> Iterator[set[str]]:
+    """The run ids of each algorithm on each dataset."""
+    for plan in plans:
+        for dataset in plan.datasets:
+            table = plan.model_copy(update={"datasets": (dataset,)})
+            for algorithm in dataset.algorithms:
+                yield {run.id for run in table.only([algorithm.label]).runs()}

@@ -1,0 +1,184 @@
+"""Reads and checks every file of another store or a pack, before anything is written."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import pydantic
+from pydantic_core import from_json
+
+from dgbench.errors import InputError
+from dgbench.planning.plan import DatasetPlan, Plan, holdouts
+from dgbench.progress import Count, Reporter
+from dgbench.sharing.portable import without_local_paths
+from dgbench.store import packs
+from dgbench.store.results import Probe, Result
+from dgbench.store.sources import ResultFile, Source
+
+#: In one result of a pack. Histograms are compressed, so the file's size does not bound them.
+MAX_NUMBERS = 10**8
+#: In a sweep of another store. No launch or import makes a larger one.
+MAX_RUNS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A sound result of the other side."""
+
+    file: ResultFile
+    provenance: Mapping[str, Any]
+    #: Its algorithm and dataset.
+    subject: str
+    content_hash: bytes
+    figures_hash: bytes
+
+
+@dataclass
+class Incoming:
+    source: Source
+    #: Without local paths.
+    plans: list[Plan] = field(default_factory=list)
+    #: By run id.
+    offers: dict[str, Offer] = field(default_factory=dict)
+    #: Each file that is left out, with the reason.
+    refused: list[str] = field(default_factory=list)
+
+    def content_of(self, offer: Offer) -> bytes:
+        """Reads the file again, because the results together may not fit in memory."""
+        changed = InputError(f"{self.source.path} changed during the merge; merge it again")
+        try:
+            content = self.source.read(offer.file.name)
+        except ValueError as error:
+            raise changed from error
+        if hashlib.sha256(content).digest() != offer.content_hash:
+            raise changed
+        return content
+
+
+class _Provenance(pydantic.BaseModel, strict=True):
+    """The entries that tables compute with."""
+
+    versions: dict[str, str | None] = {}
+    device: str | None = None
+    platform: str | None = None
+    threads: int | None = None
+    seconds: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] = 0
+
+
+class _Header(pydantic.BaseModel):
+    provenance: _Provenance
+    steps: list[pydantic.StrictInt]
+    splits: list[tuple[str, str]]
+    sums: dict[str, Annotated[list[pydantic.NonNegativeInt], pydantic.Field(min_length=3)]]
+    log: list[dict[str, pydantic.StrictFloat | None]]
+    probe: Probe | None = None
+
+
+def read_incoming(source: Source, reporter: Reporter) -> Incoming:
+    incoming = Incoming(source)
+    for name in source.plans:
+        try:
+            plan = checked_plan(source.read(name), packs.MAX_RUNS if source.is_pack else MAX_RUNS)
+        except ValueError as error:
+            if source.is_pack:
+                raise InputError(f"{source.path}: its plan cannot be used: {error}") from error
+            incoming.refused.append(f"{name}: {error}")
+        else:
+            incoming.plans.append(plan)
+    planned = {run.id for run in incoming.plans[0].runs()} if source.is_pack else None
+    for done, file in enumerate(source.results):
+        reporter.send(Count("Checking", done, len(source.results)))
+        try:
+            if planned is not None and file.run_id not in planned:
+                raise ValueError("it is not a run of the pack's sweep")
+            offer = _offer(
+                file, source.read(file.name), MAX_NUMBERS if source.is_pack else math.inf
+            )
+        except ValueError as error:
+            incoming.refused.append(f"{file.name}: {error}")
+        else:
+            if file.state == "done" or file.run_id not in incoming.offers:
+                incoming.offers[file.run_id] = offer
+    return incoming
+
+
+def checked_plan(content: bytes, most_runs: int) -> Plan:
+    """The plan without local paths. Raises ValueError unless a table can be made from it."""
+    try:
+        plan = without_local_paths(Plan.model_validate_json(content))
+    except (ValueError, InputError) as error:
+        raise ValueError("it is damaged, or was written by a newer dgbench") from error
+    name = plan.origin.name
+    if not name.strip() or not name.isprintable() or "/" in name:
+        raise ValueError(f"{name[:200]!r} cannot be the name of a sweep")
+    if not (
+        plan.datasets
+        and plan.rules
+        and min(plan.trials, plan.candidates) > 0
+        and plan.select_metric in plan.metric_plugins
+        and all(_is_consistent(dataset, plan.trials) for dataset in plan.datasets)
+    ):
+        raise ValueError("its parts do not fit together")
+    rows = sum(len(dataset.algorithms) for dataset in plan.datasets)
+    if max(plan.trials * plan.candidates * rows, sum(_run_counts(plan))) > most_runs:
+        raise ValueError(f"it has more than {most_runs:,} runs, which is the limit")
+    try:
+        for run in plan.runs():
+            _ = run.id
+    except (ValueError, LookupError) as error:
+        raise ValueError("its runs cannot be listed") from error
+    return plan
+
+
+def figures_hash(result: Result) -> bytes:
+    """Equal for results that give the same tables, whenever and wherever they were trained."""
+    content = hashlib.sha256(repr([result.state, result.steps, result.splits]).encode())
+    content.update(repr(result.probe).encode())
+    for name in sorted(result.sums):
+        content.update(name.encode())
+        content.update(result.sums[name].tobytes())
+    return content.digest()
+
+
+def subject_of(result: Result) -> str:
+    return f"{result.spec['algorithm']['name']} on {result.spec['dataset']['name']}"
+
+
+def _offer(file: ResultFile, content: bytes, most_numbers: float) -> Offer:
+    Result.decode(content, sums=()).check_is_of(file.run_id, file.state)
+    try:
+        header = _Header.model_validate(from_json(content[: content.index(b"\n")]))
+    except pydantic.ValidationError as error:
+        raise ValueError(f"its {error.errors()[0]['loc'][0]} cannot be read") from error
+    if any(shape[:2] != [len(header.splits), len(header.steps)] for shape in header.sums.values()):
+        raise ValueError("its sums do not fit its splits and steps")
+    if sum(map(math.prod, header.sums.values())) > most_numbers:
+        raise ValueError(f"it has more than {most_numbers:,} numbers, which is the limit")
+    result = Result.decode(content)
+    content_hash = hashlib.sha256(content).digest()
+    return Offer(file, result.provenance, subject_of(result), content_hash, figures_hash(result))
+
+
+def _is_consistent(dataset: DatasetPlan, trials: int) -> bool:
+    by_trial = [dataset.components, dataset.targets, *(row.settings for row in dataset.algorithms)]
+    if not dataset.algorithms or any(len(each) != trials for each in by_trial):
+        return False
+    labels = {tuple(target.label for target in targets) for targets in dataset.targets}
+    held_out = {name for each in dataset.targets for target in each for name in target.domains}
+    return (
+        len(labels) == 1
+        and all(dataset.targets)
+        and held_out <= set(dataset.domains)
+        and min(dataset.steps, dataset.eval_every) > 0
+        and all(row.grid_size > 0 for row in dataset.algorithms)
+    )
+
+
+def _run_counts(plan: Plan) -> Iterator[int]:
+    """Without listing the runs, of which a small file can describe very many."""
+    for dataset in plan.datasets:
+        for trial, targets in enumerate(dataset.targets):
+            settings = sum(len(row.settings[trial]) for row in dataset.algorithms)
+            yield settings * len(holdouts(targets))
