@@ -118,14 +118,26 @@ def test_changed_source_is_reported_and_rerun_trains_that_algorithm_again(dgbenc
     assert len(list(store.root.glob("replaced/*.done.jsonl"))) == 1
 
 
-def test_a_damaged_result_is_named_and_trained_again(dgbench, store):
-    train_into(store, plan_of(trials=2))
+def test_a_damaged_or_misplaced_result_is_not_done_and_is_trained_again(dgbench, store):
+    train_into(store, plan_of(trials=4))
     table = dgbench("table", "toy").stdout
-    damaged = next(store.root.glob("runs/*/*"))
-    damaged.write_bytes(damaged.read_bytes()[:-40])
-    launch = dgbench("sweep", "launch", "toy")
-    assert f"{damaged} is damaged" in launch.stderr
+    cut, misplaced, renamed, sound = store.root.glob("runs/*/*")
+    cut.write_bytes(cut.read_bytes()[:-40])
+    misplaced.write_bytes(sound.read_bytes())
+    renamed = renamed.rename(renamed.with_name(renamed.name.replace("done", "diverged")))
+    bad = {file: file.read_bytes() for file in (cut, misplaced, renamed)}
+
+    status = dgbench.json("sweep", "status", "toy")
+    assert (status["done"], status["pending"]) == (1, 3)
+    assert dgbench("sweep", "status", "toy").stdout.count("its result is damaged") == 3
+    assert "4 runs, 1 done, 3 new" in dgbench("sweep", "plan", "toy").stdout
+    assert "3 damaged runs" in dgbench("table", "toy").stdout
+
+    launch = dgbench("sweep", "launch", "toy", "--workers", 1)
+    assert all(f"{file} is damaged" in launch.stderr for file in bad)
+    assert f"another run, {sound.name[:20]}" in launch.stderr
     assert launch.stdout == table
+    assert {file.read_bytes() for file in store.runs.replaced.iterdir()} == set(bad.values())
 
 
 def test_on_windows_it_says_that_wsl_is_needed(dgbench, monkeypatch):

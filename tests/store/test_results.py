@@ -52,7 +52,7 @@ def test_line_endings_changed_by_a_copy_do_no_harm():
     assert Result.decode(SAMPLE.replace(b"\n", b"\r\n")).steps == [0, 1, 2]
 
 
-def test_stores_merge_by_copying_and_a_result_beats_a_failure(dgbench):
+def test_in_stores_that_were_copied_together_a_result_beats_a_failure(dgbench):
     both = plan_of(trials=2)
     train_into(Store("whole"), both)
     train_into(Store("here"), plan_of(trials=1))

@@ -34,7 +34,7 @@ def test_du_counts_every_file_once(dgbench, store, cluttered):
         "unfinished runs' checkpoints": "1",
         "plans, and the logs of live and latest launches": "5",
         "logs of earlier launches": "1",
-        "results set aside by a rerun, a retry or damage": "1",
+        "results set aside by a rerun, a retry, a merge or damage": "1",
         "leftovers of finished runs": "1",
         "results and checkpoints in no sweep": "2",
         "total": str(len(files_of(store)) - 1),  # without format.json

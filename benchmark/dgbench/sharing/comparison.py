@@ -95,7 +95,7 @@ def _compare_runs(incoming: Incoming, store: Store, found: Comparison) -> None:
 
 
 def _compare_row(row: set[str], incoming: Incoming, store: Store, found: Comparison) -> None:
-    """Finds the results that would mix two versions of code in a row, even with no run in common."""
+    """Finds the results that would mix two versions of code in a row, in any of its runs."""
     ours, theirs = {}, {}
     for run_id in row - found.same - found.other_figures.keys():
         if offer := incoming.offers.get(run_id):

@@ -148,8 +148,9 @@ def subject_of(result: Result) -> str:
 
 def _offer(file: ResultFile, content: bytes, most_numbers: float) -> Offer:
     Result.decode(content, sums=()).check_is_of(file.run_id, file.state)
+    first_line = content[: content.index(b"\n")]
     try:
-        header = _Header.model_validate(from_json(content[: content.index(b"\n")]))
+        header = _Header.model_validate(from_json(first_line, allow_inf_nan=False))
     except pydantic.ValidationError as error:
         raise ValueError(f"its {error.errors()[0]['loc'][0]} cannot be read") from error
     if any(shape[:2] != [len(header.splits), len(header.steps)] for shape in header.sums.values()):

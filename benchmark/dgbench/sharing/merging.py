@@ -83,7 +83,7 @@ def merge(
     for ours, theirs in found.namesakes:
         if keep == "theirs":
             if name := _second_name(ours, theirs, "ours", store):
-                store.sweeps.rename(ours, name)
+                store.sweeps.hand_over(ours, name)
                 renamed[ours.origin.name] = name
             displaced.take_sweep(ours.origin.name)
             store.sweeps.save(theirs)

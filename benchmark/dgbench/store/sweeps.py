@@ -39,10 +39,12 @@ class Sweeps:
                 plans.append(read_plan(self._folder / folder / "plan.json"))
         return plans
 
-    def rename(self, plan: Plan, name: str) -> None:
-        """Its logs and inputs move with it."""
-        self.folder_of(plan.origin.name).rename(self.folder_of(name))
+    def hand_over(self, plan: Plan, name: str) -> None:
+        """Saves the plan under a second name too, and moves its logs and inputs there."""
         self.save(plan.named(name))
+        for part in ("inputs", "launches"):
+            with suppress(FileNotFoundError):
+                (self.folder_of(plan.origin.name) / part).rename(self.folder_of(name) / part)
 
     def save(self, plan: Plan) -> None:
         folder = self.folder_of(plan.origin.name)

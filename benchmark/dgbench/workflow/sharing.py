@@ -42,7 +42,7 @@ def pack_sweep(
         )
     name, portable = plan.origin.name, without_local_paths(plan)
     if len(run_ids := [run.id for run in plan.runs()]) > packs.MAX_RUNS:
-        raise InputError(f"{name} has {len(run_ids):,} runs; a pack can have {packs.MAX_RUNS:,}")
+        raise InputError(f"a pack can have at most {packs.MAX_RUNS:,} runs, and {name} has more")
     packed = []
 
     def results() -> Iterator[tuple[str, Result]]:
@@ -125,11 +125,9 @@ def _code_conflicts(found: Comparison) -> Iterator[str]:
 def _name_conflicts(found: Comparison) -> Iterator[str]:
     for ours, theirs in found.namesakes:
         here, there = ({run.id for run in plan.runs()} for plan in (ours, theirs))
-        how = (
-            "the same runs, but other code, labels or rules"
-            if here == there
-            else f"{names.count(len(here - there), 'run')} only here, {len(there - here):,} only there"
-        )
+        how = f"{names.count(len(here - there), 'run')} only here, {len(there - here):,} only there"
+        if here == there:
+            how = "the same runs, but other code, labels or rules"
         yield f"two different sweeps are named {ours.origin.name}: {how}"
 
 
