@@ -139,7 +139,7 @@ def test_no_command_runs_code_that_a_merged_plan_points_to(dgbench, entries, tmp
     ):
         assert "was merged from a pack" in dgbench(*command.split(), exits=2).stderr
     assert not Path("ran").exists()
-    assert "marker" not in Path("results/store", PLAN).read_text()
+    assert str(tmp_path) not in Path("results/store", PLAN).read_text()
 
 
 def test_a_file_that_is_no_sound_pack_changes_nothing(dgbench, entries, tmp_path):
