@@ -10,6 +10,7 @@ from dgbench.planning.sweep_file import read_origin
 from dgbench.sharing.portable import paths_in_ids, without_local_paths
 from dgbench.store import Store, packs
 from tests.helpers import ROOT, plan_of, train_into
+from tests.importing.sweeps import run
 from tests.own_files import visits
 from tests.sharing.stores import contents, entries_of, made_up, scores, with_header, zipped
 
@@ -76,6 +77,15 @@ def test_a_pack_gives_the_same_tables_and_names_no_folder(dgbench, store, tmp_pa
 )
 def test_a_path_keeps_only_its_last_part(given, shared):
     assert without_local_paths({"key": [given]}) == {"key": [shared or given]}
+
+
+def test_an_imported_sweep_is_packed_without_its_folders(dgbench, tmp_path):
+    run({"0_in": 0.25})
+    dgbench("import", "domainbed", tmp_path / "sweep", "--name", "old")
+    pack = dg.read_sweep("old").pack("old.zip")
+    assert str(tmp_path).encode() not in b"".join(entries_of(pack).values())
+    dg.merge_store(pack, "new")
+    assert scores(dgbench, "new", "old") == [0.25]
 
 
 def test_a_path_that_is_part_of_the_ids_is_found():

@@ -118,6 +118,7 @@ def checked_plan(content: bytes, most_runs: int) -> Plan:
         and plan.rules
         and min(plan.trials, plan.candidates) > 0
         and plan.select_metric in plan.metric_plugins
+        and (plan.imported_from or all(dataset.classes for dataset in plan.datasets))
         and all(_is_consistent(dataset, plan.trials) for dataset in plan.datasets)
     ):
         raise ValueError("its parts do not fit together")
