@@ -85,7 +85,7 @@ def test_an_imported_sweep_is_packed_without_its_folders(dgbench, tmp_path):
     pack = dg.read_sweep("old").pack("old.zip")
     assert str(tmp_path).encode() not in b"".join(entries_of(pack).values())
     dg.merge_store(pack, "new")
-    assert scores(dgbench, "new", "old") == [0.25]
+    assert scores(dgbench, "new", "old") == [0.25, 0.25]  # one for each rule
 
 
 def test_a_path_that_is_part_of_the_ids_is_found():
