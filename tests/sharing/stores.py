@@ -1,5 +1,6 @@
 """Stores whose scores are known, and ways to look at them."""
 
+import csv
 import dataclasses
 import json
 import zipfile
@@ -46,7 +47,7 @@ def made_up(root, score, plan=None, **keys):
 
 def scores(dgbench, root, sweep="toy", algorithm="ERM"):
     lines = dgbench("table", sweep, "--store", root, "--format", "csv").stdout.splitlines()
-    return [float(line.split(",")[-1]) for line in lines if f",{algorithm}," in line]
+    return [float(row["value"]) for row in csv.DictReader(lines) if row["algorithm"] == algorithm]
 
 
 def contents(root):
