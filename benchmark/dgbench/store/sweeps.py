@@ -5,8 +5,10 @@ import re
 import secrets
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from dgbench.errors import InputError
 from dgbench.files import names_in, replacing, write_atomically
 from dgbench.planning.plan import Plan
 from dgbench.seeds import digest
@@ -28,6 +30,21 @@ class Sweeps:
         file = self.folder_of(name) / "plan.json"
         # The store may have been moved since the launch.
         return read_plan(file).with_inputs_in(self.inputs_of(name)) if file.exists() else None
+
+    def readable_plans(self) -> list[Plan]:
+        """Those of all sweeps, except the damaged ones."""
+        plans = []
+        for folder in names_in(self._folder):
+            with suppress(InputError, FileNotFoundError, NotADirectoryError):
+                plans.append(read_plan(self._folder / folder / "plan.json"))
+        return plans
+
+    def hand_over(self, plan: Plan, name: str) -> None:
+        """Saves the plan under a second name too, and moves its logs and inputs there."""
+        self.save(plan.named(name))
+        for part in ("inputs", "launches"):
+            with suppress(FileNotFoundError):
+                (self.folder_of(plan.origin.name) / part).rename(self.folder_of(name) / part)
 
     def save(self, plan: Plan) -> None:
         folder = self.folder_of(plan.origin.name)
@@ -67,9 +84,13 @@ class Sweeps:
         return [Launch(folder / launch) for launch in names_in(folder)]
 
     def folder_of(self, name: str) -> Path:
-        folded = name.casefold()
-        safe = re.sub(r"[^a-z0-9_-]", "_", folded)[:60]
-        return self._folder / (safe if safe == folded else f"{safe}-{digest(folded)[:8]}")
+        return self._folder / folder_name(name)
+
+
+def folder_name(sweep: str) -> str:
+    folded = sweep.casefold()
+    safe = re.sub(r"[^a-z0-9_-]", "_", folded)[:60]
+    return safe if safe == folded else f"{safe}-{digest(folded)[:8]}"
 
 
 def _name_of(folder: Path) -> str:
