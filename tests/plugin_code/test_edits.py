@@ -1,5 +1,6 @@
 """A result is tied to all the code that made it."""
 
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import dgbench as dg
+from dgbench.plugin_code.records import FileRecord
 from dgbench.registry import Registry
 from dgbench_plugins.versions import RISEN
 from tests.helpers import compile_latex
@@ -139,6 +141,32 @@ def test_a_row_that_mixes_two_versions_stays_marked_whichever_is_on_disk(dgbench
     assert scores(dgbench) == {"Mine": (WRONG + RIGHT, True)}
     Path("all.py").unlink()
     assert scores(dgbench) == {"Mine": (WRONG + RIGHT, True)}
+
+
+def test_a_pack_still_shows_that_two_rows_had_different_datasets(dgbench):
+    write("data.py", "import helper", DATASET + PREPROCESSING.replace("0", "helper.SCALE"))
+    Path("helper.py").write_text("SCALE = 0")
+    sweep(["ERM"], ["data.py"])
+    launch(dgbench)
+    edit("helper.py", "0", "1")
+    launch(dgbench, "--set", "algorithms=['ERM', 'CORAL']")
+    assert scores(dgbench) == {"ERM": (CHANCE, True), "CORAL": (RIGHT, False)}
+    assert "another version of helper.py" in dgbench("store", "pack", "s", "--out", "s.zip").stderr
+    dgbench("store", "merge", "s.zip", "--store", "theirs")
+    assert scores(dgbench, "--store", "theirs") == {"ERM": (CHANCE, True), "CORAL": (RIGHT, True)}
+
+
+@pytest.mark.parametrize(
+    ("path", "absolute", "shared"),
+    [
+        ("../lib/x.py", "/home/ada/lib/x.py", r"\.\./lib/x\.py"),
+        ("../../bo/lib/x.py", "/home/bo/lib/x.py", r"…/\w{8}/x\.py"),
+    ],
+)
+def test_a_shared_record_names_no_home_folder_and_still_matches(path, absolute, shared):
+    record = FileRecord(role="algorithm", path=path, hash="1", absolute=absolute)
+    assert re.fullmatch(shared, record.portable().path)
+    assert (record.portable().absolute, record.portable().key) == ("", record.key)
 
 
 def test_a_copied_project_never_trains_the_originals_code(dgbench, monkeypatch, tmp_path):

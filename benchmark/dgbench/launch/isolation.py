@@ -25,9 +25,9 @@ import torch
 
 from dgbench.launch.forks import Fork, ForkDiedError, Next, succeeds_in_a_fork
 from dgbench.planning.plan import Run
+from dgbench.plugin_code.records import DATASET_ROLES
 from dgbench.training import devices
 from dgbench.training.run_builder import RunBuilder
-from dgbench.training.run_plugins import DATASET_ROLES
 
 #: Calls a function, and turns an error that ends the worker into `END_WORKER`.
 Guard = Callable[[Callable[[], Next]], Next]

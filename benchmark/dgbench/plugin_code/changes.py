@@ -7,7 +7,14 @@ from typing import Any
 
 import pydantic
 
-from dgbench.plugin_code.records import ABSENT, CodeRecord, FileRecord, PluginCode, hash_on_disk
+from dgbench.plugin_code.records import (
+    ABSENT,
+    DATASET_ROLES,
+    CodeRecord,
+    FileRecord,
+    PluginCode,
+    hash_on_disk,
+)
 from dgbench.seeds import digest
 
 _UNNAMED = "its source"
@@ -24,6 +31,7 @@ class CodeCheck:
         self._verdicts: dict[str, bool] = {}
         self._records: list[CodeRecord] = []
         self._changes: dict[str, None] = {}
+        self._between_rows: list[str] = []
         #: Whether some result is from before the code of its dataset, say, was recorded.
         self.lacks_records = False
 
@@ -47,7 +55,19 @@ class CodeCheck:
     def changes(self) -> list[str]:
         """The plugins and files of which some result had another version. Empty if all is well."""
         mixed = [self.name_of(file) for file in disagreements(self._records)]
-        return list(dict.fromkeys([*self._changes, *mixed]))
+        return list(dict.fromkeys([*self._changes, *mixed, *self._between_rows]))
+
+    def compare_with(self, others: Iterable["CodeCheck"]) -> None:
+        """Takes the other rows of a dataset. Only this finds an edit to files that are not here."""
+        records = [record for each in (self, *others) if each.is_sound for record in each._records]
+        shared = {file.key for file in disagreements(records) if file.role in DATASET_ROLES}
+        files = (file for record in self._records for file in record.files)
+        self._between_rows = [self.name_of(file) for file in files if file.key in shared]
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the row, taken alone, is up to date."""
+        return not (self._changes or disagreements(self._records))
 
     def _changes_in(self, provenance: Mapping[str, Any]) -> list[str]:
         record, plugins = read_record(provenance), self._plugins
@@ -87,6 +107,15 @@ def read_record(provenance: Mapping[str, Any]) -> CodeRecord | None:
         return CodeRecord.model_validate(provenance.get("code"))
     except pydantic.ValidationError:
         return None
+
+
+def differ_in_code(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Takes the provenance of two results of one row."""
+    ours, theirs = read_record(first), read_record(second)
+    if ours is None or theirs is None:
+        hashes = first.get("source_hash"), second.get("source_hash")
+        return "" not in hashes and hashes[0] != hashes[1]
+    return ours.identities != theirs.identities or bool(disagreements([ours, theirs]))
 
 
 def disagreements(records: Iterable[CodeRecord]) -> list[FileRecord]:

@@ -3,15 +3,18 @@
 import hashlib
 import os
 import stat
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal, TypeAlias
 
 import pydantic
 
 from dgbench.plugin_code import syntax
+from dgbench.seeds import digest
 
 #: What a plugin is to a run. `average` is an algorithm, and `frozen` a backbone.
 Role: TypeAlias = Literal["dataset", "backbone", "frozen", "algorithm", "average"]
+#: The plugins that all runs on one dataset have in common.
+DATASET_ROLES: tuple[Role, ...] = ("dataset", "backbone", "frozen")
 
 #: The hash of a file that a plugin looked for and did not find.
 ABSENT = "absent"
@@ -41,6 +44,10 @@ class PluginCode(pydantic.BaseModel, frozen=True):
         kind = {"average": "algorithm", "frozen": "backbone"}.get(self.role, self.role)
         return f"the {kind} {self.name}"
 
+    def portable(self) -> "PluginCode":
+        """The record without anything to import, or any folder to look in."""
+        return self.model_copy(update={"plugin": "", "folder": ""})
+
 
 class FileRecord(pydantic.BaseModel, frozen=True):
     """A file that a run executed or read."""
@@ -56,7 +63,17 @@ class FileRecord(pydantic.BaseModel, frozen=True):
 
     @property
     def key(self) -> tuple[Role, str, syntax.Names]:
-        return self.role, self.path, self.names
+        return self.role, self.portable().path, self.names
+
+    def portable(self) -> "FileRecord":
+        """The record without the names of this machine's folders."""
+        if not self.absolute:
+            return self
+        path, absolute = PurePosixPath(self.path), PurePosixPath(self.absolute)
+        common_folders = len(absolute.parts) - 1 - sum(part != ".." for part in path.parts)
+        if common_folders < 2:  # the way there leads through a folder such as /home
+            path = PurePosixPath("…", digest(self.absolute)[:8], path.name)
+        return self.model_copy(update={"path": str(path), "absolute": ""})
 
 
 class CodeRecord(pydantic.BaseModel, frozen=True):
@@ -64,6 +81,9 @@ class CodeRecord(pydantic.BaseModel, frozen=True):
 
     identities: dict[Role, str] = {}
     files: tuple[FileRecord, ...] = ()
+
+    def portable(self) -> "CodeRecord":
+        return self.model_copy(update={"files": tuple(each.portable() for each in self.files)})
 
     def to_json(self) -> dict[str, object]:
         return self.model_dump(mode="json", exclude_defaults=True)

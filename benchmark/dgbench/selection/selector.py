@@ -156,14 +156,13 @@ def select(
 
     With `each_setting`, the rules choose each run's checkpoint, but do not choose among settings.
     """
-    return [
-        row
-        for dataset in plan.datasets
-        for algorithm in dataset.algorithms
-        for row in _RowSelector(plan, dataset, algorithm, criteria, read).rows(
-            each_setting, keep_scored_runs
-        )
-    ]
+    found = []
+    for dataset in plan.datasets:
+        selectors = [_RowSelector(plan, dataset, a, criteria, read) for a in dataset.algorithms]
+        found += [row for each in selectors for row in each.rows(each_setting, keep_scored_runs)]
+        for each in selectors:
+            each.note_outdated_code(selectors)
+    return found
 
 
 def decide(
@@ -223,13 +222,17 @@ class _RowSelector:
                 row.selections[label] = list(self._decide_among(row, label, by_trial))
             else:
                 row.selections[label] = [self._decide_among(row, label, [t])[0] for t in by_trial]
+        return list(self._rows.values())
+
+    def note_outdated_code(self, others: Sequence["_RowSelector"]) -> None:
+        """Call it after `rows`, with the selectors of the dataset's other algorithms."""
+        self._check.compare_with(each._check for each in others)
         check, changes = self._check, self._check.changes
         if source_of(self._plan).can_launch:
             changes += superseded_built_ins(self._dataset, self._algorithm)
         for row in self._rows.values():
             row.code_hashes, row.code_changes = check.versions, changes
             row.lacks_code_records = check.lacks_records
-        return list(self._rows.values())
 
     def _cell(self, row: Row, target: Target) -> _Cell:
         roles = self._dataset.roles(target.domains)

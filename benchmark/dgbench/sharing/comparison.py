@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dgbench.planning.plan import Plan
+from dgbench.plugin_code.changes import differ_in_code
 from dgbench.sharing.incoming import Incoming, figures_hash, subject_of
 from dgbench.sharing.portable import without_local_paths
 from dgbench.store import Store
@@ -19,14 +20,6 @@ _INCIDENTAL: Any = {
     **dict.fromkeys(["plugin_files", "rule_plugins", "metric_plugins"], True),
     "datasets": {"__all__": {"options", "backbone_options", "frozen_options"}},
 }
-
-
-def differ_in_code(first: Provenance, second: Provenance) -> bool:
-    """Whether two results of one row were made by different code.
-
-    Either may have been through `without_local_paths`.
-    """
-    return bool(first.get("source_hash") != second.get("source_hash"))
 
 
 def is_same_sweep(first: Plan, second: Plan) -> bool:

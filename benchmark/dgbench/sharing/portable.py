@@ -7,8 +7,9 @@ from typing import Any, overload
 
 import tomli_w
 
-from dgbench.planning.plan import DatasetPlan, Origin, Plan
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan
 from dgbench.planning.sweep_file import load_toml, parse_override
+from dgbench.plugin_code.changes import read_record
 
 #: How a path that leaves the project's folder starts.
 _START = r"(?:(?:~[\w.-]*|\.\.)?/|[A-Za-z]:[\\/]|\\\\)"
@@ -31,7 +32,9 @@ def without_local_paths(record: Plan | Mapping[str, Any]) -> Plan | dict[str, An
     to every plan that it takes, so a new field that points to a file has to be cleared here.
     """
     if not isinstance(record, Plan):
-        return {key: _shortened(value) for key, value in record.items()}
+        code = read_record(record)
+        shortened: dict[str, Any] = _shortened(dict(record))
+        return shortened | ({"code": code.portable().to_json()} if code else {})
     return record.model_copy(
         update={
             "merged": True,
@@ -75,10 +78,14 @@ def _origin(plan: Plan) -> Origin:
 
 
 def _dataset(dataset: DatasetPlan) -> DatasetPlan:
-    rows = [row.model_copy(update={"notes": _shortened(row.notes)}) for row in dataset.algorithms]
     fields = ("options", "backbone_options", "frozen_options", "table_notes")
     update = {field: _shortened(getattr(dataset, field)) for field in fields}
-    return dataset.model_copy(update=update | {"algorithms": tuple(rows)})
+    return dataset.model_copy(update=update | {"algorithms": tuple(map(_row, dataset.algorithms))})
+
+
+def _row(row: AlgorithmPlan) -> AlgorithmPlan:
+    code = row.code and tuple(each.portable() for each in row.code)
+    return row.model_copy(update={"notes": _shortened(row.notes), "code": code})
 
 
 def _is_local(key: str) -> bool:

@@ -17,10 +17,11 @@ from dgbench.planning.datasets import open_dataset
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
 from dgbench.planning.spec import Component
+from dgbench.plugin_code.records import DATASET_ROLES
 from dgbench.training import devices, randomness
 from dgbench.training.data.frozen import FrozenFeatures, use_once
 from dgbench.training.data.trial_data import TrialData
-from dgbench.training.run_plugins import DATASET_ROLES, RunPlugins
+from dgbench.training.run_plugins import RunPlugins
 from dgbench.training.trainer import Trainer, backbone_maker
 
 

@@ -16,9 +16,6 @@ from dgbench.plugin_code.source_hash import source_hash_if_outside
 from dgbench.plugin_code.watch import Watcher
 from dgbench.registry import Registry
 
-#: The plugins that all runs on one dataset have in common.
-DATASET_ROLES: tuple[Role, ...] = ("dataset", "backbone", "frozen")
-
 
 class RunPlugins:
     """Imports an outside plugin only when a run uses it, so that it cannot affect the others."""

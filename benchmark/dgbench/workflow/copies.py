@@ -13,7 +13,8 @@ def copied_file(plan: Plan, store: Store) -> tuple[Path, Path] | None:
     project is the working directory, or the folder that has the store as its default.
     """
     rows = (row for dataset in plan.datasets for row in dataset.algorithms)
-    code = (Path(each.folder, each.file) for row in rows for each in row.code or () if each.file)
+    plugins = (each for row in rows for each in row.code or ())
+    code = (Path(each.folder, each.file) for each in plugins if each.folder and each.file)
     files = [Path(plan.origin.file)] if plan.origin.file else dict.fromkeys(code)
     projects = [Path.cwd()]
     if store.root.match(str(DEFAULT_ROOT)):

@@ -8,6 +8,7 @@ from pathlib import Path
 from dgbench import names
 from dgbench.caller import flag
 from dgbench.errors import InputError
+from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.launch.prepare import writing_to
 from dgbench.launch.slurm.queue import read_queue
 from dgbench.planning.plan import Plan
@@ -63,6 +64,7 @@ def pack_sweep(
             f"the pack lacks {lacking:,} of {names.count(len(run_ids), 'run')}, which have no "
             f"result. To see why: {command('sweep status', name, store)}"
         )
+    warn_of_outdated_rows(plan, store, reporter.warn)
     if paths := paths_in_ids(portable):
         reporter.warn(
             f"the pack names {names.listing(paths, 5)}: a path that a plugin takes as text, and "
