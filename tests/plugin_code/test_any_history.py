@@ -101,7 +101,7 @@ def test_each_row_equals_a_fresh_stores_or_is_marked(dgbench, events):
                     train(dgbench, trials, *(["--rerun", rerun] if rerun else []))
                 case "merge", part, form, keep:
                     merge_a_colleagues(dgbench, edited ^ {part}, form, keep)
-                    dgbench("sweep", "plan", "s.toml")
+                    train(dgbench, 2)  # the name may have gone to their sweep
                 case "damage", number, how:
                     damage(number, how)
             for line in dg.read_sweep("s").scores.to_dict("records"):
