@@ -7,7 +7,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
@@ -30,6 +31,8 @@ SUFFIXES = frozenset(
 # Others, such as EPS, are opened by running a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _DIGEST_BYTES, _CHECKED_AT_ONCE = 16, 4096
+#: Inside `digests_taken_once`: the digests so far, by a hash of the paths and settings.
+_taken: ContextVar[dict[bytes, NDArray[np.uint8]]] = ContextVar("taken")
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,18 @@ class Images:
     #: How many bits of a 16-bit image are used. If unset, an image whose values fit in 12 bits is
     #: refused.
     bits: int | None = None
+    #: Set by the engine: the `digests` that the files must still have when they are decoded.
+    pinned_to: NDArray[np.uint8] | None = field(
+        default=None, compare=False, repr=False, kw_only=True
+    )
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         paths = self.paths[rows] if isinstance(rows, slice) else [self.paths[i] for i in rows]
-        return replace(self, paths=paths)
+        pinned_to = None if self.pinned_to is None else self.pinned_to[rows]
+        return replace(self, paths=paths, pinned_to=pinned_to)
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
@@ -73,8 +81,9 @@ class Images:
 
         # Not reset here, since other threads may be decoding. `digests` refuses truncated files.
         ImageFile.LOAD_TRUNCATED_IMAGES |= self.as_domainbed
-        for path in self.paths:
-            yield _decode(path, self.as_domainbed, self.bits)
+        for i, path in enumerate(self.paths):
+            file = path if self.pinned_to is None else _unchanged(path, self.pinned_to[i].tobytes())
+            yield _decode(file, self.as_domainbed, self.bits)
 
     @cached_property
     def digests(self) -> NDArray[np.uint8]:
@@ -82,6 +91,14 @@ class Images:
 
         The files are read again only when the name, size or time of one has changed.
         """
+        if self.pinned_to is not None:
+            return self.pinned_to
+        taken, listed = _taken.get({}), repr([list(self.paths), self.as_domainbed, self.bits])
+        if (key := _digest(listed.encode())) not in taken:
+            taken[key] = self._current_digests()
+        return taken[key]
+
+    def _current_digests(self) -> NDArray[np.uint8]:
         from dgbench import cache
 
         listing, missing = hashlib.sha256(), []
@@ -105,7 +122,7 @@ class Images:
             except Exception as error:  # Pillow's decoders raise all kinds
                 is_unknown = "cannot identify" in str(error)
                 return f"{path} ({'it is not an image' if is_unknown else error})"
-            return hashlib.sha256(content).digest()[:_DIGEST_BYTES]
+            return _digest(content)
 
         found: list[bytes | str] = []
         threads = min(16, os.cpu_count() or 1)
@@ -115,6 +132,26 @@ class Images:
         _refuse([each for each in found if isinstance(each, str)])
         joined = b"".join(each for each in found if isinstance(each, bytes))
         return np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST_BYTES)
+
+
+def pinned(*pieces: Images) -> Images:
+    """Joins pieces that have the same settings. The result refuses a file that is edited later."""
+    paths = [path for piece in pieces for path in piece.paths]
+    digests = np.concatenate([piece.digests for piece in pieces])
+    return replace(pieces[0], paths=paths, pinned_to=digests)
+
+
+@contextmanager
+def digests_taken_once() -> Iterator[None]:
+    """In the block, the same files keep their first `digests`, even if they are edited.
+
+    So images that are pinned after a fingerprint was checked are pinned to that fingerprint.
+    """
+    token = _taken.set({})
+    try:
+        yield
+    finally:
+        _taken.reset(token)
 
 
 def image_files(folder: Path) -> list[str]:
@@ -145,6 +182,18 @@ def image_files(folder: Path) -> list[str]:
 def is_visible(name: str) -> bool:
     """False for hidden files, and for folders that operating systems and file servers create."""
     return not name.startswith(".") and name not in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:_DIGEST_BYTES]
+
+
+def _unchanged(path: str, digest: bytes) -> IO[bytes]:
+    """The file's content. It is read once, so that what is checked is also what is decoded."""
+    content = Path(path).read_bytes()
+    if _digest(content) != digest:
+        raise InputError(f"{path} has changed since this sweep was planned; launch it again")
+    return io.BytesIO(content)
 
 
 def _refuse(unreadable: Sequence[str]) -> None:

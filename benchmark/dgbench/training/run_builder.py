@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from dgbench.api.dataset import Dataset
+from dgbench.api.images import digests_taken_once
 from dgbench.errors import InputError
 from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
@@ -20,6 +21,7 @@ from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
 from dgbench.training import devices
 from dgbench.training.data.frozen import FrozenFeatures
+from dgbench.training.data.images import last_edit
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.trainer import Trainer, backbone_maker
 
@@ -100,6 +102,7 @@ class RunBuilder:
             return FrozenView(dataset, extractor)
         return FrozenFeatures(dataset, extractor, planned, self.device)
 
+    @digests_taken_once()
     def trial_data(self, run: Run) -> TrialData:
         """Runs come in order of trial, so each dataset keeps its latest trial alone."""
         label, trial, planned = run.dataset.label, run.spec.trial, run.spec.dataset
@@ -115,8 +118,9 @@ class RunBuilder:
                 planned.fingerprint,
             ):
                 raise InputError(
-                    f"the data of {label} differ from those that were planned. If they were "
-                    "edited, launch again; if not, its `examples` draws unseeded random numbers"
+                    f"the data of {label} differ from those that were planned"
+                    f"{last_edit(dataset, trial)}. If they were edited, launch again; if not, its "
+                    "`examples` draws unseeded random numbers"
                 )
             seen, caches = self._as_seen(dataset, run), run.spec.image_cache and not self._rehearsal
             self._data[label] = trial, TrialData(seen, trial, self.device, caches)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dgbench import cache
 from dgbench.api.backbone import Backbone
 from dgbench.api.dataset import Dataset, Examples, checked_examples
-from dgbench.api.images import Images
+from dgbench.api.images import Images, pinned
 from dgbench.api.inputs import Inputs
 from dgbench.planning.backbones import BackboneEntry
 from dgbench.planning.frozen import FrozenView
@@ -50,6 +50,7 @@ class FrozenFeatures(FrozenView):
         )
 
     def _chunks(self, x: Inputs) -> Iterator[tuple[object, Callable[[], NDArray[Any]]]]:
+        x = pinned(x) if isinstance(x, Images) else x
         content = x.digests if isinstance(x, Images) else x
         settings = [self._component.model_dump(), x.shape[1:], getattr(x, "as_domainbed", None)]
         settings += x.unusual if isinstance(x, Images) else []

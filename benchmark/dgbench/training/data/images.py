@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache as once
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dgbench import cache
-from dgbench.api.images import Images
+from dgbench.api.dataset import Dataset
+from dgbench.api.images import Images, pinned
 from dgbench.training.data import augmentation
 from dgbench.training.data.augmentation import Draws
 from dgbench.training.data.splits import Rows
@@ -39,7 +42,7 @@ class PixelCache:
         chunks = [chunk for images in pieces for chunk in _chunks(images, is_threaded)]
         for key, compute in chunks:
             cache.fill("pixels", key, compute)
-        self._chunks = [cache.mapped("pixels", key, compute) for key, compute in chunks]
+        self._chunks = [cache.mapped("pixels", *chunk, _map_file) for chunk in chunks]
         self._starts = np.cumsum([0, *map(len, self._chunks)])
 
     def take(self, rows: Rows) -> tuple[NDArray[np.uint8], NDArray[Any]]:
@@ -91,6 +94,24 @@ def load(images: Images, device: torch.device, seed: int | None = None) -> torch
     return Loader(images, device, None).load(np.arange(len(images)), seed)
 
 
+def last_edit(dataset: Dataset, trial: int) -> str:
+    """A remark, in brackets, that names the image that changed last. "" if there are no images."""
+    inputs = (dataset.examples(domain, trial).x for domain in dataset.domains)
+    paths = (path for x in inputs if isinstance(x, Images) for path in x.paths)
+    # Unlike the time of modification, this one cannot be set back.
+    when, path = max(((Path(path).stat().st_ctime, path) for path in paths), default=(0, ""))
+    return path and f" (the last image to change was {path}, at {time.ctime(when)})"
+
+
+def _map_file(path: Path) -> NDArray[np.uint8]:
+    """NumPy would keep each file open, and a process may be allowed only 256 open files."""
+    try:
+        size = path.stat().st_size
+        return torch.from_file(str(path), shared=False, size=size, dtype=torch.uint8).numpy()
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
 def _boxes(
     images: Images, draws: Draws, sizes: NDArray[Any], rows: slice = slice(None)
 ) -> NDArray[np.float64]:
@@ -98,6 +119,7 @@ def _boxes(
 
 
 def _chunks(images: Images, is_threaded: bool) -> Iterator[tuple[object, Callable[[], Any]]]:
+    images = pinned(images)
     length = max(1, _CHUNK_BYTES // (3 * images.size**2))
     for start in range(0, len(images), length):
         rows = slice(start, start + length)

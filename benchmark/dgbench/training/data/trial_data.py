@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from dgbench.api.dataset import Dataset, checked_examples
-from dgbench.api.images import Images
+from dgbench.api.images import Images, pinned
 from dgbench.api.inputs import Inputs
 from dgbench.errors import InputError
 from dgbench.training.data import images
@@ -75,7 +75,7 @@ def _joined(pieces: Sequence[Inputs], device: torch.device) -> torch.Tensor | Im
     else:
         files = [piece for piece in pieces if isinstance(piece, Images)]
         if len({replace(piece, paths=()) for piece in files}) == 1:
-            return replace(files[0], paths=[path for piece in files for path in piece.paths])
+            return pinned(*files)
     raise InputError("x should be an array in every domain, or `Images` with the same settings")
 
 
