@@ -4,6 +4,7 @@ Subcommands import what they call when they run, so that `--help` is quick and t
 only read results never load torch.
 """
 
+import errno
 from typing import Any
 
 import click
@@ -16,6 +17,7 @@ from dgbench.cli import (
     listing,
     plot,
     plugin,
+    repeats,
     report,
     run,
     store,
@@ -30,6 +32,20 @@ class _BadInput(click.ClickException):
 
 
 class _Main(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except KeyboardInterrupt:  # click would print "Aborted!" and exit with 1
+            ctx.exit(130)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and not ctx.resilient_parsing:
+            repeats.refuse_conflicts(name, command, rest, ctx)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with command_line():
@@ -40,6 +56,10 @@ class _Main(click.Group):
             click.echo(stop, err=True)
             ctx.exit(130)
         except (LaunchError, MachineError) as error:
+            raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
             raise click.ClickException(str(error)) from error
         except KeyboardInterrupt:
             ctx.exit(130)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dgbench.cli import options
+from dgbench.cli import options, streams
 
 if TYPE_CHECKING:
     from dgbench.store import Store
@@ -32,3 +32,5 @@ def status(
             if watch and output_format == "text":
                 click.clear()
             click.echo(shown := text)
+        if streams.output_error():  # nobody is watching
+            return

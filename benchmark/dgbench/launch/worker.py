@@ -164,6 +164,8 @@ def worker_variables(threads: int) -> dict[str, str]:
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         # `python -m` would let the working directory shadow any module.
         "PYTHONSAFEPATH": "1",
+        # Logs are read as UTF-8, and the user's own encoding may lack a name's characters.
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
         # So that iterating over a set of strings cannot make two attempts at a run differ.
         "PYTHONHASHSEED": "0",
     }
