@@ -37,6 +37,21 @@ def unknown(typed: str, known: Iterable[str], what: str) -> str:
     return f"unknown {what} {typed!r}.{guess} Choose from: {listing(folded.values())}."
 
 
+def apart_from(own: Iterable[str], given: Sequence[str], kind: str) -> list[str]:
+    """The given names, with " (kind)" added to any that reads like one of a table's `own`."""
+
+    def as_read(name: str) -> str:
+        return " ".join(name.casefold().split())
+
+    reserved, shown = set(map(as_read, own)), list(given)
+    for i, name in enumerate(given):
+        if as_read(name) in reserved:
+            taken = reserved.union(map(as_read, shown))
+            while as_read(shown[i]) in taken:
+                shown[i] += f" ({kind})"
+    return shown
+
+
 def missing_file(path: Path, what: str, pattern: str) -> str:
     """The message for a missing file. It suggests the most similar one that matches `pattern`."""
     siblings = [file.name for file in path.parent.glob(pattern)]

@@ -105,9 +105,11 @@ def _echo_description(described: "Description", has_targets: bool) -> None:
 def _echo_counts(counts: Mapping[str, Mapping[str, int]], kind: str) -> None:
     """With many domains and fewer classes, the domains are the rows."""
     classes = list(next(iter(counts.values())))
+    domains = names.apart_from([kind], list(counts), "domain")
+    rows = zip(classes, names.apart_from(["domain", "total"], classes, kind), strict=True)
     grid: list[Sequence[Any]] = [
-        [kind, *counts],
-        *([label, *(each[label] for each in counts.values())] for label in classes),
+        [kind, *domains],
+        *([shown, *(each[label] for each in counts.values())] for label, shown in rows),
         ["total", *(sum(each.values()) for each in counts.values())],
     ]
     if len(counts) > max(len(classes), _MOST_DOMAIN_COLUMNS):

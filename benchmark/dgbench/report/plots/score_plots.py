@@ -19,6 +19,7 @@ from dgbench.report.statistics.means import summarise
 from dgbench.report.statistics.paired import Floats
 from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables.differences import rivals
+from dgbench.report.tables.leaderboards import target_columns
 
 _ROW = 0.23  # inches
 
@@ -112,7 +113,7 @@ def heat_map(standings: Standings) -> Block:
     sizes = abs(gaps[np.isfinite(gaps) & (gaps != 0)])
     # Limit the colour scale, so that a few very bad scores do not make all other cells pale.
     limit = float(np.quantile(sizes, 0.9, method="higher")) if sizes.size else 1
-    columns = [*map(short, score_set.targets), "Avg"]
+    columns = list(map(short, target_columns(score_set)))
 
     def draw(figure: SubFigure) -> None:
         axes = figure.add_subplot()

@@ -141,7 +141,8 @@ def validation(standings: Standings) -> Block:
             label: Line2D([], [], color=colour, marker=marker, linestyle="", markersize=4)
             for label, (colour, marker) in (style_of.items() if is_coloured else ())
         }
-        labels_shown = [*(short(standings.marked(label)) for label in keys), "chosen"]
+        algorithms = [short(standings.marked(label)) for label in keys]
+        labels_shown = [*names.apart_from(["chosen"], algorithms, "algorithm"), "chosen"]
         handles = [*keys.values(), Line2D([], [], **_RING)]
         figure.legend(handles, labels_shown, loc="outside right center", frameon=False, fontsize=9)
 

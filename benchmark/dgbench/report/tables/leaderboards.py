@@ -14,7 +14,7 @@ from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.means import relative_gain, summarise
 from dgbench.report.statistics.standings import Standings, by_dataset
 
-__all__ = ["HOLE", "Table", "leaderboard", "leaderboards", "score_cells"]
+__all__ = ["HOLE", "Table", "leaderboard", "leaderboards", "score_cells", "target_columns"]
 
 Gains = Sequence[tuple[str, str]]
 
@@ -37,9 +37,14 @@ def leaderboard(standings: Standings, gains: Gains = ()) -> Table:
         [[*cells, average]] = score_cells(score_set, label, layout)
         body.append([score_set.marked(label), *cells, standings.with_arrow(label, average)])
     body += [[label, *cells] for label, [cells] in (_gains(score_set, layout, *g) for g in gains)]
-    header = ["Algorithm", *score_set.targets, "Avg"]
+    header = ["Algorithm", *target_columns(score_set)]
     notes = [*verdicts.notes(standings), *score_set.notes, *([_GAIN_NOTE] if gains else [])]
     return Table(score_set.caption(), header, body, notes, standings.bold(len(header) - 1))
+
+
+def target_columns(score_set: ScoreSet) -> list[str]:
+    """The headers of the targets and of their average."""
+    return [*names.apart_from(["Algorithm", "Avg"], score_set.targets, "target"), "Avg"]
 
 
 def _tables(score_set: ScoreSet, gains: Gains, layout: Layout) -> list[Table]:
@@ -51,11 +56,12 @@ def _tables(score_set: ScoreSet, gains: Gains, layout: Layout) -> list[Table]:
     notes = [*score_set.notes, *([_GAIN_NOTE] if gains else [])]
     if list(score_set.parts) == [WHOLE]:
         body = [[label, *cells] for label, [cells] in rows]
-        return [Table(score_set.caption(), ["Algorithm", *score_set.targets, "Avg"], body, notes)]
+        return [Table(score_set.caption(), ["Algorithm", *target_columns(score_set)], body, notes)]
+    parts = names.apart_from(["Algorithm"], score_set.parts, "value" if score_set.axis else "class")
     return [
         Table(
             score_set.caption(target),
-            ["Algorithm", *score_set.parts],
+            ["Algorithm", *parts],
             [[label, *(cells[i] for cells in by_part)] for label, by_part in rows],
             notes,
         )

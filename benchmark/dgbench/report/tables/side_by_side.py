@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from dgbench import names
 from dgbench.report.layout import Layout, Table
 from dgbench.report.scores.notes import Note, budget_sentence, coverage, over_trials, rule_phrase
 from dgbench.report.scores.score_sets import ScoreSet
-from dgbench.report.tables.leaderboards import score_cells
+from dgbench.report.tables.leaderboards import score_cells, target_columns
 
 #: The score set and the algorithm that one dataset's cells of a column come from.
 _Source = tuple[ScoreSet, str]
@@ -65,9 +66,10 @@ def _table(
             [score_cells(own, label, layout)[0] for own, label in sources],
         )
         single = len(score_set.targets) == 1
-        for i, target in enumerate(score_set.targets if single else [*score_set.targets, "Avg"]):
+        for i, target in enumerate(target_columns(score_set)[: 1 if single else None]):
             body.append([f"{score_set.dataset}, {target}", *(column[i] for column in cells)])
-    return Table(caption, ["Dataset, target", *columns], body, notes)
+    first = "Dataset, target"
+    return Table(caption, [first, *names.apart_from([first], list(columns), "column")], body, notes)
 
 
 def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:

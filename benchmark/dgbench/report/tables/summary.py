@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from dgbench import names
 from dgbench.report.layout import HOLE, Table
 from dgbench.report.scores.measures import WHOLE
 from dgbench.report.scores.notes import Note, over_trials, rule_phrase
@@ -25,13 +26,14 @@ def summary_table(standings: Standings) -> Table:
         if baseline:
             rest.append("" if label == baseline else _fixed(_improvement(standings, label), 2))
         body.append([standings.marked(label), *cells, standings.with_arrow(label, average), *rest])
-    header = ["Algorithm", *(score_set.dataset for score_set in score_sets), "Avg", "Worst", "Rank"]
+    own = ["Avg", "Worst", "Rank", *(["P(better)"] if baseline else [])]
+    datasets = [score_set.dataset for score_set in score_sets]
+    header = ["Algorithm", *names.apart_from(["Algorithm", *own], datasets, "dataset"), *own]
     legend = (
         "Each dataset counts equally. Worst: the mean over datasets of the score on the "
         f"algorithm's worst target. Rank: its mean rank among {len(ranks)} on each dataset."
     )
     if baseline:
-        header.append("P(better)")
         legend += (
             f" P(better): the share of all datasets' trials in which it beat {baseline}, "
             "with a tie as half."
