@@ -109,6 +109,7 @@ def traits(cls):
     declared = {
         "Transductive.": cls.transductive,
         f"Needs {cls.min_domains} source domains.": cls.min_domains > 1,
+        "With one source domain it is ERM, or nearly so.": cls.compares_domains,
         "Needs a label hierarchy.": cls.uses_hierarchy,
         "Meant for a pretrained backbone.": cls.needs_pretrained,
         "Its space varies.": owner is not dg.Algorithm,

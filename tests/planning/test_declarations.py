@@ -101,3 +101,21 @@ def test_a_hyperparameter_may_follow_one_that_follows_another():
     space = merge_spaces([{"a": dg.Like("lr")}, {"b": dg.Like("a")}])
     for setting in Search(space).settings(0, 3):
         assert setting["a"] == setting["b"] == setting["lr"]
+
+
+def test_a_method_with_no_domains_to_compare_is_named_and_still_trained(dgbench, store):
+    said, targets = [], [["north", "east", "south"]]
+    algorithms = ["ERM", "CORAL", "GroupDRO", "CausIRL_CORAL", "Mixup"]
+    train_into(store, plan_of(algorithms=algorithms, targets=targets, warn=said.append))
+    assert [line.split()[0] for line in said] == ["CORAL", "GroupDRO"]
+    note = "- CORAL, GroupDRO: ERM, or nearly so, with one source domain, which is all that every"
+    assert note in dgbench("table", "toy").stdout
+
+
+@pytest.mark.parametrize(
+    ("rule", "warnings"), [("training-domain", 0), ("leave-one-domain-out", 1)]
+)
+def test_a_rules_extra_runs_may_be_the_ones_with_one_source(rule, warnings):
+    said = []
+    plan_of(algorithms=["CORAL"], targets=[["north", "east"]], rules=[rule], warn=said.append)
+    assert ["some runs have" in line for line in said] == [True] * warnings

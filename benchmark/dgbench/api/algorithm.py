@@ -47,6 +47,9 @@ class Algorithm(nn.Module):
     space: ClassVar[Space] = {}
     #: Planning refuses runs with fewer exactly labelled sources.
     min_domains: ClassVar[int] = 1
+    #: Whether it works by comparing sources, and so is ERM or nearly so if there is only one.
+    #: Planning and tables then say so.
+    compares_domains: ClassVar[bool] = False
     #: Whether it trains on `Batch.coarse` too. Planning then refuses runs with no coarse source.
     uses_hierarchy: ClassVar[bool] = False
     #: Hyperparameters that count warm-up steps. Planning flags runs that end inside one.

@@ -113,6 +113,8 @@ class DatasetPlan(Record):
     precision: Precision = "fp32"
     compile: bool = False
     image_cache: bool = False
+    #: False if its images are not cropped for training.
+    crops: bool = Field(default=True, exclude_if=bool)
 
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return roles(self.domains, targets, self.coarse_domains)

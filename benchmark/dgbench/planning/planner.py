@@ -25,7 +25,12 @@ from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
 from dgbench.planning.source_hash import source_hash
 from dgbench.planning.spec import Component
-from dgbench.planning.training_config import TrainingConfig, caches_images, resolve_training
+from dgbench.planning.training_config import (
+    TrainingConfig,
+    caches_images,
+    may_crop,
+    resolve_training,
+)
 from dgbench.registry import Registry
 
 MAX_RUNS = 1_000_000
@@ -243,7 +248,7 @@ class _Planner:
         rows = []
         for label, entry in algorithms.items():
             _check_enough_sources(label, entry, draft, left)
-            rows.append(self._algorithm_plan(label, entry, draft, searches[label]))
+            rows.append(self._algorithm_plan(label, entry, draft, searches[label], left))
         with under_key("datasets"), blaming(draft.label):
             components = tuple(
                 Component(
@@ -278,7 +283,8 @@ class _Planner:
             score_histograms=self._stores_histograms(draft),
             precision=self.sweep.precision,
             compile=self.sweep.compile,
-            image_cache=caches_images(draft.config.seen, self.sweep),
+            image_cache=(is_cached := caches_images(draft.config.seen, self.sweep)),
+            crops=not is_cached or may_crop(dataset),
         )
         if planned.coarse_domains:
             counts = planned.source_counts()
@@ -319,7 +325,12 @@ class _Planner:
             )
 
     def _algorithm_plan(
-        self, label: str, entry: AlgorithmEntry, draft: _Draft, search: Search
+        self,
+        label: str,
+        entry: AlgorithmEntry,
+        draft: _Draft,
+        search: Search,
+        runs: Sequence[Domains],
     ) -> AlgorithmPlan:
         shared_draws = self.sweep.select == "across-trials"
         settings = tuple(
@@ -329,6 +340,10 @@ class _Planner:
         notes, backbone = entry.notes(draft.config.training.optimizer), draft.config.backbone
         if entry.cls.needs_pretrained and not backbone.cls.is_pretrained(backbone.options):
             notes.append(f"meant for a pretrained backbone, which {backbone.name} is not")
+            self.warn(f"{label} on {draft.label}: it is {notes[-1]}")
+        if entry.cls.compares_domains and (alone := [run for run in runs if len(run.sources) < 2]):
+            which = "every run has" if len(alone) == len(runs) else "some runs have"
+            notes.append(f"ERM, or nearly so, with one source domain, which is all that {which}")
             self.warn(f"{label} on {draft.label}: it is {notes[-1]}")
         if draft.config.training.sampler != "full":
             fewest = entry.cls.min_batch_size

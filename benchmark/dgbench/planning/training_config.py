@@ -73,6 +73,11 @@ def caches_images(dataset: Dataset, sweep: SweepFile) -> bool:
     return sweep.image_cache or (not sweep.protocol and total <= MAX_DEFAULT_CACHE_BYTES)
 
 
+def may_crop(dataset: Dataset) -> bool:
+    x = dataset.examples(dataset.domains[0], 0).x
+    return not isinstance(x, Images) or (x.augment and x.crop)
+
+
 def _defaults(dataset: Dataset) -> dict[str, Any]:
     return {key: getattr(dataset, key) for key in (*Training.model_fields, "backbone_options")}
 

@@ -13,6 +13,7 @@ class ANDMask(dg.Algorithm):
     Departures from DomainBed: none.
     """
 
+    compares_domains = True
     space = {"tau": dg.Uniform(0.5, 1, default=1.0, minimum=0, maximum=1)}
 
     def update(self, batch: dg.Batch) -> None:

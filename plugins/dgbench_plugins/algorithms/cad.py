@@ -22,6 +22,7 @@ class CAD(dg.Algorithm):
     Departures from DomainBed: `is_project` works. In DomainBed it crashes.
     """
 
+    compares_domains = True
     space = {
         "lmbda": dg.Choice([1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0], default=0.1, minimum=0),
         "temperature": dg.Choice([0.05, 0.1], default=0.1, minimum=1e-6),

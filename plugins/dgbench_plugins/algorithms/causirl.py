@@ -19,6 +19,8 @@ class CausIRLCORAL(CORAL):
     replaces it with 0. If domains have unequal shares of a batch, all rows have equal weight.
     """
 
+    compares_domains = False  # its two samples are random, so one source is enough
+
     def samples(self, features: torch.Tensor, batch: dg.Batch) -> Sequence[torch.Tensor]:
         cut = [d.tensor_split([np.random.randint(len(d))]) for d in batch.by_domain(features)]
         return [torch.cat(parts) for parts in zip(*cut, strict=True)]

@@ -22,6 +22,7 @@ class CORAL(dg.Algorithm):
     penalty. With one source domain there is no penalty, and this is ERM.
     """
 
+    compares_domains = True
     min_batch_size = 2
     space = {"mmd_gamma": dg.LogUniform(0.1, 10, default=1.0, minimum=0)}
 

@@ -20,6 +20,7 @@ class CrossGrad(dg.Algorithm):
     ours.
     """
 
+    compares_domains = True
     space = {
         "crossgrad_eps": dg.LogUniform(0.1, 100, default=1.0, minimum=0),
         "crossgrad_alpha": dg.Uniform(0.1, 0.9, default=0.5, minimum=0, maximum=1),

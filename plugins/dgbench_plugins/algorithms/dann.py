@@ -22,6 +22,7 @@ class DANN(TakingTurns):
     a sweep that sets `lr` is not ignored.
     """
 
+    compares_domains = True
     space = {
         "lambda": dg.LogUniform(0.01, 100, default=1.0, minimum=0),
         "d_steps_per_g_step": dg.LogUniform(1, 7, default=1, integer=True, minimum=1),

@@ -16,6 +16,7 @@ class Fish(dg.Algorithm):
     loads any pretrained weights, for every update. The result is the same.
     """
 
+    compares_domains = True
     space = {"meta_lr": dg.Choice([0.05, 0.1, 0.5], default=0.5, minimum=0)}
 
     def update(self, batch: dg.Batch) -> None:

@@ -22,6 +22,7 @@ class Fishr(WarmedUp):
     rows is left out of the penalty.
     """
 
+    compares_domains = True
     min_batch_size = 2
     warmup = ("penalty_anneal_iters",)
     space = {

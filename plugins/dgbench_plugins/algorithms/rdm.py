@@ -22,6 +22,7 @@ class RDM(WarmedUp):
     Departures from DomainBed: it runs without CUDA, and the variance of a single row is 0.
     """
 
+    compares_domains = True
     min_batch_size = 2
     warmup = ("rdm_penalty_anneal_iters",)
     later_lr = "rdm_lr"

@@ -26,6 +26,7 @@ class Transfer(dg.Algorithm):
     - A batch with only one domain gets only the cross-entropy step.
     """
 
+    compares_domains = True
     space = {
         "t_lambda": dg.LogUniform(0.01, 10, default=1.0, minimum=0),
         "delta": dg.Uniform(0.1, 3, default=2.0, minimum=0),

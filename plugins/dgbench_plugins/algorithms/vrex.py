@@ -14,6 +14,7 @@ class VREx(WarmedUp):
     Departures from DomainBed: none.
     """
 
+    compares_domains = True
     warmup = ("vrex_penalty_anneal_iters",)
     space = {
         "vrex_lambda": dg.LogUniform(0.1, 1e5, default=10.0, minimum=0),
