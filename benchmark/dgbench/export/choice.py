@@ -47,7 +47,10 @@ def selected(
     found = [row.selections[labels[0]][trial] for row in rows]
     _require_complete([row for row, each in zip(rows, found, strict=True) if not each], relaunch)
     if not any(found):
-        raise InputError("no run has a checkpoint to select: they all diverged early")
+        raise InputError(
+            "no run has a checkpoint to select: they all diverged early, or their "
+            "logits are NaN or infinite"
+        )
     best = max(filter(None, found), key=lambda each: each.score)
     oracle = " (an ORACLE, which looks at the target)" if rule.oracle else ""
     among = f" among {len(rows)} algorithms" if len(rows) > 1 else ""
@@ -82,7 +85,8 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
         unscored = names.listing(dict.fromkeys(label for row in rows for label in row.unscored))
         raise InputError(
             f"no setting has a score on every held-out domain: {criteria.metric_name} is undefined "
-            f"on {unscored}, or its runs diverged. Name the others with {flag('target')}"
+            f"on {unscored}, or its runs diverged or gave NaN logits. Name the others with "
+            f"{flag('target')}"
         )
     best = (max if criteria.metric.higher_is_better else min)(means, key=means.__getitem__)
     targets = [target.label for target in dataset.targets[0]]

@@ -94,7 +94,9 @@ class Exporter:
                 if best and best.step == trainer.step:
                     kept = _checkpoint(trainer)
         if best is None:
-            raise InputError("training on all domains diverged before its first evaluation")
+            raise InputError(
+                "training on all domains diverged early, or gave NaN or infinite logits"
+            )
         if kept is None or kept.step != best.step:  # the rule may now prefer an earlier step
             kept = self._train_to(self._builder.trainer(self._run), best.step)
         [rule] = self._criteria.rules

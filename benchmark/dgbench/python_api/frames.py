@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dgbench.errors import blaming
 from dgbench.planning.plan import Plan, Run
-from dgbench.selection import selector
+from dgbench.selection import selector, unanswered
 from dgbench.selection.criteria import Criteria
 from dgbench.store import Store
 from dgbench.store.results import Result
@@ -80,7 +80,7 @@ class Frames(ABC):
                 curves.append((*place, *split, metric_name))
                 steps.append(own_steps)
                 with blaming(f"the metric {metric_name}"), np.errstate(invalid="ignore"):
-                    values.append(self._criteria.metric(sums))
+                    values.append(unanswered.masked(self._criteria.metric(sums), sums))
         frame = pd.DataFrame(curves, columns=[*_RUN, "domain", "split", "metric"])
         # As categories, a line's names take a few bytes, and there may be millions of lines.
         kinds = {c: "int32" if c in ("trial", "candidate") else "category" for c in frame.columns}

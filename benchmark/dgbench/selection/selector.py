@@ -14,7 +14,7 @@ from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import blaming
 from dgbench.planning.datasets import extra_runs
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
-from dgbench.selection import views
+from dgbench.selection import unanswered, views
 from dgbench.selection.criteria import Criteria
 from dgbench.store import Store
 from dgbench.store.results import Probe, Result
@@ -101,6 +101,8 @@ class Row:
     probe_floors: dict[tuple[str, int], float] = field(default_factory=dict)
     diverged: set[str] = field(default_factory=set)
     untrained: set[str] = field(default_factory=set)
+    #: By run id: the domains on which some checkpoint's logits were NaN or infinite.
+    unanswered: dict[str, set[str]] = field(default_factory=dict)
     source_hashes: set[str] = field(default_factory=set)
     #: The runs that this row needs and that have finished, by id.
     finished: dict[str, Finished] = field(default_factory=dict)
@@ -120,7 +122,7 @@ class _Cell(NamedTuple):
 
 def reader(store: Store, criteria: Criteria) -> Reader:
     needs = criteria.needs
-    decoded = needs | ({"correct"} if needs & set(SUBGROUP_SUMS) else set())
+    decoded = needs | unanswered.SUMS | ({"correct"} if needs & set(SUBGROUP_SUMS) else set())
 
     def read(run: Run) -> Result | Gap:
         try:
@@ -250,6 +252,8 @@ class _RowSelector:
                 row.diverged.add(run.id)
             elif result.provenance.get("untrained"):
                 row.untrained.add(run.id)
+            if domains := unanswered.domains(result):
+                row.unanswered[run.id] = domains
         if len(results) <= len(requests):
             return None
         run, (main, *others) = loaded[target.holdout()][0], results

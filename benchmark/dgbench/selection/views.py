@@ -13,6 +13,7 @@ from dgbench.api.selection import Candidate, Domains, Evaluations, ExtraRun, Spl
 from dgbench.api.space import Value
 from dgbench.errors import InputError, blaming
 from dgbench.planning.plan import ScoreTarget
+from dgbench.selection import unanswered
 from dgbench.selection.criteria import Criteria
 from dgbench.store.results import Result
 
@@ -72,6 +73,8 @@ def selection_scores(
     )
     reportable = set(main.steps)
     evaluated = reportable.union(*(result.steps for result in extra.values()))
+    for result in (main, *extra.values()):
+        reportable -= unanswered.steps(result, visible)
     with blaming(f"the rule {name}"):
         scores = rule.scores(candidate)
         if not isinstance(scores, Mapping) or not evaluated.issuperset(scores):
@@ -88,8 +91,9 @@ def target_scores(
     """The reported metric, by step. Targets that are held out together are scored as one set."""
     if not main.steps:
         return {}
+    sums = target_sums(targets, score_target, main)
     with blaming(f"the metric {criteria.metric_name}"):
-        scores = criteria.metric(target_sums(targets, score_target, main))
+        scores = unanswered.masked(criteria.metric(sums), sums)
     return dict(zip(main.steps, scores.tolist(), strict=True))
 
 
@@ -109,4 +113,4 @@ def class_score(criteria: Criteria, sums: Sums, classes: Sequence[int]) -> float
     if not narrowed["examples"].any():
         return math.nan
     with blaming(f"the metric {criteria.metric_name}"):
-        return float(criteria.metric(narrowed)[0])
+        return float(unanswered.masked(criteria.metric(narrowed), sums)[0])

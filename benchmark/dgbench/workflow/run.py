@@ -14,7 +14,7 @@ from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Origin, Plan, Run
 from dgbench.planning.planner import make_plan
 from dgbench.progress import SILENT, Reporter
-from dgbench.selection import single_run
+from dgbench.selection import single_run, unanswered
 from dgbench.selection.criteria import load_criteria
 from dgbench.store.results import UNTRAINED, Result
 from dgbench.training.devices import choose_device
@@ -79,6 +79,8 @@ def train_run(
     if criteria.needs.intersection(HISTOGRAM_SUMS):
         run = replace(run, spec=run.spec.model_copy(update={"score_histograms": True}))
     result = _train(RunBuilder(plan, choose_device(device)), run, reporter)
+    if domains := names.listing(sorted(unanswered.domains(result))):
+        reporter.warn(f"the run gave NaN or infinite logits on {domains}")
     if (selected := single_run.select_step(criteria, run, result)) is None:
         return "No checkpoint could be selected."
     score = single_run.target_score(criteria, run, plan.score_target, result, selected.step)

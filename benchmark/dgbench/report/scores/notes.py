@@ -126,6 +126,8 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     dataset, rule = rows[0].dataset, criteria.rules[rows[0].rule]
     data = dataset.components[0]
     in_effect = {k: v for k, v in data.options.items() if not (dataset.frozen and k == "augment")}
+    # The option is for the plans of earlier releases, which do not record `crops`.
+    crops = "crops from " if dataset.crops and data.options.get("augment", True) else ""
     parts = {
         "Data": [*([data.name] if data.name != dataset.label else []), *_as_toml(in_effect)],
         "Frozen": _local_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
@@ -139,7 +141,7 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
             *(["stratified splits"] if dataset.stratify else []),
             *([f"in {dataset.precision}"] if dataset.precision != "fp32" else []),
             *(["compiled"] if dataset.compile else []),
-            *(["crops from cached images"] if dataset.image_cache else []),
+            *([f"{crops}cached images"] if dataset.image_cache else []),
             f"evaluated every {names.count(dataset.eval_every, 'step')}",
         ],
         # The sweep file shows the rest of the search, but not these.
@@ -239,6 +241,14 @@ def _runs_that_went_wrong(rows: Sequence[Row]) -> list[Note]:
         if row.untrained:
             runs = names.count(len(row.untrained), "run")
             found.append(Note(f"In {runs}, {row.algorithm.label} {UNTRAINED.replace('`', '')}."))
+        if row.unanswered:
+            domains = names.listing(sorted(set().union(*row.unanswered.values())), 8)
+            text = (
+                f"{row.algorithm.label} gave NaN or infinite logits in "
+                f"{names.count(len(row.unanswered), 'run')}, on {domains}. Such a checkpoint has "
+                "no score there, and is not selected if the rule sees that."
+            )
+            found.append(Note(text))
         if row.unscored:
             cells = f"{row.algorithm.label} on {names.listing(row.unscored)}"
             cause = "in some trial no checkpoint could be selected, or the metric is undefined"

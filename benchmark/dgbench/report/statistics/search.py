@@ -11,7 +11,7 @@ from dgbench.api.selection import Candidate, Evaluations
 from dgbench.errors import blaming
 from dgbench.report.scores.measures import Measure
 from dgbench.report.statistics.paired import Floats
-from dgbench.selection import views
+from dgbench.selection import unanswered, views
 from dgbench.selection.selector import Reader, Row, ScoredRun, decide
 from dgbench.store.results import Result
 
@@ -51,6 +51,7 @@ def score_curves(row: Row, measure: Measure, read: Reader) -> dict[str, pd.DataF
         )
         with blaming(f"the metric {criteria.metric_name}"):
             signed = view.mean_score([splits[source, "out"] for source in sources])
+        signed = unanswered.masked(signed, main.pooled(sources, "out"))
         sign = 1 if measure.higher_is_better else -1
         validation[trial, label] = pd.Series(sign * signed, index=list(result.steps))
     return {TARGET: _over_targets(target), VALIDATION: _over_targets(validation)}

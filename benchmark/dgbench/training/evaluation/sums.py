@@ -16,15 +16,14 @@ _FINEST, _LARGEST_LOG_ODDS = 0.25, 10_000.0
 
 
 def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
-    """A row with a NaN among its logits predicts nothing, and so is wrong."""
+    """A row without a prediction is counted in `examples`, but not in `predicted` or `correct`."""
     losses = F.cross_entropy(logits.double(), torch.from_numpy(labels), reduction="none").numpy()
-    answered = ~logits.isnan().any(dim=1).numpy()
     predictions = logits.argmax(dim=1).numpy()
     n_classes = logits.shape[1]
     sums = {
         "examples": np.bincount(labels, minlength=n_classes),
         "correct": np.bincount(labels, _is_correct(logits, labels), n_classes),
-        "predicted": np.bincount(predictions, answered, n_classes),
+        "predicted": np.bincount(predictions, _has_prediction(logits), n_classes),
         "loss": np.bincount(labels, losses, n_classes),
     }
     return np.array([sums[name] for name in SUMS], dtype=np.float64)
@@ -66,7 +65,12 @@ def subgroup_sums(
 
 
 def _is_correct(logits: torch.Tensor, labels: Rows) -> NDArray[np.bool_]:
-    return np.asarray(~logits.isnan().any(dim=1).numpy() & (logits.argmax(dim=1).numpy() == labels))
+    return np.asarray(_has_prediction(logits) & (logits.argmax(dim=1).numpy() == labels))
+
+
+def _has_prediction(logits: torch.Tensor) -> NDArray[np.bool_]:
+    """False for a row with NaN, +∞ or only −∞. A method may rule some classes out with −∞."""
+    return logits.amax(dim=1).isfinite().numpy()
 
 
 def _bins(fractions: NDArray[np.float64], bins: int) -> Rows:
