@@ -1,0 +1,277 @@
+"""Figures that show whether a built-in still gives the results of its `version`.
+
+They are computed in float64, so that another CPU's rounding is far below any real change.
+"""
+
+import json
+import tempfile
+from contextlib import chdir, contextmanager
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import dgbench as dg
+from dgbench.api.dataset import checked_examples
+from dgbench.api.hierarchy import Hierarchy
+from dgbench.planning.algorithms import algorithm_entry
+from dgbench.planning.backbones import choose_backbone
+from dgbench.planning.datasets import open_dataset
+from dgbench.planning.search import Search
+from dgbench.planning.spec import Component, RunSpec
+from dgbench.registry import Registry
+from dgbench.training.data.trial_data import TrialData
+from dgbench.training.trainer import Trainer, backbone_maker
+from dgbench_plugins.datasets.digits import mnist_files
+from tests.helpers import finish
+from tests.stand_ins import ACTIVITIES, write_windows
+
+FILE = Path(__file__).with_name("figures.jsonl")
+STEPS, WARMUP = 8, 2
+#: Adam all but ignores the scale of a loss, unless there is a decay to weigh it against.
+SHARED = {"lr": 0.01, "weight_decay": 0.01, "batch_size": 6}
+#: Small discriminators, for speed.
+SMALL = {"mlp_width": 8, "mlp_depth": 3}
+#: Code that neither the defaults nor the first drawn candidate may reach.
+BRANCHES = {
+    "lisa_mixup_method": "cutmix",
+    "mixstyle_mix": "crossdomain",
+    "swad_n_converge": 1,
+    "tau": 0.3,
+}
+UNTRAINED = {"pretrained": False}
+#: Cases by name: the shape of an input, and the options.
+BACKBONES = {
+    "mlp": [[[5], {}], [[2, 3], {"width": 7, "hidden_layers": 3, "dropout": 0.3}]],
+    "mnist-cnn": [[[2, 6, 6], {}]],
+    "mnistr-cnn": [[[1, 12, 12], {}]],
+    "wisdm-cnn": [[[3, 28], {}]],
+    "cnn-1d": [[[3, 20], {}]],
+    "timm": [
+        [[3, 32, 32], UNTRAINED | {"model": "test_resnet.r160_in1k", "freeze_bn": True}],
+        [[2, 32, 32], UNTRAINED | {"model": "test_resnet.r160_in1k"}],
+    ],
+    "torchvision": [[[3, 32, 32], UNTRAINED | {"model": "squeezenet1_1"}]],
+}
+#: Cases by name: the options.
+DATASETS = {
+    "arrays": [{"path": "x.npz"}],
+    "table": [{"path": "visits.csv", "label": "diagnosis", "domain": "site"}],
+    "RotatedMNIST": [{"interpolation": "bilinear"}, {"interpolation": "bicubic"}],
+    "WISDM": [
+        {"path": "raw.txt", "target_users": 2, "window": 20, "stride": 15, "scaling": "sources"},
+        {"path": "raw.txt", "target_users": 1, "scaling": "whole-file"},
+        {"path": "windows.npz", "target_users": 1},
+    ],
+}
+
+registry = cache(Registry)
+
+
+class Tiny(dg.Dataset):
+    """Three sources and a target, which differ in their inputs and in the shares of the classes."""
+
+    classes, input_shape = ("a", "b", "c", "d"), (2, 4, 4)
+
+    def __init__(self, hierarchy):
+        super().__init__(dg.Options(), Path())
+        if hierarchy:
+            self.class_groups = {"ab": ["a", "b"], "cd": ["c", "d"]}
+            self.coarse_domains = ("coarse 0", "coarse 1")
+        self.domains = ("target", "0", "1", "2", *self.coarse_domains)
+
+    def examples(self, domain, trial):
+        number = self.domains.index(domain)
+        y = np.array([0, 1, 2, 3, number % 4] * 4)
+        return dg.Examples(waves(20, *self.input_shape) * (1 + number) + y[:, None, None, None], y)
+
+
+class Network(dg.Backbone):
+    def build(self):
+        self.feature_dim = 10
+        self.stages = nn.Sequential(
+            nn.Sequential(nn.Conv2d(self.input_shape[0], 3, 3), nn.Tanh(), nn.BatchNorm2d(3)),
+            nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(12, 10), nn.Tanh()),
+        )
+        self.head = nn.Linear(10, self.n_classes)
+
+
+def waves(*shape):
+    """Irregular numbers that depend on no library's generator, and are exact in float32."""
+    return (np.arange(np.prod(shape)) ** 2 * 37 % 1021 / 512 - 1).reshape(shape)
+
+
+def built_ins():
+    """The kind, name and version of all that needs figures.
+
+    The usual fingerprint hashes a dataset's examples, so a change to those changes run ids anyway.
+    """
+    for offer in registry().offers:
+        if offer.kind in MEASURES and offer.plugin.distribution.startswith("dgbench "):
+            cls = registry().load(offer.kind, offer.name)
+            if offer.kind != "dataset" or not (
+                _inherits(cls, "fingerprint") and _inherits(cls, "fit_preprocessing")
+            ):
+                yield offer.kind, offer.name, cls.version
+
+
+def stored(file=FILE):
+    entries = map(json.loads, file.read_text().splitlines() if file.exists() else [])
+    return {(entry["kind"], entry["name"], entry["version"]): entry for entry in entries}
+
+
+def add(kind, name, version, file=FILE):
+    if (kind, name, version) in stored(file):
+        raise ValueError(f"{name} has figures for version {version}; raise its version")
+    cases = _new_cases(kind, name)
+    figures = [[float(f"{each:.12g}") for each in measure(kind, name, case)] for case in cases]
+    entry = {"kind": kind, "name": name, "version": version, "cases": cases, "figures": figures}
+    with file.open("a") as opened_file:
+        opened_file.write(json.dumps(entry, allow_nan=False) + "\n")
+
+
+def measure(kind, name, case):
+    with _seeded_float64():
+        return np.ravel(MEASURES[kind](name, case))
+
+
+def _new_cases(kind, name):
+    """They are stored with the figures: a new default changes run ids, and needs no new version."""
+    if kind == "backbone":
+        return BACKBONES[name]
+    if kind == "dataset":
+        return DATASETS.get(name, [{}])
+    entry = algorithm_entry(registry(), name)
+    defaults, drawn = Search(entry.space(Tiny(False), Network)).settings(0, 2)
+    flipped = {key: not value for key, value in defaults.items() if isinstance(value, bool)}
+    fixed = SHARED | SMALL | dict.fromkeys(entry.warmup, WARMUP)
+    cases = []
+    for changes in (defaults, drawn | flipped | BRANCHES):
+        if (case := {key: (changes | fixed)[key] for key in defaults}) not in cases:
+            cases.append(case)
+    return cases
+
+
+@cache
+def _data(hierarchy):
+    data = TrialData(Tiny(hierarchy), 0, torch.device("cpu"))
+    data.x = data.x.double()
+    return data
+
+
+def _algorithm(name, hparams):
+    """The target's loss for each class, after some steps in the engine's own trainer."""
+    entry = algorithm_entry(registry(), name)
+    data = _data(entry.cls.uses_hierarchy)
+    added = {key: each.default for key, each in entry.space(data.dataset, Network).items()}
+    coarse = data.dataset.coarse_domains
+    spec = RunSpec(
+        algorithm=Component(name=name),
+        dataset=Component(name="tiny"),
+        backbone=Component(name="tiny"),
+        hparams=added | hparams,
+        held_out=("target",),
+        sampler="per-domain",
+        optimizer="adam",
+        trial=0,
+        steps=STEPS,
+        eval_every=STEPS,
+        hierarchy=Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=coarse) if coarse else None,
+    )
+    make_backbone = backbone_maker(Network, dg.Options(), spec, data)
+    result = finish(Trainer(spec, entry.cls, make_backbone, data))
+    return result.by_split()["target", "in"]["loss"][-1]
+
+
+def _backbone(name, case):
+    """The logits after a step, and the size of each stage's output, which some algorithms use."""
+    shape, options = case
+    entry = choose_backbone(registry(), name, {}, options)
+    network = entry.cls(tuple(shape), 2, entry.options)
+    if "pretrained" in options:  # how another library draws its weights is not ours to guard
+        for weight in network.parameters():
+            values = waves(*weight.shape) * (3 / weight[0].numel()) ** 0.5
+            weight.detach().copy_(torch.from_numpy(values))
+        torch.manual_seed(0)
+    x = torch.from_numpy(waves(3, *shape))
+    F.cross_entropy(network.train()(x), torch.tensor([0, 1, 1])).backward()
+    nn.utils.clip_grad_norm_(network.parameters(), 1)
+    torch.optim.SGD(network.parameters(), lr=0.05).step()
+    figures = network.eval()(x).flatten().tolist()
+    for stage in network.stages:
+        figures.append((x := stage(x)).norm().item())
+    return figures
+
+
+def _dataset(name, options):
+    """What its fingerprint may not show: the examples of two trials, and a fitted preprocessing."""
+    cls = registry().load("dataset", name)
+    if _inherits(cls, "fingerprint"):
+        dataset, x = cls(cls.Options.parse(options), Path()), torch.from_numpy(waves(10, 3, 2))
+        return _preprocessed(dataset, x)
+    with _made_up_sources():
+        dataset = open_dataset(cls, cls.Options.parse(options), Path())
+    figures = []
+    for trial in (0, 1):
+        held_out = [d for domains in dataset.targets(trial).values() for d in domains]
+        figures.append(_weighted_mean([dataset.domains.index(domain) for domain in held_out]))
+        domains = [checked_examples(dataset, domain, trial) for domain in dataset.domains]
+        for part in ("x", "y", "out", "item", "unit", "subgroup"):
+            if given := [np.ravel(a) for each in domains if (a := getattr(each, part)) is not None]:
+                figures += [sum(map(len, given)), _weighted_mean(np.concatenate(given))]
+    return [*figures, *_preprocessed(dataset, torch.tensor(domains[0].x))]
+
+
+def _preprocessed(dataset, x):
+    fitted = dataset.fit_preprocessing(x[2:])
+    return [_weighted_mean(row) for row in fitted(x[:2]).numpy()] if fitted else []
+
+
+def _weighted_mean(values):
+    """The weights are irregular, so that another order gives another mean."""
+    values = np.nan_to_num(np.ravel(values), nan=-1)
+    return float(np.mean(values * np.resize(1 + waves(1021), len(values))))
+
+
+def _inherits(dataset, method):
+    return getattr(dataset, method) is getattr(dg.Dataset, method)
+
+
+@contextmanager
+def _made_up_sources():
+    """Stands in for the files of all but MNISTR, whose digits come with a dependency."""
+    digits = (127 * (1 + waves(60, 28, 28))).astype(np.uint8), np.arange(60) % 10
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+        mock.patch.object(mnist_files, "load", return_value=digits),
+    ):
+        rows = [
+            f"{'ABC'[i % 3]},{'xy'[i % 2]},{age if i % 7 else ''},{'pqrs'[i // 3 % 4]}\n"
+            for i, age in enumerate(50 + 30 * waves(30))
+        ]
+        Path("visits.csv").write_text("".join(["site,diagnosis,age,ward\n", *rows]))
+        records = [
+            f"{1 + i % 4},{ACTIVITIES[i // 4 % 2]},{i},{x},{y},{z};\n"
+            for i, (x, y, z) in enumerate(waves(1000, 3) * [1, 2, 3])
+        ]
+        Path("raw.txt").write_text("".join(records))
+        write_windows("windows.npz", users=4)
+        yield
+
+
+@contextmanager
+def _seeded_float64():
+    torch.manual_seed(0)
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+MEASURES = {"algorithm": _algorithm, "backbone": _backbone, "dataset": _dataset}
