@@ -36,12 +36,17 @@ STEPS, WARMUP = 8, 2
 SHARED = {"lr": 0.01, "weight_decay": 0.01, "batch_size": 6}
 #: Small discriminators, for speed.
 SMALL = {"mlp_width": 8, "mlp_depth": 3}
-#: Code that neither the defaults nor the first drawn candidate may reach.
+#: Values that reach code which the defaults and the first drawn candidate may miss.
 BRANCHES = {
     "lisa_mixup_method": "cutmix",
     "mixstyle_mix": "crossdomain",
     "swad_n_converge": 1,
+    "swad_n_tolerance": 1,
+    "swad_tolerance_ratio": 0.0,
     "tau": 0.3,
+    "k": 0.001,
+    "delta": 0.01,
+    "d_steps_per_g_step": 1,
 }
 UNTRAINED = {"pretrained": False}
 #: Cases by name: the shape of an input, and the options.
@@ -97,7 +102,7 @@ class Network(dg.Backbone):
             nn.Sequential(nn.Conv2d(self.input_shape[0], 3, 3), nn.Tanh(), nn.BatchNorm2d(3)),
             nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(12, 10), nn.Tanh()),
         )
-        self.head = nn.Linear(10, self.n_classes)
+        self.head = nn.Sequential(nn.Linear(10, 6), nn.Tanh(), nn.Linear(6, self.n_classes))
 
 
 def waves(*shape):
