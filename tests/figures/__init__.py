@@ -45,7 +45,7 @@ BRANCHES = {
     "swad_tolerance_ratio": 0.0,
     "tau": 0.3,
     "k": 0.001,
-    "delta": 0.01,
+    "delta": 1e-5,
     "d_steps_per_g_step": 1,
 }
 UNTRAINED = {"pretrained": False}
