@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from dgbench.api.dataset import Dataset
+from dgbench.api.images import digests_taken_once
 from dgbench.errors import InputError
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
@@ -20,6 +21,7 @@ from dgbench.planning.spec import Component
 from dgbench.plugin_code.records import DATASET_ROLES
 from dgbench.training import devices, randomness
 from dgbench.training.data.frozen import FrozenFeatures, use_once
+from dgbench.training.data.images import last_edit
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.run_plugins import RunPlugins
 from dgbench.training.trainer import Trainer, backbone_maker
@@ -75,6 +77,7 @@ class RunBuilder:
             self._data[run.dataset.label] = run.spec.trial, (data := data.moved_to(self.device))
         return data
 
+    @digests_taken_once()
     def load_data(self, run: Run, device: torch.device) -> TrialData:
         """The run's data. `device` applies only if they are not loaded yet."""
         label, trial = run.dataset.label, run.spec.trial
@@ -97,8 +100,9 @@ class RunBuilder:
         now = dataset.version, dataset.fingerprint(run.spec.trial)
         if now != (planned.version, planned.fingerprint):
             raise InputError(
-                f"the data of {label} differ from those that were planned. If they were "
-                "edited, launch again; if not, its `examples` draws unseeded random numbers"
+                f"the data of {label} differ from those that were planned"
+                f"{last_edit(dataset, run.spec.trial)}. If they were edited, launch again; if not, "
+                "its `examples` draws unseeded random numbers"
             )
         return dataset
 
