@@ -145,6 +145,6 @@ def _is_dgbench(file: Path) -> bool:
 
 def _is_system_file(file: Path) -> bool:
     """True for what libraries read for themselves, such as their caches."""
-    folders = [*_SYSTEM_FOLDERS, platformdirs.user_cache_path().resolve()]
+    folders: list[str | Path] = [*_SYSTEM_FOLDERS, platformdirs.user_cache_path().resolve()]
     is_compiled = any(part.startswith(("torchinductor_", "__pycache__")) for part in file.parts)
     return is_compiled or any(map(file.is_relative_to, folders))

@@ -194,7 +194,7 @@ def arrow_table(source: Any) -> pa.Table:
             raise dg.InputError(f"several columns are named {dg.listing(repeated, 5)}")
         for name, kind in frame.dtypes.items():
             if isinstance(kind, pd.SparseDtype):
-                frame[name] = frame[name].sparse.to_dense()
+                frame[name] = frame[name].to_numpy()
             if _needs_spelling_out(frame[name].dtype):
                 frame[name] = frame[name].astype("string")
         return pa.Table.from_pandas(frame, preserve_index=False)
