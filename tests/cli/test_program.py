@@ -109,18 +109,20 @@ def commands(group=main, path=()):
             yield (*path, name), command
 
 
-def test_no_command_drops_one_of_two_values(dgbench):
+def test_no_command_drops_one_of_two_values_in_silence(dgbench):
     for path, command in commands():
         for option in command.params:
             if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
                 first, second, *_ = getattr(option.type, "choices", "12")
                 flags = [option.opts[-1], first, f"{option.opts[0]}={second}"]
-                said = dgbench(*path, *flags, exits=2).stderr
+                said = dgbench(*path, *flags, "--help").stderr
                 assert f"takes one value, but was given '{first}' and '{second}'" in said
 
 
-def test_a_flag_may_be_repeated_with_the_same_value(dgbench, store):
+def test_the_last_of_two_values_is_used_and_the_same_value_twice_is_no_conflict(dgbench, store):
     fill_scores(store, {"ERM": [10, 20, 30]})
     once = dgbench("table", "toy", "--format", "latex", "--caption", "--digits", "--digits", "2")
     flags = ["--format", "LaTeX", "--caption", "--digits", "--digits=2", "--format=latex"]
-    assert dgbench("table", *flags, "toy", "--digits", "2").stdout == once.stdout
+    twice = dgbench("table", *flags, "toy", "--digits", "2")
+    assert (twice.stdout, twice.stderr) == (once.stdout, "")
+    assert dgbench("table", "--digits", "0", *flags, "toy").stdout == once.stdout

@@ -43,7 +43,7 @@ class _Main(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if name and command and not ctx.resilient_parsing:
-            repeats.refuse_conflicts(name, command, rest, ctx)
+            repeats.warn_of_conflicts(name, command, rest, ctx)
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:

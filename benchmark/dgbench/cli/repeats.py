@@ -1,18 +1,21 @@
-"""Refuses a flag that takes one value and is given two. click would keep the last in silence."""
+"""Warns of a flag that takes one value and is given two. click keeps the last in silence.
+
+It is not refused, since a script may rely on overriding an earlier flag.
+"""
 
 from collections.abc import Sequence
 
 import click
 
 
-def refuse_conflicts(
+def warn_of_conflicts(
     name: str, command: click.Command, args: Sequence[str], parent: click.Context
 ) -> None:
     """Checks the arguments of a command, or of the subcommand that they name."""
     context = click.Context(command, parent, name)
     if isinstance(command, click.Group):
         if args and (subcommand := command.get_command(context, args[0])):
-            refuse_conflicts(args[0], subcommand, args[1:], context)
+            warn_of_conflicts(args[0], subcommand, args[1:], context)
         return
     options = [each for each in command.params if isinstance(each, click.Option)]
     collecting = click.Command(name, params=[_repeatable(each) for each in options])
@@ -20,14 +23,11 @@ def refuse_conflicts(
         name, list(args), resilient_parsing=True, ignore_unknown_options=True
     ).params
     for option in options:
-        typed = dict.fromkeys(given.get(option.name or "") or ())
-        if option.multiple or len(typed) < 2:
-            continue
-        # Converted, since `--format CSV --format csv` is one value.
-        if len({option.type_cast_value(context, each) for each in typed}) > 1:
+        typed = given.get(option.name or "") or ()
+        if not option.multiple and len({str(each).casefold() for each in typed}) > 1:
             values = " and ".join(map(repr, typed))
             problem = f"{option.opts[0]} takes one value, but was given {values}"
-            raise click.UsageError(problem, context)
+            click.echo(f"Warning: {problem}. Only {typed[-1]!r} is used", err=True)
 
 
 def _repeatable(option: click.Option) -> click.Option:
