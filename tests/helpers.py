@@ -81,7 +81,6 @@ def interrupted_at(step, **keys):
 def train_into(store, plan):
     """Fills a store in this process, for tests that are not about workers."""
     builder = RunBuilder(plan, torch.device("cpu"))
-    builder.sees_all_code = True  # as in a worker, or a plugin's frozen features are not cached
     store.create()
     store.sweeps.save(plan)
     for run in plan.runs():

@@ -56,7 +56,9 @@ def edit():
 
 
 def trained(plan):
-    return finish(RunBuilder(plan, CPU).trainer(next(plan.runs())))
+    builder = RunBuilder(plan, CPU)
+    builder.sees_all_code = True  # as in a worker, or a plugin's frozen features are not cached
+    return finish(builder.trainer(next(plan.runs())))
 
 
 def test_an_image_that_is_edited_during_training_fails_the_run():
