@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from tabulate import tabulate
 
-from dgbench.report.statistics.paired import compare
+from dgbench.significance.paired import compare
 
 TABLES, ALGORITHMS, TARGETS, CORRELATION = 10_000, 10, 4, 0.7
 LABELS = ["ERM", *(f"method {i}" for i in range(1, ALGORITHMS))]

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dgbench.report.statistics import paired
-from dgbench.report.statistics.paired import compare
+from dgbench.significance import paired
+from dgbench.significance.paired import compare
 from tests.helpers import ROOT
 from tests.report.simulation import simulate
 

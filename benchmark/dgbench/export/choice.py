@@ -71,10 +71,14 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
     _require_complete(rows, relaunch)
     scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     runs: dict[tuple[str, str], Run] = {}
-    everything = Holdout((), None, dataset.coarse_domains)
+    everything, is_partial = Holdout((), None, dataset.coarse_domains), False
     for row in rows:
         for trial, settings in enumerate(row.algorithm.settings):
+            tried = [row.algorithm.settings_of(trial, each.draw) for each in dataset.targets[trial]]
             for setting, hparams in enumerate(settings):
+                if any(each[setting] != hparams for each in tried):
+                    is_partial = True
+                    continue
                 key = row.algorithm.label, json.dumps(hparams, sort_keys=True)
                 chosen = [by_trial[trial][setting] for by_trial in row.each_setting.values()]
                 scores[key].append(fmean(each.value if each else math.nan for each in chosen))
@@ -96,6 +100,8 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
     )
     if len(means) > 1:
         reason += " It was chosen for that figure, so expect less on a new domain."
+    if is_partial:
+        reason += ' Settings that only one target tried, under draws = "per-target", are left out.'
     about = {"rule": rule_name, "chosen_on": targets, "optimistic_score": means[best]}
     return Choice(runs[best], None, reason, about)
 

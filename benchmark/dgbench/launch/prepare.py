@@ -60,6 +60,8 @@ def prepare(
     """Records the sweep, and makes failed, damaged and `rerun` runs pending again."""
     store.create()
     store.sweeps.save(plan := store.sweeps.keep_inputs(plan))
+    for declared in plan.declared:
+        store.declarations.save(declared)
     states, begun = store.runs.states(), set(store.claims.begun())
     # Compare ids, because a run that two rows share is listed only under the first row.
     rerun_ids = {run.id for run in plan.only(rerun).runs()}

@@ -5,6 +5,7 @@ without any plugin. A launch stores it; workers, `status` and `table` read it ba
 """
 
 import itertools
+import operator
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,11 @@ from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry
 
 Select: TypeAlias = Literal["per-trial", "across-trials"]
+Draws: TypeAlias = Literal["shared", "per-target"]
 ScoreTarget: TypeAlias = Literal["split", "whole"]
+
+#: The hyperparameters of each candidate in order, at every point of the grid.
+Settings: TypeAlias = tuple[dict[str, Value], ...]
 
 MAIN_RUN = ExtraRun()
 
@@ -35,6 +40,20 @@ class Holdout(NamedTuple):
     fold: tuple[int, int] | None
     #: The domains whose exact labels the run does not see, whether it trains on them or not.
     coarse: tuple[str, ...] = ()
+    draw: str = ""
+
+
+class Declared(Record):
+    """A comparison that the sweep file names. A launch fills in the rest."""
+
+    rows: tuple[str, str]
+    #: A hash of its runs and of how they are tested.
+    key: str = ""
+    #: When it was first launched, and in how many trials both rows had results by then.
+    at: str = ""
+    trials_seen: int = 0
+    #: The most comparisons that it has shared the error rate with, itself included.
+    among: int = 1
 
 
 class Origin(Record):
@@ -64,9 +83,12 @@ class Target(Record):
     extra_runs: dict[str, tuple[ExtraRun, ...]] = {}
     #: The sources with coarse labels. Never a target, because targets are scored on exact labels.
     coarse: tuple[str, ...] = ()
+    #: Names its own random draws. Empty if the targets share theirs.
+    draw: str = Field(default="", exclude_if=operator.not_)
 
     def holdout(self, extra: ExtraRun = MAIN_RUN) -> Holdout:
-        return Holdout(tuple(sorted({*self.domains, *extra.hold_out})), extra.fold, self.coarse)
+        domains = tuple(sorted({*self.domains, *extra.hold_out}))
+        return Holdout(domains, extra.fold, self.coarse, self.draw)
 
 
 class AlgorithmPlan(Record):
@@ -78,8 +100,10 @@ class AlgorithmPlan(Record):
     source_hash: str
     #: The outside plugins that its runs use. None in a plan from before these were recorded.
     code: tuple[PluginCode, ...] | None = None
-    #: By trial: the settings of each candidate in order, at every point of the grid.
-    settings: tuple[tuple[dict[str, Value], ...], ...]
+    #: By trial. If each target has its own draws, these are the first target's.
+    settings: tuple[Settings, ...]
+    #: By draw, then trial.
+    own_settings: dict[str, dict[int, Settings]] = Field(default={}, exclude_if=operator.not_)
     grid_size: int
     uses_hierarchy: bool = False
     average: Component | None = None
@@ -88,6 +112,15 @@ class AlgorithmPlan(Record):
     notes: tuple[str, ...] = ()
     #: How many of its settings end training before a warm-up is over.
     inside_warmup: int = 0
+
+    def settings_of(self, trial: int, draw: str) -> Settings:
+        return self.own_settings[draw][trial] if draw else self.settings[trial]
+
+    @property
+    def searches(self) -> list[Settings]:
+        """The settings of each trial, and of each target if it has its own."""
+        own = [each for by_trial in self.own_settings.values() for each in by_trial.values()]
+        return own or list(self.settings)
 
     def code_check(self) -> CodeCheck:
         return CodeCheck(self.code, self.source_hash)
@@ -123,6 +156,8 @@ class DatasetPlan(Record):
     image_cache: bool = False
     #: False if its images are not cropped for training.
     crops: bool = Field(default=True, exclude_if=bool)
+    #: True if, although each target has its own draws, a trial's examples or targets are random.
+    has_trial_noise: bool = Field(default=False, exclude_if=operator.not_)
 
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return roles(self.domains, targets, self.coarse_domains)
@@ -146,13 +181,14 @@ class DatasetPlan(Record):
             algorithm=algorithm.component,
             dataset=self.components[trial],
             backbone=self.backbone,
-            hparams=algorithm.settings[trial][setting],
+            hparams=algorithm.settings_of(trial, holdout.draw)[setting],
             held_out=holdout.domains,
             fold=holdout.fold,
             sampler=self.sampler,
             optimizer=self.optimizer,
             stratify=self.stratify,
             trial=trial,
+            draw=holdout.draw,
             steps=self.steps,
             eval_every=self.eval_every,
             probe_steps=self.probe_steps,
@@ -213,6 +249,29 @@ class Plan(Record):
     imported_from: str | None = None
     #: True if it came from a pack or another store. It then names no local file and no code.
     merged: bool = Field(default=False, exclude_if=lambda value: not value)
+    declared: tuple[Declared, ...] = Field(default=(), exclude_if=operator.not_)
+    #: After how many trials the declared comparisons are tested. The last is the number planned,
+    #: which is more than `trials` if the sweep has stopped at a look.
+    looks: tuple[int, ...] = Field(default=(), exclude_if=operator.not_)
+
+    @property
+    def first_rule(self) -> str:
+        """The rule under which the declared comparisons are tested."""
+        return next(iter(self.rules))
+
+    @property
+    def among(self) -> int:
+        """How many comparisons share the error rate of the declared ones."""
+        return max((each.among for each in self.declared), default=0)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether it has fewer trials than were planned for its declared comparisons."""
+        return bool(self.looks) and self.trials < self.looks[-1]
+
+    @property
+    def compared_rows(self) -> set[str]:
+        return {label for each in self.declared for label in each.rows}
 
     def registry(self) -> Registry:
         """The registry for training. It may load a pickle, so do not use it for tables."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
@@ -16,7 +17,7 @@ from dgbench.caller import flag
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.hierarchy import requirements
 from dgbench.hierarchy.labelling import Labelling, labelling_of
-from dgbench.planning import sweep_file
+from dgbench.planning import comparisons, draws, sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
 from dgbench.planning.inspection import serious_findings
@@ -67,6 +68,19 @@ class _Draft:
     #: The dataset's own notes and its serious findings, which every table prints.
     notes: tuple[str, ...]
 
+    def component(self, trial: int) -> Component:
+        with under_key("datasets"), blaming(self.label):
+            return Component(
+                name=self.entry.name,
+                version=self.dataset.version,
+                options=self.dataset.options.without_paths(),
+                fingerprint=self.dataset.fingerprint(trial),
+            )
+
+    @cached_property
+    def first_component(self) -> Component:
+        return self.component(0)
+
 
 class _Planner:
     def __init__(self, origin: Origin, warn: Warn) -> None:
@@ -86,6 +100,8 @@ class _Planner:
         entries = self.resolver.datasets()
         algorithms = self.resolver.algorithms()
         self._check_probe(algorithms)
+        declared = comparisons.declared_comparisons(sweep, algorithms, self.warn)
+        looks = comparisons.planned_looks(sweep)
         drafts = self._drafts(entries)
         searches = {
             label: [self._search(label, entry, draft) for draft in drafts]
@@ -113,6 +129,8 @@ class _Planner:
             plugin_files=tuple(map(str, self.plugin_files)),
             rule_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "rule"},
             metric_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "metric"},
+            declared=declared,
+            looks=looks,
         )
 
     def _check_selection(self) -> str:
@@ -206,10 +224,13 @@ class _Planner:
     def _targets(self, draft: _Draft, trial: int) -> tuple[Target, ...]:
         with under_key("datasets"), blaming(draft.label):
             targets = draft.chosen_targets or draft.dataset.targets(trial)
-        return tuple(
+        planned = tuple(
             plan_target(*target, draft.dataset, self.rules, draft.labelling.coarse)
             for target in targets.items()
         )
+        if self.sweep.draws == "shared":
+            return planned
+        return draws.with_own_draws(planned, draft.first_component)
 
     def _check_size(self, drafts: Sequence[_Draft], searches: list[dict[str, Search]]) -> None:
         sweep = self.sweep
@@ -248,17 +269,13 @@ class _Planner:
         rows = []
         for label, entry in algorithms.items():
             _check_enough_sources(label, entry, draft, left)
-            rows.append(self._algorithm_plan(label, entry, draft, searches[label], left))
-        with under_key("datasets"), blaming(draft.label):
-            components = tuple(
-                Component(
-                    name=draft.entry.name,
-                    version=dataset.version,
-                    options=dataset.options.without_paths(),
-                    fingerprint=dataset.fingerprint(trial),
-                )
-                for trial in trials
-            )
+            rows.append(self._algorithm_plan(label, entry, draft, searches[label], targets, left))
+        components = (draft.first_component, *map(draft.component, trials[1:]))
+        is_noisy = False
+        if self.sweep.draws == "per-target":
+            with under_key("datasets"), blaming(draft.label):
+                is_noisy = draws.has_trial_noise(dataset, targets)
+            draws.warn_of_lost_sharing(draft.label, targets[0], is_noisy, self.warn)
         planned = DatasetPlan(
             label=draft.label,
             domains=tuple(dataset.domains),
@@ -285,6 +302,7 @@ class _Planner:
             compile=self.sweep.compile,
             image_cache=(is_cached := caches_images(draft.config.seen, self.sweep)),
             crops=not is_cached or may_crop(dataset),
+            has_trial_noise=is_noisy,
         )
         if planned.coarse_domains:
             counts = planned.source_counts()
@@ -330,13 +348,11 @@ class _Planner:
         entry: AlgorithmEntry,
         draft: _Draft,
         search: Search,
+        targets: draws.ByTrial,
         runs: Sequence[Domains],
     ) -> AlgorithmPlan:
-        shared_draws = self.sweep.select == "across-trials"
-        settings = tuple(
-            search.settings(0 if shared_draws else trial, self.sweep.candidates)
-            for trial in range(self.sweep.trials)
-        )
+        by_draw = draws.settings_by_draw(search, targets, self.sweep)
+        settings = [each for by_trial in by_draw.values() for each in by_trial.values()]
         notes, backbone = entry.notes(draft.config.training.optimizer), draft.config.backbone
         if entry.cls.needs_pretrained and not backbone.cls.is_pretrained(backbone.options):
             notes.append(f"meant for a pretrained backbone, which {backbone.name} is not")
@@ -360,7 +376,8 @@ class _Planner:
             component=Component(name=entry.name, version=entry.cls.version),
             source_hash=source_hash_if_outside(*entry.classes, backbone.cls),
             code=outside_code(self.registry, used, self.folder),
-            settings=settings,
+            settings=tuple(by_draw[each[0].draw][trial] for trial, each in enumerate(targets)),
+            own_settings={draw: by_trial for draw, by_trial in by_draw.items() if draw},
             grid_size=search.grid_size,
             uses_hierarchy=entry.cls.uses_hierarchy,
             average=entry.average,

@@ -9,7 +9,7 @@ from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.space import Value
 from dgbench.plugin_code.records import Role
-from dgbench.seeds import digest
+from dgbench.seeds import derive_seed, digest
 
 Precision: TypeAlias = Literal["fp32", "tf32", "bf16"]
 
@@ -53,6 +53,8 @@ class RunSpec(Record):
     optimizer: OptimizerName
     stratify: bool = False
     trial: int
+    #: Names the target's own splits and seeds. Empty if the targets share the trial's.
+    draw: str = ""
     steps: int
     eval_every: int
     #: How long the invariance probe trains after the last step. 0 for no probe.
@@ -72,9 +74,18 @@ class RunSpec(Record):
     def plugin_names(self) -> dict[Role, str]:
         return plugin_names(self.dataset, self.backbone, self.frozen, self.algorithm, self.average)
 
+    @property
+    def randomness(self) -> int:
+        """What its splits and seeds are derived from."""
+        return randomness(self.trial, self.draw)
+
     @cached_property
     def id(self) -> str:
         return digest(self.model_dump(mode="json", exclude_defaults=True))[:20]
+
+
+def randomness(trial: int, draw: str) -> int:
+    return derive_seed("draw", draw, trial) if draw else trial
 
 
 class _Named(Protocol):

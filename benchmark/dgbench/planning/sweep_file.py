@@ -15,7 +15,7 @@ from dgbench.api.options import Options
 from dgbench.api.space import SHARED_SPACE
 from dgbench.caller import flag, flag_key
 from dgbench.errors import InputError, under_key
-from dgbench.planning.plan import Origin, ScoreTarget, Select
+from dgbench.planning.plan import Draws, Origin, ScoreTarget, Select
 from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.spec import Precision
 
@@ -45,6 +45,9 @@ class SweepFile(Options):
     rules: Names = ["training-domain"]
     trials: int = Field(default=3, ge=1, le=MAX_TRIALS)
     candidates: int = Field(default=20, ge=1)
+    compare: list[list[str] | str] = []
+    draws: Draws = "shared"
+    looks: list[int] = []
     select: Select = "per-trial"
     select_metric: str = "accuracy"
     score_target: ScoreTarget = "split"

@@ -1,3 +1,3 @@
 """The paired tests under their public name. See docs/statistics.md."""
 
-from dgbench.report.statistics.paired import *  # noqa: F403
+from dgbench.significance.paired import *  # noqa: F403

@@ -1,12 +1,16 @@
 """Narrowing a launched sweep to some of its datasets, targets, algorithms, trials or candidates."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dgbench import names
 from dgbench.caller import flag_key, under_flag
 from dgbench.errors import InputError
-from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Settings
+
+#: A comparison is declared for all of a sweep's targets and candidates, and not for a part of them.
+_UNDECLARED = {"declared": (), "looks": ()}
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,13 @@ def narrowed(
         with under_flag("algorithm"):
             wanted = {names.match(name, known, "algorithm") for name in algorithms}
         kept = [_with_algorithms(dataset, wanted) for dataset in kept]
-    left = tuple(dataset for dataset in kept if dataset.targets[0] and dataset.algorithms)
-    return plan.model_copy(update={"datasets": left})
+    left = tuple(
+        _with_fitting_settings(dataset, plan.candidates)
+        for dataset in kept
+        if dataset.targets[0] and dataset.algorithms
+    )
+    is_whole = [d.targets for d in left] == [d.targets for d in plan.datasets]
+    return plan.model_copy(update={"datasets": left, **({} if is_whole else _UNDECLARED)})
 
 
 def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
@@ -69,20 +78,31 @@ def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
                 f"{plan.origin.name} has only {names.count(has, noun)}", flag_key(f"{noun}s")
             )
     datasets = tuple(_truncated(dataset, trials, candidates) for dataset in plan.datasets)
-    return plan.model_copy(
-        update={"datasets": datasets, "trials": trials, "candidates": candidates}
-    )
+    update = {"datasets": datasets, "trials": trials, "candidates": candidates}
+    return plan.model_copy(update=update | ({} if candidates == plan.candidates else _UNDECLARED))
 
 
 def _truncated(dataset: DatasetPlan, trials: int, candidates: int) -> DatasetPlan:
-    algorithms = tuple(
-        a.model_copy(
-            update={"settings": tuple(s[: candidates * a.grid_size] for s in a.settings[:trials])}
-        )
-        for a in dataset.algorithms
-    )
     by_trial = {"components": dataset.components[:trials], "targets": dataset.targets[:trials]}
-    return dataset.model_copy(update={"algorithms": algorithms, **by_trial})
+    return _with_fitting_settings(dataset.model_copy(update=by_trial), candidates)
+
+
+def _with_fitting_settings(dataset: DatasetPlan, candidates: int) -> DatasetPlan:
+    """Keeps the settings of the dataset's trials and targets, and of the first candidates."""
+
+    def fitted(row: AlgorithmPlan) -> AlgorithmPlan:
+        size = candidates * row.grid_size
+        own: dict[str, dict[int, Settings]] = defaultdict(dict)
+        for trial, targets in enumerate(dataset.targets):
+            for draw in (target.draw for target in targets if target.draw):
+                own[draw][trial] = row.settings_of(trial, draw)[:size]
+        settings = tuple(
+            row.settings_of(trial, targets[0].draw)[:size]
+            for trial, targets in enumerate(dataset.targets)
+        )
+        return row.model_copy(update={"settings": settings, "own_settings": dict(own)})
+
+    return dataset.model_copy(update={"algorithms": tuple(map(fitted, dataset.algorithms))})
 
 
 def _with_targets(dataset: DatasetPlan, labels: set[str]) -> DatasetPlan:

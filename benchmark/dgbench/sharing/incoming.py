@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Annotated, Any
 
 import pydantic
@@ -120,6 +121,7 @@ def checked_plan(content: bytes, most_runs: int) -> Plan:
         and plan.select_metric in plan.metric_plugins
         and (plan.imported_from or all(dataset.classes for dataset in plan.datasets))
         and all(_is_consistent(dataset, plan.trials) for dataset in plan.datasets)
+        and _has_sound_comparisons(plan)
     ):
         raise ValueError("its parts do not fit together")
     rows = sum(len(dataset.algorithms) for dataset in plan.datasets)
@@ -175,6 +177,24 @@ def _is_consistent(dataset: DatasetPlan, trials: int) -> bool:
         and held_out <= set(dataset.domains)
         and min(dataset.steps, dataset.eval_every) > 0
         and all(row.grid_size > 0 for row in dataset.algorithms)
+        and all(
+            len(row.own_settings.get(target.draw, {}).get(trial, ())) == len(row.settings[trial])
+            for trial, targets in enumerate(dataset.targets)
+            for target in targets
+            if target.draw
+            for row in dataset.algorithms
+        )
+    )
+
+
+def _has_sound_comparisons(plan: Plan) -> bool:
+    if not plan.declared:
+        return not plan.looks
+    return (
+        all(plan.compared_rows <= {row.label for row in each.algorithms} for each in plan.datasets)
+        and plan.among >= len(plan.declared)
+        and bool(plan.looks)
+        and all(before < after for before, after in pairwise([0, *plan.looks]))
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dgbench.errors import InputError
 from dgbench.files import write_atomically
+from dgbench.store.declarations import Declarations
 from dgbench.store.run_claims import Claims, StoreWriteError, is_out_of_room
 from dgbench.store.runs import Runs
 from dgbench.store.sweeps import Sweeps
@@ -25,6 +26,7 @@ class Store:
         self.runs = Runs(self.root)
         self.claims = Claims(self.root, self.runs)
         self.sweeps = Sweeps(self.root)
+        self.declarations = Declarations(self.root / "declared")
 
     def exists(self) -> bool:
         return self._format_file.exists()

@@ -211,7 +211,7 @@ class Trainer:
 
     def _seed(self, purpose: str, *more: object) -> int:
         """A seed that is the same for every algorithm and candidate, so comparisons are paired."""
-        return derive_seed(purpose, self.spec.trial, self.spec.held_out, *more)
+        return derive_seed(purpose, self.spec.randomness, self.spec.held_out, *more)
 
     def _predicting_weights(self) -> list[torch.Tensor]:
         """A checksum of each trainable tensor: the head's, or all if `forward` is overridden."""

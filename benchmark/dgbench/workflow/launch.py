@@ -16,7 +16,7 @@ from dgbench.store.run_claims import StoreWriteError
 from dgbench.workflow import lookup
 from dgbench.workflow.commands import command, relaunch_command
 from dgbench.workflow.lookup import SweepRequest
-from dgbench.workflow.plan import Machine, planning
+from dgbench.workflow.plan import Machine, given_the_store, planning
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ def launch_sweep(
     with planning(request, store, reporter) as plan:
         lookup.warn_if_name_is_taken(plan.origin, store, reporter)
         labels = algorithms_to_rerun(plan, rerun)
+        plan = given_the_store(plan, store, reporter, labels)
         fetch_weights(plan)
         classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
         if machine.on == "slurm":
@@ -90,8 +91,9 @@ def _train_here(
     workers = names.count(min(len(slots), len(ready.runs)), "worker")
     reporter.tell(f"{ready} with {workers} ({slots[0].device}).")
     try:
-        outcome = Supervisor(ready.plan, ready.runs, store, slots, reporter).run()
+        supervisor = Supervisor(ready.plan, ready.runs, store, slots, reporter)
+        outcome = supervisor.run()
     except (OSError, StoreWriteError) as error:
         return ready.plan, store_fault(store, error)
     reporter.tell(f"Trained {names.count(outcome.trained, 'run')}.")
-    return ready.plan, outcome
+    return supervisor.plan, outcome

@@ -1,13 +1,15 @@
 """Planning a sweep: the runs that a launch would train. It changes nothing in the store."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dgbench import names
 from dgbench.importing.run_source import source_of
+from dgbench.launch import looks
+from dgbench.launch.declarations import with_dates
 from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.launch.status import statuses
 from dgbench.planning.plan import Plan
@@ -82,6 +84,7 @@ def plan_sweep(
             reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
         return Planned(stored, store)
     with planning(request, store, reporter) as plan:
+        plan = given_the_store(plan, store, reporter)
         warn_of_outdated_rows(plan, store, reporter.warn)
         remarks = []
         if machine.on == "slurm":
@@ -104,6 +107,18 @@ def planning(request: SweepRequest, store: Store, reporter: Reporter) -> Iterato
         lookup.origin_to_launch(request, store, reporter) as origin,
     ):
         yield make_plan(origin, reporter.warn)
+
+
+def given_the_store(
+    plan: Plan, store: Store, reporter: Reporter, rerun: Collection[str] = ()
+) -> Plan:
+    """With the dates of its comparisons, and without the trials that they no longer need."""
+    plan = looks.as_far_as_needed(
+        with_dates(plan, store, reporter.warn), store, reporter.warn, rerun
+    )
+    if plan.is_cut_short:
+        reporter.tell(looks.why_it_stops(plan))
+    return plan
 
 
 def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:

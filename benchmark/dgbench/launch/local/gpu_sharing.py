@@ -48,8 +48,8 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     largest = max(
         int(setting["batch_size"])
         for algorithm in dataset.algorithms
-        for trial in algorithm.settings
-        for setting in trial
+        for search in algorithm.searches
+        for setting in search
     )
     rows = {"full": len(data.labels), "pooled": largest}.get(
         dataset.sampler, largest * (len(dataset.domains) - 1)

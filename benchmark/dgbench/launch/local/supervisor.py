@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dgbench.launch.local.executor import LocalJob
+from dgbench.launch.looks import Looks, why_it_stops
 from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.launch.worker_pool import Slot, WorkerPool
@@ -15,7 +16,7 @@ from dgbench.progress import Progress, Reporter
 from dgbench.store import Store
 from dgbench.store.launches import Event
 from dgbench.store.run_claims import Activity
-from dgbench.store.runs import State
+from dgbench.store.runs import FINISHED, State
 
 _TICK_SECONDS = 0.2
 _RESCAN_SECONDS = 10.0
@@ -33,6 +34,8 @@ class Supervisor:
         self._store, self._reporter, self._tell = store, reporter, reporter.tell
         self._runs = {run.id: run for run in runs}
         self._open = set(self._runs)
+        #: It becomes shorter if a look decides the declared comparisons.
+        self.plan, self._looks = plan, Looks(plan, store, reporter.warn)
         self._launch = launch = store.sweeps.new_launch(plan)
 
         def start(slot: Slot) -> LocalJob:
@@ -77,6 +80,8 @@ class Supervisor:
             self._handle(event)
         active = self._store.claims.active(self._open.__contains__)
         self._rescan(force=bool(pool.free_slots) and pool.unclaimed(self._open, active) > 0)
+        if not outcome.stopped and (shorter := self._looks.stop_if_decided(self._launch)):
+            self._follow(shorter)
         self._reporter.send(self._progress(active))
         if outcome.stopped or not self._open:
             return bool(pool)
@@ -86,6 +91,21 @@ class Supervisor:
             hosts = ", ".join(sorted({activity.holder.host for activity in active.values()}))
             self._tell(f"Waiting for the runs that another launch is training, on {hosts}.")
         return True
+
+    def _follow(self, shorter: Plan) -> None:
+        """Drops the later trials. New workers finish the other rows' runs of the earlier ones."""
+        self._tell(why_it_stops(shorter))
+        self.plan = shorter
+        self._runs = {
+            id_: run for id_, run in self._runs.items() if run.spec.trial < shorter.trials
+        }
+        self._open &= self._runs.keys()
+        ended = self._outcome.ended = {
+            k: v for k, v in self._outcome.ended.items() if k in self._runs
+        }
+        self._steps = sum(run.spec.steps for run in self._runs.values())
+        self._steps_ended = sum(self._runs[run_id].spec.steps for run_id in ended)
+        self._pool.stop_workers(STOP_GRACE_SECONDS)
 
     def _handle(self, event: Event) -> None:
         run = self._runs.get(event.run_id, event.run_id)
@@ -99,6 +119,8 @@ class Supervisor:
                 if event.step:
                     self._steps_resumed += event.step
                     self._tell(f"{run}: resumed from step {event.step}")
+            case _ if event.run_id and event.run_id not in self._runs and self.plan.is_cut_short:
+                self._outcome.trained += event.kind in FINISHED
             case "notice" if not run:
                 if event.text not in self._warnings:  # every worker may send it, for every run
                     self._warnings.add(event.text)

@@ -19,6 +19,7 @@ import submitit
 
 from dgbench import names
 from dgbench.errors import InputError
+from dgbench.launch.looks import Looks
 from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import SlurmError
 from dgbench.launch.worker import CLUSTER_POLL_SECONDS, STOP_GRACE_SECONDS, Worker, worker_variables
@@ -100,6 +101,7 @@ class _JobSupervisor:
         self._runs: dict[str, tuple[str, str]] = {}
         self._failed_at_once: list[str] = []
         self._threads, self._plan_stamp = 1, 0
+        self._looks: Looks
         self._gave_up = self._made_progress = False
 
     def run(self) -> None:
@@ -154,12 +156,17 @@ class _JobSupervisor:
             time.sleep(_TICK_SECONDS)
 
     def _follow_plan(self) -> None:
-        """Reloads the plan if a later launch changed it. New workers then run the new code."""
+        """Reloads the plan if a later launch or a look changed it. New workers then follow it."""
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
             self._pool.stop_workers(self._grace_seconds)
             plan = self._launch.plan()
+            if plan.origin.python:
+                plan.origin.python.trust_pickle()  # the launcher has checked who made the pickle
             self._plan_stamp, self._threads = stamp, plan.threads
             self._runs = {run.id: (run.dataset.label, run.algorithm.label) for run in plan.runs()}
+            self._looks = Looks(plan, self._store, self._note)
+        if self._looks.stop_if_decided(self._launch):
+            self._follow_plan()
 
     def _open_runs(self) -> set[str]:
         return self._runs.keys() - self._store.runs.states_of(self._runs).keys()

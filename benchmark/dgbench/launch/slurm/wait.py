@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from dgbench import names
+from dgbench.launch.looks import Looks, why_it_stops
 from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.slurm import cluster, queue
 from dgbench.launch.slurm.cluster import Job, SlurmError
@@ -35,6 +36,7 @@ class Waiter:
         self._open = set(self._runs)
         self._outcome = Outcome()
         self._plan_stamp = self._launch.plan_stamp()
+        self._looks = Looks(submitter.plan, self._store, self._warn_once)
         self._furthest: dict[str, int] = {}
         self._ending_since: dict[str, float] = {}
         self._warned = set(self._launch.notes())
@@ -84,12 +86,17 @@ class Waiter:
         return self._top_up(self._without_stuck(jobs), active)
 
     def _note_ended_runs(self) -> None:
-        """Updates the ended runs. A later launch may change the plan, or retry failed runs."""
+        """Updates the ended runs. A look or a later launch may change the plan, or retry runs."""
+        ended = self._store.runs.states_of(self._runs)
+        self._looks.stop_if_decided(self._launch)  # the jobs look too, but maybe after this ends
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
             self._plan_stamp, states = stamp, self._store.runs.states()
-            runs = self._launch.plan().runs()
-            self._runs = {run.id: run for run in runs if states.get(run.id) not in FINISHED}
-        ended = self._store.runs.states_of(self._runs)
+            plan = self._launch.plan()
+            self._runs = {run.id: run for run in plan.runs() if states.get(run.id) not in FINISHED}
+            self._looks = Looks(plan, self._store, self._warn_once)
+            if plan.is_cut_short:
+                self._tell(why_it_stops(plan))
+            ended = self._store.runs.states_of(self._runs)
         for run_id in ended.keys() - self._outcome.ended.keys():
             self._jobs_since_progress = 0
             if ended[run_id] == "failed" and (failure := self._store.runs.failure(run_id)):

@@ -16,10 +16,10 @@ from dgbench.report.scores.notes import OUTDATED_MARK, TRANSDUCTIVE_MARK
 from dgbench.report.scores.score_sets import Scores
 from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.means import summarise
-from dgbench.report.statistics.paired import Floats
 from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables.differences import rivals
 from dgbench.report.tables.leaderboards import target_columns
+from dgbench.significance.paired import Floats
 
 _ROW = 0.23  # inches
 

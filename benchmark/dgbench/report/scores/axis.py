@@ -4,12 +4,14 @@ import bisect
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from statistics import median
 from typing import Self
 
 from dgbench import names
 from dgbench.api.space import Value
-from dgbench.caller import under_flag
+from dgbench.caller import flag, flag_key, under_flag
+from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 
 #: Random draws with more distinct values than this are grouped, into `RANGES` ranges.
@@ -25,8 +27,9 @@ class Axis:
 
     @classmethod
     def of(cls, hparam: str, dataset: DatasetPlan) -> Self:
+        _check_targets_agree(hparam, dataset)
         by_algorithm = [
-            [{setting[hparam] for setting in trial} for trial in algorithm.settings]
+            [{setting[hparam] for setting in trial} for trial in algorithm.searches]
             for algorithm in dataset.algorithms
             if has(algorithm, hparam)
         ]
@@ -71,10 +74,21 @@ def has(algorithm: AlgorithmPlan, hparam: str) -> bool:
     return hparam in algorithm.settings[0][0]
 
 
+def _check_targets_agree(hparam: str, dataset: DatasetPlan) -> None:
+    for row, (trial, targets) in product(dataset.algorithms, enumerate(dataset.targets)):
+        drawn = {tuple(s.get(hparam) for s in row.settings_of(trial, t.draw)) for t in targets}
+        if len(drawn) > 1:
+            raise InputError(
+                f"each target of {dataset.label} drew its own values of {hparam}. Choose one with "
+                f"{flag('target')}, or sweep a grid of values",
+                flag_key("by"),
+            )
+
+
 def _is_grid(algorithm: AlgorithmPlan, hparam: str) -> bool:
     """True if the first candidate's grid already has every value, so none was drawn at random."""
     first = {setting[hparam] for setting in algorithm.settings[0][: algorithm.grid_size]}
-    return all(setting[hparam] in first for trial in algorithm.settings for setting in trial)
+    return all(setting[hparam] in first for trial in algorithm.searches for setting in trial)
 
 
 def _is_number(value: Value) -> bool:

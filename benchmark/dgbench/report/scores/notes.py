@@ -90,7 +90,7 @@ def sensitivity_notes(axis: Axis, rows: Sequence[Row]) -> list[Note]:
     varying = dict.fromkeys(
         name
         for algorithm in algorithms
-        for trial in algorithm.settings
+        for trial in algorithm.searches
         for setting in trial
         for name, value in setting.items()
         if name != hparam and value != algorithm.settings[0][0][name]
@@ -98,7 +98,7 @@ def sensitivity_notes(axis: Axis, rows: Sequence[Row]) -> list[Note]:
     if varying:
         found.append(f"Scores are averaged, not tuned, over the values of {', '.join(varying)}.")
     if any(
-        len({frozenset(axis.label_of(s[hparam]) for s in trial) for trial in a.settings}) > 1
+        len({frozenset(axis.label_of(s[hparam]) for s in trial) for trial in a.searches}) > 1
         for a in algorithms
         if has(a, hparam)
     ):

@@ -191,9 +191,10 @@ def _along_axis(axis: Axis, row: Row, measure: Measure) -> dict[str, Scores]:
     Taking the best score would favour the columns that happened to get more draws.
     """
     cells: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for trial, settings in enumerate(row.algorithm.settings):
-        parts = [axis.label_of(s[axis.hparam]) if axis.hparam in s else WHOLE for s in settings]
-        for target in row.dataset.targets[trial]:
+    for trial, targets in enumerate(row.dataset.targets):
+        for target in targets:
+            settings = row.algorithm.settings_of(trial, target.draw)
+            parts = [axis.label_of(s[axis.hparam]) if axis.hparam in s else WHOLE for s in settings]
             grouped: dict[str, list[Selection | None]] = defaultdict(list)
             for part, selection in zip(parts, row.each_setting[target.label][trial], strict=True):
                 grouped[part].append(selection)

@@ -10,9 +10,9 @@ import pandas as pd
 from dgbench.api.selection import Candidate, Evaluations
 from dgbench.errors import blaming
 from dgbench.report.scores.measures import Measure
-from dgbench.report.statistics.paired import Floats
 from dgbench.selection import unanswered, views
 from dgbench.selection.selector import Reader, Row, ScoredRun, decide
+from dgbench.significance.paired import Floats
 from dgbench.store.results import Result
 
 TARGET, VALIDATION = "target", "validation"

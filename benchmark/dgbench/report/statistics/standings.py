@@ -11,8 +11,8 @@ from dgbench.report.layout import Layout, Units
 from dgbench.report.scores.measures import WHOLE, Measure
 from dgbench.report.scores.notes import marked
 from dgbench.report.scores.score_sets import ScoreSet
-from dgbench.report.statistics.paired import Comparison, Floats, compare
 from dgbench.selection.selector import Row
+from dgbench.significance.paired import Comparison, Floats, compare
 
 DEFAULT_BASELINE = "ERM"
 HIGHER, LOWER = "↑", "↓"

@@ -7,9 +7,9 @@ from dgbench import names
 from dgbench.caller import flag
 from dgbench.importing.run_source import source_of
 from dgbench.report.scores.notes import TRANSDUCTIVE_MARK, Note
-from dgbench.report.statistics import paired
-from dgbench.report.statistics.paired import Difference
 from dgbench.report.statistics.standings import DEFAULT_BASELINE, HIGHER, LOWER, Standings
+from dgbench.significance import paired
+from dgbench.significance.paired import Difference
 
 CONFIDENCE = f"{1 - paired.ALPHA:.0%}"
 #: One point, for a score in percent.

@@ -16,7 +16,7 @@ from dgbench.selection.selector import Row
 def choices_table(standings: Standings) -> Table:
     [score_set], measure = standings.score_sets, standings.measure
     rows = standings.rows
-    first, *others = (s for row in rows.values() for trial in row.algorithm.settings for s in trial)
+    first, *others = (s for row in rows.values() for each in row.algorithm.searches for s in each)
     fixed = {k: v for k, v in first.items() if all(k in s and s[k] == v for s in others)}
     body = []
     for label, row in rows.items():

@@ -9,10 +9,11 @@ from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.report.layout import HOLE, Table
 from dgbench.report.scores.notes import Note, rule_phrase
-from dgbench.report.statistics import paired, verdicts
-from dgbench.report.statistics.paired import Difference
+from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.standings import DEFAULT_BASELINE, Standings
 from dgbench.report.tables.side_by_side import merged_notes
+from dgbench.significance import paired
+from dgbench.significance.paired import Difference
 
 COLUMNS = [
     *("dataset", "algorithm", "baseline", "rule", "metric"),

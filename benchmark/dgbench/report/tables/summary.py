@@ -9,10 +9,11 @@ from dgbench import names
 from dgbench.report.layout import HOLE, Table
 from dgbench.report.scores.measures import WHOLE
 from dgbench.report.scores.notes import Note, over_trials, rule_phrase
-from dgbench.report.statistics import paired, verdicts
+from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.means import summarise
 from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables.side_by_side import merged_notes
+from dgbench.significance import paired
 
 
 def summary_table(standings: Standings) -> Table:

@@ -41,7 +41,7 @@ class _Pool:
         self.rows, self._labels = np.concatenate(list(rows.values())), labels
         by_domain = [labels[each] for each in rows.values()]
         self.sampler = SAMPLERS[spec.sampler](by_domain, n_labels, int(spec.hparams["batch_size"]))
-        self.seed = cache(partial(derive_seed, purpose, spec.trial, spec.held_out))
+        self.seed = cache(partial(derive_seed, purpose, spec.randomness, spec.held_out))
         self._at_once = max(1, min(_MOST_AT_ONCE, _ROWS_AT_ONCE // len(self.sampler.draw(0, 0))))
         #: By stream: its next batches, by number.
         self._ready: dict[str, dict[int, _Drawn]] = {}
@@ -80,11 +80,11 @@ class RunData:
         #: By exactly labelled source.
         self.training: dict[str, Rows] = {}
         coarse: dict[str, Rows] = {}
-        units = data.by_units(spec.stratify, self.labels)
+        units = data.by_units(spec, self.labels)
         for domain in data.domains:
             training = coarse if domain in self.coarse_domains else self.training
             inside, self.evaluated[domain, "out"] = (
-                units.split(domain) if units else data.split(domain, spec.stratify, self.labels)
+                units.split(domain) if units else data.split(domain, spec, self.labels)
             )
             if domain in spec.held_out:
                 self.evaluated[domain, "in"] = inside

@@ -1,4 +1,4 @@
-"""Splitting a domain. The result depends on the trial and the domain's name, never on the run."""
+"""Splitting a domain. The result depends on the trial's draw and the domain's name alone."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -14,6 +14,7 @@ from dgbench.api.dataset import Dataset, checked_examples
 from dgbench.api.images import Images, pinned
 from dgbench.api.inputs import Inputs
 from dgbench.errors import InputError
+from dgbench.planning.spec import RunSpec
 from dgbench.training.data import images
 from dgbench.training.data.splits import Rows, split_domain
 from dgbench.training.data.units import UnitSplit
@@ -43,7 +44,6 @@ class TrialData:
         )
         #: What each row is a view of. One that the dataset does not number is a thing of its own.
         self.items: Rows = np.where(given < 0, -1 - np.arange(len(given)), given)
-        self._trial = trial
         ends = np.cumsum([len(each.y) for each in examples]).tolist()
         self.spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
         self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
@@ -66,15 +66,17 @@ class TrialData:
             return self.loader.load(np.asarray(rows.tolist()), seed)
         return self.x.index_select(0, rows if torch.is_tensor(rows) else send(rows, self.device))
 
-    def by_units(self, stratify: bool, labels: Rows) -> UnitSplit | None:
+    def by_units(self, spec: RunSpec, labels: Rows) -> UnitSplit | None:
         if self._units is None:
             return None
-        return UnitSplit(self._units, self.spans, self._trial, labels if stratify else None)
+        return UnitSplit(
+            self._units, self.spans, spec.randomness, labels if spec.stratify else None
+        )
 
-    def split(self, domain: str, stratify: bool, labels: Rows) -> tuple[Rows, Rows]:
+    def split(self, domain: str, spec: RunSpec, labels: Rows) -> tuple[Rows, Rows]:
         """The rows of `x` in the "in" and "out" splits of a domain that has no units."""
         span, fixed_out = self.spans[domain], self._fixed_out[domain]
-        inside, out = split_domain(labels[span], domain, self._trial, stratify, fixed_out)
+        inside, out = split_domain(labels[span], domain, spec.randomness, spec.stratify, fixed_out)
         return span.start + inside, span.start + out
 
 

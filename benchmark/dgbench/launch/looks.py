@@ -1,0 +1,75 @@
+"""Ends a sweep at the first look at which all its declared comparisons are decided.
+
+The plan is then cut to that look's trials. Everything else, from workers to tables, sees a smaller
+sweep.
+"""
+
+from collections.abc import Callable, Collection
+
+from dgbench import names
+from dgbench.errors import InputError
+from dgbench.planning.plan import Plan
+from dgbench.registry import kind_of
+from dgbench.selection import scope
+from dgbench.store import Store
+from dgbench.store.launches import Launch
+
+
+class Looks:
+    """Takes each of a plan's early looks once, as soon as the compared rows have its trials."""
+
+    def __init__(self, plan: Plan, store: Store, warn: Callable[[str], None]) -> None:
+        self._plan, self._store, self._warn = plan, store, warn
+        self._ahead = [look for look in plan.looks if look < plan.trials]
+        runs = plan.only(plan.compared_rows).runs() if self._ahead else ()
+        #: The trial of each compared run that has not been seen to end.
+        self._awaited = {run.id: run.spec.trial for run in runs}
+
+    def decided_plan(self) -> Plan | None:
+        """The plan as far as the deciding look, if one has been reached since the last call."""
+        while self._ahead and self._has_reached(self._ahead[0]):
+            plan = scope.beginning(self._plan, self._ahead.pop(0), None)
+            if self._is_decided(plan):
+                self._ahead = []
+                return plan
+        return None
+
+    def stop_if_decided(self, launch: Launch) -> Plan | None:
+        """Stores the shorter plan, unless a later launch has put another in this one's place."""
+        if plan := self.decided_plan():
+            if launch.plan() == self._plan:
+                launch.save_plan(plan)
+            if self._store.sweeps.plan(plan.origin.name) == self._plan:
+                self._store.sweeps.save(plan)
+        return plan
+
+    def _is_decided(self, plan: Plan) -> bool:
+        from dgbench.selection.declared import declared_differences  # SciPy is slow to import
+
+        try:
+            classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
+            return all(each.is_real for each in declared_differences(plan, self._store, classes))
+        except InputError as error:  # a fault in a rule should not stop the training
+            self._warn(f"the look after {names.count(plan.trials, 'trial')} failed: {error}")
+            return False
+
+    def _has_reached(self, look: int) -> bool:
+        for run_id in [run_id for run_id, trial in self._awaited.items() if trial < look]:
+            if not self._store.runs.state(run_id):
+                return False
+            del self._awaited[run_id]
+        return True
+
+
+def as_far_as_needed(
+    plan: Plan, store: Store, warn: Callable[[str], None], rerun: Collection[str] = ()
+) -> Plan:
+    """The plan, without the trials after a look that the stored results already decide."""
+    if plan.compared_rows.intersection(rerun):
+        return plan
+    return Looks(plan, store, warn).decided_plan() or plan
+
+
+def why_it_stops(plan: Plan) -> str:
+    which = "The declared comparison" if len(plan.declared) == 1 else "Every declared comparison"
+    return f"{which} is decided after {plan.trials} of {plan.looks[-1]} trials: no more are needed."
