@@ -56,6 +56,14 @@ class Metric(ABC):
         """A note to print with tables of this metric, or None."""
         return None
 
+    def constant_score(self, sums: Sums) -> float | None:
+        """The best score of a model that gives every example the same answer, or None if unknown.
+
+        `sums` has `examples` and the metric's `needs`, for one checkpoint and two or more classes.
+        Use only what the labels determine. Tables mark a row that does no better.
+        """
+        return None
+
     @abstractmethod
     def compute(self, sums: Sums) -> Scores:
         """Returns one score for each checkpoint, by reducing the last axis (the classes)."""

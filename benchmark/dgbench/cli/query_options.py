@@ -11,7 +11,9 @@ PLOT_KINDS = ("differences", "heatmap", "curves", "validation", "candidates")
 
 _SCOPE_OPTIONS = [
     click.option("--rule", "rules", multiple=True, help="Repeatable.  [default: the sweep's]"),
-    click.option("--metric", help="What to report.  [default: accuracy]"),
+    click.option(
+        "--metric", help="What to report.  [default: the sweep's select_metric; in a CSV, accuracy]"
+    ),
     click.option("--dataset", "datasets", multiple=True, help="Only this dataset. Repeatable."),
     click.option("--target", "targets", multiple=True, help="Only this target. Repeatable."),
     click.option(
@@ -53,6 +55,16 @@ digits = click.option(
     "--digits",
     type=click.IntRange(0, 10),
     help="Decimal places.  [default: 1 for percentages, else 3]",
+)
+bold = click.option(
+    "--bold",
+    type=click.Choice(["best", "unbeaten"], case_sensitive=False),
+    help="The best mean, or every row that no other is shown to beat.  [default: best]",
+)
+notes = click.option(
+    "--notes",
+    type=click.Choice(["few", "all"], case_sensitive=False),
+    help="'all' adds those on the method and the settings.  [default: few]",
 )
 detect = click.option(
     "--detect",

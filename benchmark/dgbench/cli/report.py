@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 @query_options.detect
 @query_options.order
 @query_options.digits
+@query_options.bold
+@query_options.notes
 @options.folders
 def report(
     name: str,

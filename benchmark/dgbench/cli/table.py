@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 )
 @query_options.scope_and_measure
 @click.option("--per-class", is_flag=True, help="Score each class.")
+@click.option("--per-domain", is_flag=True, help="Score each of the domains held out together.")
 @click.option(
     "--by",
     metavar="HPARAM",
@@ -51,6 +52,8 @@ if TYPE_CHECKING:
 @query_options.detect
 @query_options.order
 @query_options.digits
+@query_options.bold
+@query_options.notes
 @click.option("--caption", help="Your own. The usual one becomes the first note.")
 @click.option("--label", metavar="KEY", help="For LaTeX's \\ref.")
 @options.folders

@@ -14,11 +14,11 @@ from dgbench.planning.plan import Plan
 from dgbench.python_api import calls
 from dgbench.python_api.calls import Device, Names, PathLike, Plugins, Positive
 from dgbench.python_api.frames import Frames
-from dgbench.report.layout import Order
+from dgbench.report.layout import Bold, Notes, Order
 from dgbench.selection.criteria import Criteria, load_criteria
 from dgbench.store import Store
 from dgbench.workflow import logs, lookup, status
-from dgbench.workflow.scores import Query
+from dgbench.workflow.scores import DATA_METRIC, Query
 from dgbench.workflow.table import TableStyle, make_table
 
 if TYPE_CHECKING:
@@ -72,26 +72,29 @@ def read_sweep(
     store: PathLike | None = None,
     *,
     rules: Names = (),
-    metric: str = "accuracy",
+    metric: str | None = None,
     plugins: Plugins = (),
 ) -> "SweepFrames":
     """A launched or imported sweep.
 
     `name` is the sweep's name or its file. `store` defaults to DGBENCH_STORE, or else to
     results/store, and `rules` to the sweep's own. `plugins` are files or classes with further rules
-    or metrics. Raises InputError for a name, rule or metric that is unknown or does not apply.
+    or metrics. Without `metric`, DataFrames and CSVs hold accuracy, while tables, plots and reports
+    show the sweep's `select_metric`. Raises InputError for a name, rule or metric that is unknown
+    or does not apply.
     """
     opened = lookup.open_store(store)
     with calls.reporting() as reporter:
         plan = lookup.launched_plan(os.fspath(name), opened, reporter)
     query = Query(
         rules=calls.names_of(rules),
-        metric=None if metric == "accuracy" else metric,
+        metric=metric,
         plugins=calls.plugins_of(plugins),
     )
     sweep = SweepFrames(plan, opened, query)
+    is_other_metric = metric not in (None, DATA_METRIC)
     # A sweep whose rule is in a pickle can still be followed and cancelled without that rule.
-    if not (plan.origin.python and plan.origin.python.pickled) or rules or query.metric:
+    if not (plan.origin.python and plan.origin.python.pickled) or rules or is_other_metric:
         _ = sweep._criteria
     return sweep
 
@@ -139,7 +142,7 @@ class SweepFrames(Frames):
     @cached_property
     def _criteria(self) -> Criteria:
         query = self._query
-        return load_criteria(self._plan, query.rules, query.metric or "accuracy", query.plugins)
+        return load_criteria(self._plan, query.rules, query.metric or DATA_METRIC, query.plugins)
 
     @calls.checked
     def table(
@@ -152,6 +155,9 @@ class SweepFrames(Frames):
         standalone: bool = False,
         caption: str | None = None,
         label: str | None = None,
+        per_domain: bool = False,
+        bold: Bold | None = None,
+        notes: Notes | None = None,
         **scores: Unpack[Breakdown],
     ) -> TableText:
         """The leaderboard, as a string. It reads the store again each time."""
@@ -165,8 +171,9 @@ class SweepFrames(Frames):
             caption=caption,
             label=label,
         )
+        query = replace(self._asking(scores), per_domain=per_domain, bold=bold, notes=notes)
         with calls.reporting() as reporter:
-            text = make_table(self._plan, self._store, self._asking(scores), style, reporter)
+            text = make_table(self._plan, self._store, query, style, reporter)
         return TableText(text, format)
 
     @calls.checked
@@ -198,12 +205,14 @@ class SweepFrames(Frames):
         *,
         plot: PlotKind | Literal["none"] | Sequence[PlotKind] = (),
         force: bool = False,
+        bold: Bold | None = None,
+        notes: Notes | None = None,
         **scores: Unpack[Scope],
     ) -> Path:
         """Writes the verdict, tables and plots in the folder `out`. Returns the page's path."""
         from dgbench.workflow.report import write_report
 
-        query, kinds = self._asking(scores), calls.names_of(plot)
+        query, kinds = replace(self._asking(scores), bold=bold, notes=notes), calls.names_of(plot)
         with calls.reporting() as reporter:
             return write_report(self._plan, self._store, query, Path(out), kinds, force, reporter)
 

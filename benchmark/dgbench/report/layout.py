@@ -1,7 +1,7 @@
 """A table as text cells that any format can render, and the options for its layout."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -12,6 +12,10 @@ from dgbench.report.scores.notes import Note
 HOLE = "–"
 
 Order: TypeAlias = Literal["sweep", "given", "score", "name"]
+#: The best mean alone, or every row that no other is shown to beat.
+Bold: TypeAlias = Literal["best", "unbeaten"]
+#: Whether a table has its routine notes too.
+Notes: TypeAlias = Literal["few", "all"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,14 @@ class Layout:
     digits: int | None = None
     #: Tables say how many trials it takes to detect this difference, given in the table's units.
     detect: float | None = None
+    bold: Bold = "best"
+    notes: Notes = "few"
+
+    def kept(self, notes: Iterable[Note]) -> list[Note]:
+        return [note for note in notes if self.notes == "all" or not note.is_routine]
+
+    def trimmed(self, table: Table) -> Table:
+        return replace(table, notes=self.kept(table.notes))
 
     def ordered(self, labels: Sequence[str], best_first: Mapping[str, object]) -> list[str]:
         """Sorts the rows. Rows that the order does not list come last, in the sweep's order."""

@@ -101,6 +101,8 @@ class Row:
     unscored: list[str] = field(default_factory=list)
     #: The invariance probe's floor, by target label and trial.
     probe_floors: dict[tuple[str, int], float] = field(default_factory=dict)
+    #: The best constant answer's score, by target label and trial. NaN if there is none.
+    constant_scores: dict[tuple[str, int], float] = field(default_factory=dict)
     diverged: set[str] = field(default_factory=set)
     untrained: set[str] = field(default_factory=set)
     #: By run id: the domains on which some checkpoint's logits were NaN or infinite.
@@ -276,6 +278,10 @@ class _RowSelector:
         run, (main, *others) = loaded[target.holdout()][0], results
         if main.probe:
             row.probe_floors[target.label, trial] = main.probe.floor
+        if main.steps and (target.label, trial) not in row.constant_scores:
+            row.constant_scores[target.label, trial] = views.constant_score(
+                self._criteria, target.domains, self._plan.score_target, main
+            )
         extra = dict(zip(requests, others, strict=True))
         return ScoredRun(
             run,

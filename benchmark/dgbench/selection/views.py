@@ -97,6 +97,22 @@ def target_scores(
     return dict(zip(main.steps, scores.tolist(), strict=True))
 
 
+def constant_score(
+    criteria: Criteria, targets: tuple[str, ...], score_target: ScoreTarget, main: Result
+) -> float:
+    """The best constant answer's score on the target.
+
+    It is NaN if unknown, and for a target with a single class, where no model could do better.
+    """
+    sums = target_sums(targets, score_target, main)
+    if "examples" not in sums or np.count_nonzero(sums["examples"][:1]) < 2:
+        return math.nan
+    first = {name: sums[name][:1] for name in ("examples", *criteria.metric.needs)}
+    with blaming(f"the metric {criteria.metric_name}"):
+        score = criteria.metric.constant_score(first)
+        return math.nan if score is None else float(score)
+
+
 def target_sums(targets: tuple[str, ...], score_target: ScoreTarget, main: Result) -> Sums:
     parts = ("in", "out") if score_target == "whole" else ("in",)
     rows = [

@@ -69,5 +69,5 @@ def make_plot(
     with figures.styled():
         figure = draw()
     for each in score_sets:
-        tell_notes(each.caption(), each.notes, reporter)
+        tell_notes(each.caption(), query.layout().kept(each.notes), reporter)
     return Plot(figure, Path(f"{plan.origin.name}-{query.by or log or kind}.png".replace("/", "-")))

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
 from dgbench.report.document import folder, portable
 from dgbench.report.plots import charts
+from dgbench.report.scores.measures import pools_domains
 from dgbench.selection import selector
 from dgbench.store import Store
 from dgbench.workflow.scores import Query, read_score_sets
@@ -37,12 +39,21 @@ def write_report(
         keep_scored_runs=any(kind in charts.NEEDING_SCORED_RUNS for kind in kinds),
         launch_command=partial(portable.launch_command, plan),
     )
+    by_domain = []
+    if pooled := [each.dataset for each in score_sets if pools_domains(each.rows[0].dataset)]:
+        by_domain = read_score_sets(
+            plan,
+            store,
+            replace(query, per_domain=True),
+            launch_command=partial(portable.launch_command, plan),
+        )
+        by_domain = [each for each in by_domain if each.dataset in pooled]
     read = selector.reader(store, score_sets[0].measure.criteria)
     command = shlex.join(["dgbench", "report", plan.origin.name, *_flags(query, out, plots)])
     try:
         out.mkdir(parents=True, exist_ok=True)  # before the slow part
         _refuse_overwriting(out, folder.TEXTS, force)
-        made = folder.files(score_sets, layout, read, kinds, command)
+        made = folder.files(score_sets, layout, read, kinds, command, by_domain)
         _refuse_overwriting(out, made, force)
         stale = [path for path in folder.pictures_in(out) if path not in made]
         for path, content in made.items():
@@ -83,6 +94,8 @@ def _flags(query: Query, out: Path, plots: Sequence[str]) -> Iterator[str]:
         "detect": [query.detect],
         "order": [query.order],
         "digits": [query.digits],
+        "bold": [query.bold],
+        "notes": [query.notes],
     }
     for name, values in given.items():
         for value in (each for each in values if each is not None):

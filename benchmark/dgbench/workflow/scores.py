@@ -11,7 +11,7 @@ from dgbench.errors import InputError
 from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Plan
 from dgbench.progress import Reporter
-from dgbench.report.layout import Layout, Order
+from dgbench.report.layout import Bold, Layout, Notes, Order
 from dgbench.report.scores import axis, measures
 from dgbench.report.scores.notes import Note, Relaunch
 from dgbench.report.scores.score_sets import ScoreSet, make_score_sets
@@ -20,12 +20,17 @@ from dgbench.selection.criteria import load_criteria
 from dgbench.store import Store
 from dgbench.workflow.commands import relaunch_command
 
+#: What a CSV or a DataFrame holds unless a metric is named. Programs read these, so it does not
+#: follow the sweep's `select_metric`.
+DATA_METRIC = "accuracy"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
     """Which scores to read, and how to compare them. An empty sequence stands for all."""
 
     rules: Sequence[str] = ()
+    #: None stands for the sweep's `select_metric`.
     metric: str | None = None
     datasets: Sequence[str] = ()
     targets: Sequence[str] = ()
@@ -36,6 +41,7 @@ class Query:
     plugins: Sequence[Path | type] = ()
     classes: Sequence[str] = ()
     per_class: bool = False
+    per_domain: bool = False
     probe: bool = False
     rule_score: bool = False
     by: str | None = None
@@ -43,11 +49,14 @@ class Query:
     order: Order | None = None
     digits: int | None = None
     detect: float | None = None
+    bold: Bold | None = None
+    notes: Notes | None = None
 
     @property
     def is_compared(self) -> bool:
         """Whether it gives one score for each algorithm, which can be tested and ranked."""
-        return not (self.by or self.classes or self.per_class or self.probe or self.rule_score)
+        is_divided = self.by or self.classes or self.per_class or self.per_domain
+        return not (is_divided or self.probe or self.rule_score)
 
     def layout(self) -> Layout:
         if self.order == "given" and not self.algorithms:
@@ -58,6 +67,8 @@ class Query:
             given=self.algorithms,
             digits=self.digits,
             detect=self.detect,
+            bold=self.bold or "best",
+            notes=self.notes or "few",
         )
 
 
@@ -91,7 +102,7 @@ def read_score_sets(
     _check_measure(plan, query, relaunch)
     whole = scope.beginning(plan, query.trials, query.candidates)
     plan = scope.narrowed(whole, query.datasets, query.targets, query.algorithms)
-    criteria = load_criteria(plan, query.rules, query.metric or "accuracy", query.plugins)
+    criteria = load_criteria(plan, query.rules, query.metric or plan.select_metric, query.plugins)
     lacking = [dataset.label for dataset in plan.datasets if not dataset.score_histograms]
     if lacking and criteria.needs.intersection(HISTOGRAM_SUMS):
         raise InputError(
@@ -108,6 +119,8 @@ def read_score_sets(
         measure = measures.RuleScoreMeasure(plan, criteria)
     elif query.classes or query.per_class:
         measure = measures.ClassMeasure(plan, criteria, read, query.classes)
+    elif query.per_domain:
+        measure = measures.DomainMeasure(plan, criteria, read)
     omitted = scope.omitted(whole, plan) if to_compare else None
     return make_score_sets(measure, read, relaunch, by, omitted, keep_scored_runs)
 
@@ -122,6 +135,7 @@ def tell_notes(caption: str, notes: Sequence[Note], reporter: Reporter) -> None:
 def _check_measure(plan: Plan, query: Query, relaunch: Relaunch) -> None:
     by_class = query.classes or query.per_class
     replaced = flags("metric", "classes", "per-class", joined_by="and")
+    others = "by", "classes", "per-class", "probe", "rule-score"
     refuse_first(
         {
             f"{flag('probe')} takes the place of {replaced}": (
@@ -131,6 +145,9 @@ def _check_measure(plan: Plan, query: Query, relaunch: Relaunch) -> None:
                 query.rule_score and (query.probe or query.metric or by_class)
             ),
             f"give either {flags('classes', 'per-class')}": query.classes and query.per_class,
+            f"{flag('per-domain')} cannot be combined with {flags(*others)}": (
+                query.per_domain and (by_class or query.by or query.probe or query.rule_score)
+            ),
         }
     )
     if query.probe or by_class:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dgbench.caller import flag, flags
 from dgbench.planning.plan import Plan
@@ -10,7 +10,7 @@ from dgbench.progress import SILENT, Reporter
 from dgbench.report.statistics.means import long_form
 from dgbench.report.tables import contents, differences, formats, side_by_side
 from dgbench.store import Store
-from dgbench.workflow.scores import Query, read_score_sets, refuse_first, tell_notes
+from dgbench.workflow.scores import DATA_METRIC, Query, read_score_sets, refuse_first, tell_notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,16 +32,18 @@ def make_table(
     """A CSV has no room for captions and notes, so those go to `reporter`."""
     _check(query, style)
     layout = query.layout()
+    if style.format == "csv" and not (query.metric or query.probe or query.rule_score):
+        query = replace(query, metric=DATA_METRIC)
     if style.format == "csv" and "differences" not in style.show:
         score_sets = read_score_sets(plan, store, query)
         for each in score_sets:
-            tell_notes(each.caption(), each.notes, reporter)
+            tell_notes(each.caption(), layout.kept(each.notes), reporter)
         return formats.csv(long_form(score_sets))
     score_sets = read_score_sets(plan, store, query, to_compare=not style.across)
     if style.format == "csv":
         every = differences.having_baseline(contents.all_standings(score_sets, layout))
         for table in map(differences.difference_table, every):
-            tell_notes(table.caption, table.notes, reporter)
+            tell_notes(table.caption, layout.kept(table.notes), reporter)
         return formats.csv(differences.difference_frame(every))
     if style.across == "algorithms":
         tables = side_by_side.across_algorithms(score_sets, layout)
@@ -49,7 +51,7 @@ def make_table(
         tables = side_by_side.across_rules(score_sets, layout)
     else:
         tables = contents.tables(score_sets, layout, style.show, style.gains)
-    tables = [table.captioned(style.caption) for table in tables]
+    tables = [layout.trimmed(table).captioned(style.caption) for table in tables]
     if style.format == "latex":
         return formats.latex(tables, style.standalone, style.label)
     if style.format == "html":
@@ -63,6 +65,7 @@ def _check(query: Query, style: TableStyle) -> None:
     is_untested = style.across or not query.is_compared
     dividing, scores = ("by", "classes", "per-class", "probe"), flag("show", "scores")
     testing = f"{flag('show')}, {flag('baseline')}, {flag('detect')} and {flag('order', 'score')}"
+    untested = flags(*dividing, "per-domain", "rule-score", "across")
     refuse_first(
         {
             f"{flag('gain')} compares means, and a CSV has a line for each trial": gains and is_csv,
@@ -70,9 +73,12 @@ def _check(query: Query, style: TableStyle) -> None:
             f"{flag('across')} cannot be combined with {flags(*dividing, 'gain')}, or with CSV": (
                 style.across and (is_divided or gains or is_csv)
             ),
-            f"{testing} cannot be combined with {flags(*dividing, 'rule-score', 'across')}": (
+            f"{testing} cannot be combined with {untested}": (
                 is_untested
                 and (show - {"scores"} or query.baseline or query.detect or query.order == "score")
+            ),
+            f"{flag('bold')} cannot be combined with {untested}, or with CSV": (
+                query.bold and (is_untested or is_csv)
             ),
             f"a CSV holds either {scores} or {flag('show', 'differences')}": (
                 is_csv and show not in (set(), {"scores"}, {"differences"})

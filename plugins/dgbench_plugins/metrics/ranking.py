@@ -27,6 +27,10 @@ class _Ranking(dg.Metric):
             by_class = self.of_each_class(positive, negative)
             return np.asarray(by_class.sum(axis=1, where=counted) / counted.sum(axis=1))
 
+    def constant_score(self, sums: dg.Sums) -> float | None:
+        tied = {name: sums[name].sum(axis=-1, keepdims=True) for name in _Ranking.needs}
+        return float(self.compute({**sums, **tied})[0])
+
     @abstractmethod
     def of_each_class(self, positive: dg.Scores, negative: dg.Scores) -> dg.Scores:
         """Returns each class's score, from histograms whose bins are the last axis."""
@@ -47,6 +51,9 @@ class AUROCError(_Ranking):
     """An upper bound on the error that binning causes in `auroc`."""
 
     higher_is_better = False
+
+    def constant_score(self, sums: dg.Sums) -> None:
+        """It measures the histograms, and not the model."""
 
     def of_each_class(self, positive: dg.Scores, negative: dg.Scores) -> dg.Scores:
         return np.asarray((positive * negative).sum(axis=-1) / 2 / _pairs(positive, negative))

@@ -22,7 +22,7 @@ from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables import contents, formats
 from dgbench.report.tables.details import choices_table, cost_table
 from dgbench.report.tables.differences import difference_frame, difference_table, rivals
-from dgbench.report.tables.leaderboards import leaderboard
+from dgbench.report.tables.leaderboards import leaderboard, leaderboards
 from dgbench.report.tables.summary import summary_table
 from dgbench.selection.selector import Gap, Reader
 
@@ -33,17 +33,23 @@ _DPI, _CSS_DPI = 130, 100
 
 
 def files(
-    score_sets: Sequence[ScoreSet], layout: Layout, read: Reader, kinds: Sequence[str], command: str
+    score_sets: Sequence[ScoreSet],
+    layout: Layout,
+    read: Reader,
+    kinds: Sequence[str],
+    command: str,
+    by_domain: Sequence[ScoreSet] = (),
 ) -> dict[str, bytes]:
     """Returns the content of each file, by its path within the report's folder.
 
     `kinds` are the plots to draw, and `command` is the command that makes this report.
+    `by_domain` divides those of the score sets that pool domains.
     """
     plan = score_sets[0].measure.plan
     # The overall result comes first, and oracle results come last.
     every = contents.all_standings(score_sets, layout)
     every.sort(key=lambda each: (each.is_oracle, len(each.score_sets) == 1))
-    sections = _Sections(read, kinds)
+    sections = _Sections(layout, read, kinds, by_domain)
     parts = [
         *_verdict(every),
         *(part for standings in every for part in sections.of(standings)),
@@ -54,8 +60,8 @@ def files(
     texts = {
         PAGE: markup.html(plan.origin.name, parts),
         _MARKDOWN: markup.markdown(plan.origin.name, parts),
-        "tables.md": formats.markdown(contents.tables(score_sets, layout)),
-        "tables.tex": formats.latex(sections.tables, standalone=True),
+        "tables.md": formats.markdown([*map(layout.trimmed, contents.tables(score_sets, layout))]),
+        "tables.tex": formats.latex([*map(layout.trimmed, sections.tables)], standalone=True),
         "scores.csv": formats.csv(long_form(score_sets)),
         "differences.csv": formats.csv(difference_frame(every)),
     }
@@ -96,8 +102,10 @@ def _verdict(every: Sequence[Standings]) -> Iterator[Part]:
 class _Sections:
     """Makes the page's sections, and collects their tables and pictures for the other files."""
 
+    layout: Layout
     read: Reader
     kinds: Sequence[str]
+    by_domain: Sequence[ScoreSet]
     tables: list[Table] = field(default_factory=list)
     pictures: dict[str, bytes] = field(default_factory=dict)
 
@@ -106,7 +114,13 @@ class _Sections:
         main = summary_table(standings) if is_overall else leaderboard(standings)
         self.tables.append(main)
         yield Heading(2, _heading(standings))
-        yield main
+        yield (shown := self.layout.trimmed(main))
+        if routine := [note.text for note in main.notes if note not in shown.notes]:
+            yield Folded("The method and the settings", Bullets(routine))
+        for each in self.by_domain:
+            if not is_overall and (each.dataset, each.rule) == (standings.title, standings.rule):
+                [table] = leaderboards([each], layout=self.layout)
+                yield self._folded("Each held-out domain on its own", table, main)
         if rivals(standings):
             if standings.comparison.differences:
                 yield from self._picture("differences", standings)

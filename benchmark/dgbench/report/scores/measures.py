@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from dgbench import names
 from dgbench.caller import under_flag
@@ -44,12 +46,20 @@ class Measure:
     def parts(self, dataset: DatasetPlan) -> list[str]:
         return [WHOLE]
 
+    def columns(self, dataset: DatasetPlan) -> dict[str, list[Target]]:
+        """What each column scores in each trial, by its header."""
+        return {each[0].label: list(each) for each in zip(*dataset.targets, strict=True)}
+
     def values(self, selection: Selection, target: Target) -> list[float]:
         """Returns one value for each part."""
         return [selection.value]
 
     def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
         return list(filter(None, [self.criteria.metric.note(dataset.classes)]))
+
+    def pooling_notes(self, dataset: DatasetPlan) -> list[str]:
+        text = "Domains that are held out together are scored as one pooled set."
+        return [text] if pools_domains(dataset) else []
 
     def floors(self, rows: Sequence[Row]) -> dict[tuple[str, int], float]:
         """Reference values to compare the scores with, if any, by target label and trial."""
@@ -80,9 +90,7 @@ class ClassMeasure(Measure):
 
     def values(self, selection: Selection, target: Target) -> list[float]:
         sets = self._sets[selection.run.dataset.label].values()
-        result = self._read(selection.run)
-        if not isinstance(result, Result):
-            raise InputError(f"{selection.run} was removed while it was being read; try again")
+        result = _result(self._read, selection)
         sums = views.target_sums(target.domains, self.plan.score_target, result)
         step = [list(result.steps).index(selection.step)]
         at_step = {name: values[step] for name, values in sums.items()}
@@ -100,6 +108,55 @@ class ClassMeasure(Measure):
         ]
         absent = ["A cell is empty where, in some trial, the target has none of its classes."]
         return [" ".join(["Selection used all classes.", *named]), *(absent if has_holes else [])]
+
+
+class DomainMeasure(Measure):
+    """The metric on each of the domains that are held out together."""
+
+    is_compared = False
+
+    def __init__(self, plan: Plan, criteria: Criteria, read: Reader) -> None:
+        super().__init__(plan, criteria)
+        self._read = read
+
+    def subject(self, dataset: DatasetPlan) -> str:
+        return f"{super().subject(dataset)}, by domain"
+
+    def columns(self, dataset: DatasetPlan) -> dict[str, list[Target]]:
+        """A target whose domains change with the trial stays one column."""
+        found: list[tuple[str, list[Target]]] = []
+        for label, by_trial in super().columns(dataset).items():
+            if _is_redrawn(by_trial) or len(by_trial[0].domains) == 1:
+                found.append((label, by_trial))
+                continue
+            for domain in by_trial[0].domains:
+                alone = [target.model_copy(update={"domains": (domain,)}) for target in by_trial]
+                found.append((domain, alone))
+        uses = Counter(name for name, _ in found)
+        return {
+            name if uses[name] == 1 or name == each[0].label else f"{name} in {each[0].label}": each
+            for name, each in found
+        }
+
+    def values(self, selection: Selection, target: Target) -> list[float]:
+        result, split = _result(self._read, selection), self.plan.score_target
+        curves = [views.target_scores(self.criteria, (d,), split, result) for d in target.domains]
+        return [fmean(curve[selection.step] for curve in curves)]
+
+    def pooling_notes(self, dataset: DatasetPlan) -> list[str]:
+        if not pools_domains(dataset):
+            return []
+        text = "Domains that are held out together share one model. Avg weights columns equally."
+        if redrawn := [k for k, by_trial in self.columns(dataset).items() if _is_redrawn(by_trial)]:
+            text += (
+                f" Each trial draws other domains for {names.listing(redrawn)}, so its column has "
+                "their unweighted mean."
+            )
+        return [text]
+
+    def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
+        empty = f"A cell is also empty where {self.name} is undefined on that domain alone."
+        return [*super().notes(dataset, has_holes), *([empty] if has_holes else [])]
 
 
 class ProbeMeasure(Measure):
@@ -151,6 +208,21 @@ class RuleScoreMeasure(Measure):
 
     def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
         return []
+
+
+def pools_domains(dataset: DatasetPlan) -> bool:
+    return any(len(target.domains) > 1 for trial in dataset.targets for target in trial)
+
+
+def _is_redrawn(by_trial: Sequence[Target]) -> bool:
+    return len({frozenset(target.domains) for target in by_trial}) > 1
+
+
+def _result(read: Reader, selection: Selection) -> Result:
+    result = read(selection.run)
+    if not isinstance(result, Result):
+        raise InputError(f"{selection.run} was removed while it was being read; try again")
+    return result
 
 
 def class_sets(typed: Sequence[str], dataset: DatasetPlan) -> Mapping[str, list[int]]:

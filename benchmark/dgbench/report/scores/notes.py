@@ -15,7 +15,7 @@ from dgbench.selection.criteria import Criteria
 from dgbench.selection.selector import Row
 from dgbench.store.results import UNTRAINED
 
-TRANSDUCTIVE_MARK, OUTDATED_MARK = "†", "‡"
+TRANSDUCTIVE_MARK, OUTDATED_MARK, CONSTANT_MARK = "†", "‡", "§"
 _MOST_RUNS_NAMED = 8  # `sweep plan --format json` lists them all
 _MOST_BUDGETS_NAMED = 6
 #: The size of DomainBed's search, which most published results use.
@@ -29,6 +29,8 @@ Relaunch = Callable[[Sequence[str]], str]
 class Note:
     text: str
     command: str | None = None
+    #: True if it only records the method or the settings. Tables leave it out unless asked.
+    is_routine: bool = False
 
 
 def marked(label: str, transductive: Container[str], outdated: Container[str]) -> str:
@@ -133,13 +135,9 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     in_effect = {k: v for k, v in data.options.items() if not (dataset.frozen and k == "augment")}
     # The option is for the plans of earlier releases, which do not record `crops`.
     crops = "crops from " if dataset.crops and data.options.get("augment", True) else ""
-    parts = {
+    settings = {
         "Data": [*([data.name] if data.name != dataset.label else []), *_as_toml(in_effect)],
-        "Frozen": _local_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
-        "Backbone": [
-            *_as_toml(_options_except_model(dataset.backbone)),
-            *_local_weights(dataset.backbone, dataset.backbone_options),
-        ],
+        "Backbone": _as_toml(_options_except_model(dataset.backbone)),
         "Training": [
             f"{dataset.sampler} batches",
             dataset.optimizer,
@@ -149,22 +147,28 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
             *([f"{crops}cached images"] if dataset.image_cache else []),
             f"evaluated every {names.count(dataset.eval_every, 'step')}",
         ],
-        # The sweep file shows the rest of the search, but not these.
+        "Rule": _as_toml(rule.options.without_paths()),
+    }
+    # A reader of the caption and the sweep file would assume otherwise.
+    surprises = {
+        "Frozen": _local_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
+        "Backbone": _local_weights(dataset.backbone, dataset.backbone_options),
         "Set at launch": [o for o in plan.origin.overrides if o.casefold().startswith("hparams")],
     }
-    found = [
-        Note(" ".join(f"{name}: {', '.join(words)}." for name, words in parts.items() if words))
-    ]
-    if rule_options := _as_toml(rule.options.without_paths()):
-        found.append(Note(f"Rule: {', '.join(rule_options)}."))
+    found = [Note(_by_heading(settings), is_routine=True)]
+    if any(surprises.values()):
+        found.append(Note(_by_heading(surprises)))
     if dataset.frozen:
-        found.append(Note("Frozen features are computed once, without augmentation."))
+        text = "Frozen features are computed once, without augmentation."
+        found.append(Note(text, is_routine=True))
     found += map(Note, dataset.table_notes)
-    if any(len(target.domains) > 1 for target in dataset.targets[0]):
-        found.append(Note("Domains that are held out together are scored as one pooled set."))
     if rule.oracle and plan.select == "across-trials" and plan.trials > 1:
         found.append(Note("Across trials, the oracle selects on examples that other trials score."))
     return found
+
+
+def _by_heading(parts: Mapping[str, Sequence[str]]) -> str:
+    return " ".join(f"{name}: {', '.join(words)}." for name, words in parts.items() if words)
 
 
 def _methods(rows: Sequence[Row]) -> list[Note]:
@@ -207,7 +211,7 @@ def unequal_budgets(algorithms: Sequence[AlgorithmPlan]) -> bool:
 def coverage(rows: Sequence[Row]) -> Note:
     finished = len({run for row in rows for run in row.finished})
     lacking = len({run for row in rows for run in [*row.gaps, *row.excused]})
-    return Note(f"Runs finished: {finished:,} of {finished + lacking:,}.")
+    return Note(f"Runs finished: {finished:,} of {finished + lacking:,}.", is_routine=not lacking)
 
 
 def _size(plan: Plan, dataset: DatasetPlan) -> list[Note]:
@@ -215,7 +219,8 @@ def _size(plan: Plan, dataset: DatasetPlan) -> list[Note]:
     if (most, plan.trials) == (_USUAL_CANDIDATES, _USUAL_TRIALS):
         return []
     usual = f"{_USUAL_CANDIDATES} candidates by {_USUAL_TRIALS} trials"
-    return [Note(f"The usual protocol is {usual}; this is {bound}{most:,} by {plan.trials:,}.")]
+    text = f"The usual protocol is {usual}; this is {bound}{most:,} by {plan.trials:,}."
+    return [Note(text, is_routine=True)]
 
 
 def _budgets(rows: Sequence[Row]) -> list[Note]:

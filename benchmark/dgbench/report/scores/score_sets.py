@@ -13,8 +13,10 @@ from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan
 from dgbench.report.scores.axis import Axis, has
+from dgbench.report.scores.constant_answer import constant_notes, no_better_than_constant
 from dgbench.report.scores.measures import FLOOR, WHOLE, Measure
 from dgbench.report.scores.notes import (
+    CONSTANT_MARK,
     Note,
     Relaunch,
     caption,
@@ -52,6 +54,8 @@ class ScoreSet:
     omitted: Omitted = field(default_factory=Omitted)
     #: The scores of the omitted algorithms. Leaving a row out does not take it out of the tests.
     hidden: dict[str, Scores] = field(default_factory=dict)
+    #: The algorithms whose average is no better than a constant answer's, each with that average.
+    no_better_than_constant: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def is_compared(self) -> bool:
@@ -77,6 +81,10 @@ class ScoreSet:
 
     def marked(self, algorithm: str) -> str:
         return marked(algorithm, self.transductive, self.outdated)
+
+    def marked_average(self, algorithm: str, cell: str) -> str:
+        """For tables in which a row spans several score sets, so that its label cannot say it."""
+        return f"{CONSTANT_MARK} {cell}" if algorithm in self.no_better_than_constant else cell
 
     def caption(self, panel: str | None = None) -> str:
         return f"{self.dataset}{f', {panel}' if panel else ''}: {self.description}"
@@ -135,7 +143,7 @@ def _score_set(
     by: str | None,
 ) -> ScoreSet:
     plan, criteria, dataset = measure.plan, measure.criteria, rows[0].dataset
-    targets = [target.label for target in dataset.targets[0]]
+    targets = list(measure.columns(dataset))
     axis = Axis.of(by, dataset) if by else None
     scores = {
         row.algorithm.label: _along_axis(axis, row, measure) if axis else _selected(row, measure)
@@ -148,6 +156,7 @@ def _score_set(
         scores[FLOOR] = {WHOLE: pd.DataFrame(cells, index=targets)}
     frames = [frame for by_part in scores.values() for frame in by_part.values()]
     has_holes = any(frame.isna().any(axis=None) for frame in frames)
+    trivial = no_better_than_constant(rows, measure) if measure.is_compared and not by else {}
     return ScoreSet(
         dataset=dataset.label,
         rule=rows[0].rule,
@@ -164,10 +173,12 @@ def _score_set(
         rows=rows,
         omitted=omitted,
         hidden={row.algorithm.label: _selected(row, measure)[WHOLE] for row in hidden},
+        no_better_than_constant=trivial,
         description=caption(plan, criteria, rows, measure.subject(dataset), by),
         notes=[
             *(sensitivity_notes(axis, rows) if axis else []),
-            *map(Note, measure.notes(dataset, has_holes)),
+            *map(Note, constant_notes(trivial, measure)),
+            *map(Note, [*measure.notes(dataset, has_holes), *measure.pooling_notes(dataset)]),
             *notes(plan, criteria, rows, relaunch, hidden),
         ],
     )
@@ -176,13 +187,14 @@ def _score_set(
 def _selected(row: Row, measure: Measure) -> dict[str, Scores]:
     parts = measure.parts(row.dataset)
     cells: dict[str, dict[int, list[float]]] = {part: defaultdict(list) for part in parts}
-    for trial, targets in enumerate(row.dataset.targets):
-        for target in targets:
+    columns = measure.columns(row.dataset)
+    for by_trial in columns.values():
+        for trial, target in enumerate(by_trial):
             selection = row.selections[target.label][trial]
             values = measure.values(selection, target) if selection else [math.nan] * len(parts)
             for part, value in zip(parts, values, strict=True):
                 cells[part][trial].append(value)
-    return {part: pd.DataFrame(each, index=list(row.selections)) for part, each in cells.items()}
+    return {part: pd.DataFrame(each, index=list(columns)) for part, each in cells.items()}
 
 
 def _along_axis(axis: Axis, row: Row, measure: Measure) -> dict[str, Scores]:

@@ -1,5 +1,6 @@
 """The paired statistics of one dataset, or of several datasets, under one rule."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,13 +10,15 @@ from dgbench import names
 from dgbench.caller import under_flag
 from dgbench.report.layout import Layout, Units
 from dgbench.report.scores.measures import WHOLE, Measure
-from dgbench.report.scores.notes import marked
+from dgbench.report.scores.notes import CONSTANT_MARK, marked
 from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.report.statistics.paired import Comparison, Floats, compare
 from dgbench.selection.selector import Row
 
 DEFAULT_BASELINE = "ERM"
 HIGHER, LOWER = "↑", "↓"
+#: Means this close differ only by the order of their additions.
+_TIE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,8 @@ class Standings:
         return [label for label, each in self.scores.items() if not np.isfinite(each).all()]
 
     def marked(self, algorithm: str) -> str:
-        return marked(algorithm, self.transductive, self.outdated)
+        is_trivial = all(algorithm in each.no_better_than_constant for each in self.score_sets)
+        return marked(algorithm, self.transductive, self.outdated) + CONSTANT_MARK * is_trivial
 
     def with_arrow(self, algorithm: str, cell: str) -> str:
         """Marks a real difference. The arrow comes first, so a column's digits stay aligned."""
@@ -79,9 +83,18 @@ class Standings:
             return cell
         return f"{HIGHER if difference.mean > 0 else LOWER} {cell}"
 
+    @property
+    def best(self) -> list[str]:
+        """The rows that share the best mean, hidden ones included. It takes two to compare."""
+        means = self.comparison.means
+        if len(means) < 2:
+            return []
+        top = next(iter(means.values()))
+        return [label for label, mean in means.items() if math.isclose(mean, top, rel_tol=_TIE)]
+
     def bold(self, column: int) -> frozenset[tuple[int, int]]:
-        unbeaten = self.comparison.unbeaten
-        return frozenset((i, column) for i, label in enumerate(self.shown) if label in unbeaten)
+        chosen = self.best if self.layout.bold == "best" else self.comparison.unbeaten
+        return frozenset((i, column) for i, label in enumerate(self.shown) if label in chosen)
 
 
 def by_dataset(score_sets: Sequence[ScoreSet], layout: Layout) -> list[Standings]:

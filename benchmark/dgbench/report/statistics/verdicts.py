@@ -6,33 +6,36 @@ from collections.abc import Iterable
 from dgbench import names
 from dgbench.caller import flag
 from dgbench.importing.run_source import source_of
+from dgbench.report.scores.constant_answer import constant_notes
 from dgbench.report.scores.notes import TRANSDUCTIVE_MARK, Note
-from dgbench.report.statistics import paired
+from dgbench.report.statistics import paired, stray_runs
 from dgbench.report.statistics.paired import Difference
 from dgbench.report.statistics.standings import DEFAULT_BASELINE, HIGHER, LOWER, Standings
 
 CONFIDENCE = f"{1 - paired.ALPHA:.0%}"
 #: One point, for a score in percent.
 _DIFFERENCE_TO_PLAN_FOR = 0.01
-_MOST_NAMED, _FEW_BOLD = 8, 3
+_MOST_NAMED, _MOST_STRAYS, _FEW_BOLD = 8, 3, 3
 
 
 def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
     """Notes on what the marks mean, what they cover, and what this sweep could not detect."""
-    comparison = standings.comparison
-    if comparison.size < 2:
-        return []
+    strays = list(map(Note, _strays(standings)))
+    if standings.comparison.size < 2:
+        return strays
+    legend = _legend(standings) if with_legend else []
     if untested := why_untested(standings):
-        return [Note(untested)]
+        left_out = [_hidden(standings), _incomplete(standings)] if standings.best else []
+        return [Note(" ".join([*legend, untested])), *map(Note, filter(None, left_out)), *strays]
     found = [
-        f"{_legend(standings) if with_legend else ''} {_method(standings)}".strip(),
+        " ".join([*legend, *_limits(standings)]),
         _hidden(standings),
         _incomplete(standings),
         _constant_differences(standings),
         _power(standings),
         *_narrowed(standings),
     ]
-    return [Note(text) for text in found if text]
+    return [*map(Note, filter(None, found)), *strays, Note(_method(standings), is_routine=True)]
 
 
 def verdict(standings: Standings) -> list[str]:
@@ -47,7 +50,8 @@ def verdict(standings: Standings) -> list[str]:
             if comparison.size == 1
         ]
         found += [*alone, untested, *filter(None, [_incomplete(standings)])]
-        return [*found, *never_held_out(standings), *counted_twice(standings)]
+        found += [*never_held_out(standings), *counted_twice(standings)]
+        return [*found, *_trivial(standings), *_strays(standings)]
     found += _against_baseline(standings)
     best, *others = (label for label in comparison.means if label in comparison.unbeaten)
     mean = _score(standings, best)
@@ -59,7 +63,7 @@ def verdict(standings: Standings) -> list[str]:
         found.append(f"{lead}, but {_listed(standings, others)} could also be the best.")
     found += filter(None, [_power(standings), _hidden(standings), _incomplete(standings)])
     found += [*_narrowed(standings), *never_held_out(standings), *counted_twice(standings)]
-    return [*found, *_caveats(standings)]
+    return [*found, *_trivial(standings), *_strays(standings), *_caveats(standings)]
 
 
 def never_held_out(standings: Standings) -> list[str]:
@@ -100,34 +104,79 @@ def interval(standings: Standings, difference: Difference) -> str:
     return f"{standings.units.signed(difference.low)} to {standings.units.signed(difference.high)}"
 
 
-def _legend(standings: Standings) -> str:
+def _legend(standings: Standings) -> list[str]:
+    return [*_bold_legend(standings), *_arrow_legend(standings)]
+
+
+def _bold_legend(standings: Standings) -> list[str]:
     comparison = standings.comparison
-    bold = "Bold: the best Avg, and any that no other algorithm is shown to beat."
+    if standings.layout.bold == "best":
+        return ["Bold: the best Avg."] if standings.best else []
+    if not comparison.unbeaten:
+        return []
+    found = ["Bold: the best Avg, and any that no other algorithm is shown to beat."]
     is_bold = [label in comparison.unbeaten for label in comparison.means]
     if sum(is_bold) > _FEW_BOLD or is_bold != sorted(is_bold, reverse=True):
-        bold += " Where trials are few or noisy, even a poor mean can be bold."
-    if not comparison.differences:
-        return bold
+        found.append("Where trials are few or noisy, even a poor mean can be bold.")
+    return found
+
+
+def _arrow_legend(standings: Standings) -> list[str]:
+    comparison = standings.comparison
+    if why_untested(standings) or not comparison.differences:
+        return []
+    level = f"(paired t-tests, {paired.ALPHA:.0%} for the whole table)"
+    if not any(each.is_real for each in comparison.differences.values()):
+        return [f"No row differs significantly from {comparison.baseline} {level}."]
     higher, lower = ("better", "worse") if comparison.higher_is_better else ("worse", "better")
-    return f"{bold} {HIGHER} {higher}, {LOWER} {lower} than {comparison.baseline}."
+    return [f"{HIGHER} {higher}, {LOWER} {lower} than {comparison.baseline} {level}."]
 
 
 def _method(standings: Standings) -> str:
-    comparison, plan = standings.comparison, standings.measure.plan
+    comparison = standings.comparison
     text = f"Paired t-tests on the averages of {comparison.trials} trials"
     if comparison.size > 2:
         weighted = "weighted " * (comparison.baseline is not None)
         text += f", with a {weighted}Bonferroni correction for all pairs of {comparison.size}"
         text += " algorithms"
     text += ": if trials differ by roughly normal noise, the chance of any false claim here is "
-    text += f"at most {paired.ALPHA:.0%}."
-    text = " ".join([text, *source_of(plan).test_notes])
+    return f"{text}at most {paired.ALPHA:.0%}."
+
+
+def _limits(standings: Standings) -> list[str]:
+    """Where this table's tests fall short of the usual method."""
+    plan = standings.measure.plan
+    found = list(source_of(plan).test_notes)
     if plan.select == "across-trials":
-        text += " The trials share one search, whose variance the tests leave out."
-    if comparison.baseline is None:
+        found.append("The trials share one search, whose variance the tests leave out.")
+    if standings.comparison.baseline is None:
         wanted = standings.layout.baseline or DEFAULT_BASELINE
-        text += f" There is no {wanted} to compare with; {flag('baseline')} names another."
-    return text
+        found.append(f"There is no {wanted} to compare with; {flag('baseline')} names another.")
+    return found
+
+
+def _strays(standings: Standings) -> list[str]:
+    number, many = standings.units.number, len(standings.score_sets) > 1
+    runs = [
+        f"{standings.marked(run.algorithm)} on {f'{each.dataset}, ' * many}{run.target} has "
+        f"{number(run.score)} in trial {run.trial}, against {number(run.others)} in the rest"
+        for each in standings.score_sets
+        for run in stray_runs.of(each)
+    ]
+    if not runs:
+        return []
+    more = [f"and {len(runs) - _MOST_STRAYS:,} more"] if len(runs) > _MOST_STRAYS else []
+    listed = "; ".join([*runs[:_MOST_STRAYS], *more])
+    return [f"Far from the other trials, which makes means and tests unreliable: {listed}."]
+
+
+def _trivial(standings: Standings) -> list[str]:
+    many = len(standings.score_sets) > 1
+    return [
+        f"(on {each.dataset}) " * many + text
+        for each in standings.score_sets
+        for text in constant_notes(each.no_better_than_constant, each.measure)
+    ]
 
 
 def _hidden(standings: Standings) -> str | None:
@@ -135,11 +184,9 @@ def _hidden(standings: Standings) -> str | None:
     if not hidden:
         return None
     text = f"Not shown, but still in the comparison: {_listed(standings, hidden)}."
-    best, mean = next(iter(standings.comparison.means.items()))
-    if best in hidden:
-        text += (
-            f" The best is among them: {standings.marked(best)}, {standings.units.number(mean)}."
-        )
+    if best := [label for label in standings.best if label in hidden]:
+        mean = standings.units.number(standings.comparison.means[best[0]])
+        text += f" The best is among them: {_listed(standings, best)}, {mean}."
     return text
 
 

@@ -35,7 +35,7 @@ def leaderboard(standings: Standings, gains: Gains = ()) -> Table:
     body = []
     for label in standings.shown:
         [[*cells, average]] = score_cells(score_set, label, layout)
-        body.append([score_set.marked(label), *cells, standings.with_arrow(label, average)])
+        body.append([standings.marked(label), *cells, standings.with_arrow(label, average)])
     body += [[label, *cells] for label, [cells] in (_gains(score_set, layout, *g) for g in gains)]
     header = ["Algorithm", *target_columns(score_set)]
     notes = [*verdicts.notes(standings), *score_set.notes, *([_GAIN_NOTE] if gains else [])]

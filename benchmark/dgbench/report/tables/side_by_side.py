@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dgbench import names
 from dgbench.report.layout import Layout, Table
@@ -61,15 +62,18 @@ def _table(
 ) -> Table:
     body = []
     for sources in zip(*columns.values(), strict=True):
-        score_set, cells = (
-            sources[0][0],
-            [score_cells(own, label, layout)[0] for own, label in sources],
-        )
+        score_set, cells = sources[0][0], [_cells(own, label, layout) for own, label in sources]
         single = len(score_set.targets) == 1
         for i, target in enumerate(target_columns(score_set)[: 1 if single else None]):
             body.append([f"{score_set.dataset}, {target}", *(column[i] for column in cells)])
     first = "Dataset, target"
     return Table(caption, [first, *names.apart_from([first], list(columns), "column")], body, notes)
+
+
+def _cells(score_set: ScoreSet, label: str, layout: Layout | None) -> list[str]:
+    """By target, and then their average. A single target stands for the average."""
+    [[*cells, average]] = score_cells(score_set, label, layout)
+    return [*(cells if len(cells) > 1 else []), score_set.marked_average(label, average)]
 
 
 def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
@@ -92,5 +96,5 @@ def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
                 *([f"under {', '.join(rules)}"] if len(rules) < n_rules else []),
             ]
             prefix = f"({' '.join(scope)}) " if scope else ""
-            found.append(Note(prefix + note.text, note.command))
+            found.append(replace(note, text=prefix + note.text))
     return [*found, coverage([row for score_set in score_sets for row in score_set.rows])]

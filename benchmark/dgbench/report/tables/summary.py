@@ -22,6 +22,7 @@ def summary_table(standings: Standings) -> Table:
     for label in standings.shown:
         by_dataset = summarise(pd.DataFrame(standings.scores[label])).to_numpy()
         *cells, average = (units.cell(*pair) for pair in by_dataset)
+        cells = [s.marked_average(label, c) for s, c in zip(score_sets, cells, strict=True)]
         rest = [units.number(_worst(standings, label)), _fixed(ranks.get(label, math.nan), 1)]
         if baseline:
             rest.append("" if label == baseline else _fixed(_improvement(standings, label), 2))
