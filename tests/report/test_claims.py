@@ -27,7 +27,8 @@ def averages(table):
 
 def test_marks_and_bold(store, dgbench):
     fill_scores(store, SCORES)
-    assert averages(dgbench("table", "toy").stdout) == {
+    assert averages(dgbench("table", "toy").stdout)["Noisy"] == "63.3 ± 12.0"
+    assert averages(dgbench("table", "toy", "--bold", "unbeaten").stdout) == {
         "ERM": "60.0 ± 5.8",
         "Good": "**↑ 80.0 ± 6.4**",
         "Noisy": "**63.3 ± 12.0**",
@@ -56,7 +57,9 @@ def test_hiding_rows_makes_no_claim_easier(store, dgbench):
     # Alone with ERM, Slight's t of 5.2 would be marked, and it would be the best.
     fill_scores(store, SCORES | {"Slight": [52, 63, 74]})
     whole = averages(dgbench("table", "toy").stdout)
-    table = dgbench("table", "toy", "--algorithm", "Slight", "--algorithm", "Bad").stdout
+    table = dgbench(
+        *["table", "toy", "--algorithm", "Slight", "--algorithm", "Bad", "--notes", "all"]
+    ).stdout
     assert averages(table) == {label: whole[label] for label in ("Bad", "Slight")}
     assert "↑" not in whole["Slight"]
     assert "all pairs of 5 algorithms" in table
@@ -74,11 +77,12 @@ def test_leaving_out_targets_or_datasets_is_said(store, dgbench):
 
 
 @pytest.mark.parametrize("trials", [1, 2])
-def test_too_few_trials_are_said_and_nothing_is_marked(store, dgbench, trials):
+def test_too_few_trials_are_said_and_nothing_is_claimed(store, dgbench, trials):
     fill_scores(store, SCORES, trials=trials)
     table = dgbench("table", "toy", "--show", "scores", "--show", "differences").stdout
     assert table.count("Too few trials") == 2
-    assert not set(table) & set("*↑↓")
+    assert not set(table) & set("↑↓")
+    assert "*" not in dgbench("table", "toy", "--bold", "unbeaten").stdout
 
 
 def test_a_hole_in_the_baseline(store, dgbench):
@@ -154,7 +158,7 @@ def test_the_summary_is_worked_out_by_hand(store, dgbench):
         ["ERM", "50.0 ± 0.0", "70.0 ± 0.0", "60.0 ± 0.0", "50.0", "1.5", ""],
         ["Mine", "61.0 ± 0.6", "69.3 ± 0.7", "**↑ 65.2 ± 0.6**", "54.8", "1.5", "0.67"],
     ]
-    assert "Runs finished: 24 of 24." in table
+    assert "Runs finished: 24 of 24." in dgbench("table", "toy", "--notes", "all").stdout
     assert dgbench("table", "toy").stdout.endswith(table)
 
 
@@ -191,8 +195,8 @@ def test_ones_own_caption_cannot_hide_an_oracle(store, dgbench):
 
 def test_only_a_departure_from_the_usual_protocol_is_said(store, dgbench):
     fill_scores(store, {"ERM": [1, 2, 3]}, candidates=20)
-    assert "usual protocol" not in dgbench("table", "toy").stdout
-    assert "this is 19 by 3" in dgbench("table", "toy", "--candidates", 19).stdout
+    assert "usual protocol" not in dgbench("table", "toy", "--notes", "all").stdout
+    assert "is 19 by 3" in dgbench("table", "toy", "--notes", "all", "--candidates", 19).stdout
 
 
 def test_the_chosen_hyperparameters_and_steps(store, dgbench):

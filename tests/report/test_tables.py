@@ -62,7 +62,7 @@ def test_markdown_has_means_and_standard_errors_worked_out_by_hand(store, dgbenc
     # CORAL trails by 45, 40 and 23: sd √133, so t = 5.41 > 4.30. For planning the sd is
     # √(133 / ln 2) = 13.85, and 80% power takes 3.264 sd at 3 trials, or (2.802 sd)² + 2 trials.
     fill(store, plan_of(**KEYS))
-    assert dgbench("table", "toy").stdout == (
+    assert (few := dgbench("table", "toy").stdout) == (
         "Blobs: accuracy (%) on the held-out target, mean ± standard error over 3 trials. "
         "Rule: training-domain, by accuracy. Backbone: mlp; 12 steps; 1 candidate per trial.\n"
         "\n"
@@ -71,11 +71,14 @@ def test_markdown_has_means_and_standard_errors_worked_out_by_hand(store, dgbenc
         "| ERM         | 70.0 ± 5.8 |  82.0 ± 4.2 | **76.0 ± 1.0** |\n"
         "| CORAL       | 50.0 ± 0.0 | 30.0 ± 15.3 |   ↓ 40.0 ± 7.6 |\n"
         "\n"
-        "- Bold: the best Avg, and any that no other algorithm is shown to beat. ↑ better, ↓ worse "
-        "than ERM. Paired t-tests on the averages of 3 trials: if trials differ by roughly normal "
-        "noise, the chance of any false claim here is at most 5%.\n"
+        "- Bold: the best Avg. ↑ better, ↓ worse than ERM (paired t-tests, 5% for the whole "
+        "table).\n"
         "- The smallest difference from ERM that this sweep would detect, 80% of the time, is "
         "about 45.2 points. Detecting 1.0 points takes about 1,508 trials.\n"
+    )
+    assert dgbench("table", "toy", "--notes", "all").stdout == few + (
+        "- Paired t-tests on the averages of 3 trials: if trials differ by roughly normal "
+        "noise, the chance of any false claim here is at most 5%.\n"
         '- Data: sizes = [60, 45, 50, 80], scramble = "". '
         "Backbone: width = 256, hidden_layers = 2, dropout = 0.0. "
         "Training: per-domain batches, adam, evaluated every 4 steps.\n"

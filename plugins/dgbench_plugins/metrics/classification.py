@@ -72,11 +72,15 @@ class WorstGroup(dg.Metric):
         return float(self.compute({**sums, "subgroup_correct": correct})[0])
 
 
-def _best_single_class(metric: dg.Metric, sums: dg.Sums) -> float:
+def _best_single_class(metric: dg.Metric, sums: dg.Sums) -> float | None:
     """Scores the sums of always answering the commonest class, so a subclass gets its own score."""
     examples, answer = sums["examples"], _is_commonest(sums)
-    answered = {"correct": examples * answer, "predicted": examples.sum() * answer}
-    return float(metric.compute({**sums, **answered})[0])
+    made = {
+        "examples": examples,
+        "correct": examples * answer,
+        "predicted": examples.sum() * answer,
+    }
+    return float(metric(made)[0]) if made.keys() >= set(metric.needs) else None
 
 
 def _is_commonest(sums: dg.Sums) -> dg.Scores:

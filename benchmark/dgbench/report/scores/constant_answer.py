@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from dgbench import names
 from dgbench.report.scores.measures import Measure
@@ -12,8 +13,14 @@ from dgbench.selection.selector import Row
 _MOST_NAMED = 8
 
 
-def no_better_than_constant(rows: Sequence[Row], measure: Measure) -> dict[str, float]:
-    """Those rows' labels, each with the constant answer's mean score.
+class ConstantAnswer(NamedTuple):
+    mean: float
+    #: False if the mean leaves out some target or trial.
+    is_whole: bool
+
+
+def no_better_than_constant(rows: Sequence[Row], measure: Measure) -> dict[str, ConstantAnswer]:
+    """Those rows' labels, each with the constant answer that it fails to beat.
 
     Both means cover the targets and trials in which a constant answer has a score. A row that
     lacks a score is not judged.
@@ -30,16 +37,17 @@ def no_better_than_constant(rows: Sequence[Row], measure: Measure) -> dict[str, 
             continue
         own, constant = fmean(scores[key] for key in known), fmean(known.values())
         if math.isclose(own, constant) or (own < constant) == measure.higher_is_better:
-            found[row.algorithm.label] = constant
+            found[row.algorithm.label] = ConstantAnswer(constant, len(known) == len(scores))
     return found
 
 
-def constant_notes(constants: Mapping[str, float], measure: Measure) -> list[str]:
+def constant_notes(constants: Mapping[str, ConstantAnswer], measure: Measure) -> list[str]:
     if not constants:
         return []
-    score = next(iter(constants.values()))
+    score, is_whole = next(iter(constants.values()))
     figure = f"{score:.1%}" if measure.percent else f"{score:.3f}"
+    which = "each target" if is_whole else "each target that has several classes"
     return [
-        f"{CONSTANT_MARK} No better than the best constant answer for each target, which averages "
+        f"{CONSTANT_MARK} No better than the best constant answer for {which}, which averages "
         f"{figure}: {names.listing(constants, _MOST_NAMED)}."
     ]

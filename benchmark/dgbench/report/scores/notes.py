@@ -142,17 +142,19 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
             f"{dataset.sampler} batches",
             dataset.optimizer,
             *(["stratified splits"] if dataset.stratify else []),
-            *([f"in {dataset.precision}"] if dataset.precision != "fp32" else []),
             *(["compiled"] if dataset.compile else []),
-            *([f"{crops}cached images"] if dataset.image_cache else []),
             f"evaluated every {names.count(dataset.eval_every, 'step')}",
         ],
         "Rule": _as_toml(rule.options.without_paths()),
     }
-    # A reader of the caption and the sweep file would assume otherwise.
+    # These move scores, and a reader of the caption would not expect them.
     surprises = {
         "Frozen": _local_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
         "Backbone": _local_weights(dataset.backbone, dataset.backbone_options),
+        "Trained": [
+            *([f"in {dataset.precision}"] if dataset.precision != "fp32" else []),
+            *([f"on {crops}cached images"] if dataset.image_cache else []),
+        ],
         "Set at launch": [o for o in plan.origin.overrides if o.casefold().startswith("hparams")],
     }
     found = [Note(_by_heading(settings), is_routine=True)]

@@ -13,7 +13,11 @@ from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan
 from dgbench.report.scores.axis import Axis, has
-from dgbench.report.scores.constant_answer import constant_notes, no_better_than_constant
+from dgbench.report.scores.constant_answer import (
+    ConstantAnswer,
+    constant_notes,
+    no_better_than_constant,
+)
 from dgbench.report.scores.measures import FLOOR, WHOLE, Measure
 from dgbench.report.scores.notes import (
     CONSTANT_MARK,
@@ -54,8 +58,8 @@ class ScoreSet:
     omitted: Omitted = field(default_factory=Omitted)
     #: The scores of the omitted algorithms. Leaving a row out does not take it out of the tests.
     hidden: dict[str, Scores] = field(default_factory=dict)
-    #: The algorithms whose average is no better than a constant answer's, each with that average.
-    no_better_than_constant: Mapping[str, float] = field(default_factory=dict)
+    #: The algorithms whose average is no better than a constant answer's.
+    no_better_than_constant: Mapping[str, ConstantAnswer] = field(default_factory=dict)
 
     @property
     def is_compared(self) -> bool:

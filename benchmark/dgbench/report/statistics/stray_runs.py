@@ -14,6 +14,8 @@ from dgbench.report.scores.measures import WHOLE
 from dgbench.report.scores.score_sets import ScoreSet
 
 _LEVEL = 0.02
+#: With many trials the test would name the ordinary tail of skewed noise, so this is the least t.
+_LEAST_T = 6.0
 #: It takes two trials to show what is usual for the third.
 _FEWEST_TRIALS = 3
 #: A row may have one stray for this many runs. Looking for several keeps them from hiding each
@@ -81,7 +83,7 @@ def find(scores: NDArray[np.float64], scale: float) -> NDArray[np.bool_]:
         target = t.argmax(axis=-1)
         kept[row, target, trial[row, target]] = False
         critical = -special.stdtrit(max(freedom, borrowed), _LEVEL / scores.size / 2)
-        is_far = t[row, target] > critical
+        is_far = t[row, target] > max(critical, _LEAST_T)
         strays[is_far] = ~kept[is_far]
     return strays
 
