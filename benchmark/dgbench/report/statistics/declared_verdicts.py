@@ -1,0 +1,92 @@
+"""The declared comparisons in words."""
+
+import math
+from collections.abc import Iterator
+
+from dgbench import names
+from dgbench.planning.plan import Declared
+from dgbench.report.layout import Units
+from dgbench.report.scores.declared import DeclaredTests
+from dgbench.significance.limits import ALPHA, FEWEST_TRIALS
+
+CONFIDENCE = f"{1 - ALPHA:.0%}"
+
+
+def outcome(tests: DeclaredTests, declared: Declared) -> str:
+    """One word for programs: better, worse, not told apart, undecided or untested."""
+    difference = tests.differences[declared.rows]
+    if math.isnan(difference.p):
+        return "untested"
+    if difference.is_real:
+        return "better" if (difference.mean > 0) == tests.measure.higher_is_better else "worse"
+    return "not told apart" if difference.trials == tests.plan.looks[-1] else "undecided"
+
+
+def cell(tests: DeclaredTests, declared: Declared) -> str:
+    word = outcome(tests, declared)
+    text = f"{declared.rows[0]} is {word}" if word in ("better", "worse") else word.capitalize()
+    return text + " (DECLARED LATE)" * bool(declared.trials_seen)
+
+
+def sentence(tests: DeclaredTests, declared: Declared, units: Units) -> str:
+    (first, second), difference = declared.rows, tests.differences[declared.rows]
+    lead = "Declared late" if declared.trials_seen else "Declared in advance"
+    if (word := outcome(tests, declared)) == "untested":
+        return f"{lead}: {first} against {second} is not tested."
+    text = {
+        "not told apart": f"{first} cannot be told from {second}",
+        "undecided": f"{first} against {second} is undecided so far",
+    }.get(word, f"{first} is {word} than {second}")
+    return (
+        f"{lead}: {text}. The difference in {tests.measure.label} is "
+        f"{units.signed(difference.mean)} ({CONFIDENCE} interval "
+        f"{units.interval(difference.low, difference.high)})."
+    )
+
+
+def notes(tests: DeclaredTests) -> list[str]:
+    """What a reader has to know about these verdicts."""
+    plan = tests.plan
+    found = [text for each in plan.declared for text in _cautions(tests, each)]
+    if in_time := sorted({each.at[:10] for each in plan.declared if not each.trials_seen}):
+        others = "The others were declared" if len(in_time) < len(plan.declared) else "Declared"
+        others = others if any(each.trials_seen for each in plan.declared) else "Declared"
+        found.append(f"{others} on {names.listing(in_time)}, before the results existed.")
+    if plan.among > len(plan.declared):
+        found.append(f"It is still corrected for the {plan.among} comparisons once declared.")
+    if any(0 < each.trials < plan.looks[-1] for each in tests.differences.values() if each.is_real):
+        found.append(
+            f"Decided at a planned look, before all {plan.looks[-1]} trials. A difference that is "
+            "found early tends to be overstated; its interval still holds."
+        )
+    return list(dict.fromkeys(found))
+
+
+def method(tests: DeclaredTests) -> str:
+    plan, tested = tests.plan, [each for each in tests.differences.values() if each.trials]
+    text = "Paired t-test on each trial's average"
+    if any(each.strata > 1 for each in tested):
+        text = "Welch test of paired differences, with the independently drawn targets as strata"
+    if len(plan.looks) > 1:
+        text += f", after {names.listing(map(str, plan.looks))} trials"
+    whose = "The declared comparisons share" if plan.among > 1 else "This comparison has"
+    return f"{text}. {whose} an error rate of {ALPHA:.0%}, whatever other rows there are."
+
+
+def _cautions(tests: DeclaredTests, declared: Declared) -> Iterator[str]:
+    pair, plan, word = " against ".join(declared.rows), tests.plan, outcome(tests, declared)
+    if declared.trials_seen:
+        yield (
+            f"{pair} was declared on {declared.at[:10]}, when results of "
+            f"{names.count(declared.trials_seen, 'trial')} existed. Its error rate holds only if "
+            "nobody had looked at them."
+        )
+    if word == "not told apart":
+        yield "Not told apart does not mean equal: the true difference may be anywhere in the interval."
+    elif outdated := [label for label in declared.rows if label in tests.outdated]:
+        yield f"{pair} is not tested, as the runs of {names.listing(outdated)} are outdated."
+    elif plan.looks[-1] < FEWEST_TRIALS:
+        yield f"A test takes {FEWEST_TRIALS} trials, and the sweep has {plan.looks[-1]}."
+    elif word in ("untested", "undecided"):
+        look = min(each for each in plan.looks if each > tests.differences[declared.rows].trials)
+        yield f"{pair} is next tested when both rows have all their scores in {look} trials."
