@@ -31,7 +31,7 @@ def test_each_dataset_states_its_own_candidates(bring_in, dgbench):
     candidates(0.1, 0.2, dataset="Big", algorithm="Mine")
     candidates(0.1, 0.2, dataset="Small")
     bring_in()
-    text = dgbench("table", "old", "--rule", "oracle", "--show", "scores").stdout
+    text = dgbench("table", "old", "--rule", "oracle", "--show", "scores", "--notes", "all").stdout
     assert re.findall("; ([^;]*) per trial\\.", text) == ["up to 3 candidates", "2 candidates"]
     assert re.findall("this is (.*) by 1", text) == ["up to 3", "2"]
 

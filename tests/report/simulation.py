@@ -22,7 +22,7 @@ class Rates(NamedTuple):
 
     any_mark: float
     any_not_bold: float
-    #: Method 1 is marked as better than ERM. ERM is then not bold either.
+    #: Method 1 is marked as better than ERM. ERM is then beaten too.
     found: float
 
 
@@ -62,7 +62,7 @@ def main():
             lines.append(
                 [noise, trials, f"{equal.any_mark:.1%}", f"{equal.any_not_bold:.1%}", found]
             )
-    header = ["Noise", "Trials", "Any mark", "Any row not bold", "True difference found"]
+    header = ["Noise", "Trials", "Any mark", "Any row beaten", "True difference found"]
     print(tabulate(lines, header, "github", disable_numparse=True))
 
 

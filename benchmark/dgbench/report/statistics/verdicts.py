@@ -23,12 +23,15 @@ def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
     strays = list(map(Note, _strays(standings)))
     if standings.comparison.size < 2:
         return strays
-    legend = _legend(standings) if with_legend else []
+    found: list[str | None] = [_legend(standings) if with_legend else None]
     if untested := why_untested(standings):
-        left_out = [_hidden(standings), _incomplete(standings)] if standings.best else []
-        return [Note(" ".join([*legend, untested])), *map(Note, filter(None, left_out)), *strays]
-    found = [
-        " ".join([*legend, *_limits(standings)]),
+        found += [
+            untested,
+            *([_hidden(standings), _incomplete(standings)] if standings.best else []),
+        ]
+        return [*map(Note, filter(None, found)), *strays]
+    found += [
+        *_limits(standings),
         _hidden(standings),
         _incomplete(standings),
         _constant_differences(standings),
@@ -104,8 +107,8 @@ def interval(standings: Standings, difference: Difference) -> str:
     return f"{standings.units.signed(difference.low)} to {standings.units.signed(difference.high)}"
 
 
-def _legend(standings: Standings) -> list[str]:
-    return [*_bold_legend(standings), *_arrow_legend(standings)]
+def _legend(standings: Standings) -> str:
+    return " ".join([*_bold_legend(standings), *_arrow_legend(standings)])
 
 
 def _bold_legend(standings: Standings) -> list[str]:
