@@ -46,7 +46,7 @@ def test_a_new_package_installs_passes_and_reaches_a_table(dgbench, store, pip_i
     origin = read_origin(Path(name, f"{name}.toml"))
     train_into(store, make_plan(origin.model_copy(update={"overrides": ("steps=2",)})))
     table = dgbench("table", name).stdout
-    assert "| ERM " in table
+    assert re.search(r"\| ERM§? ", table)  # two steps may not beat a constant answer
     assert name in table
     assert "missing" not in table
 
