@@ -38,6 +38,18 @@ def test_two_classes_of_one_name_conflict_and_either_side_can_win(dgbench):
     assert scores(dgbench, "ours", algorithm="Mine") == good
 
 
+def test_a_dispute_is_named_by_the_labels_of_the_sweep(dgbench):
+    tables = '[dataset.wards]\nkind = "Blobs"\n[algorithm.usual]\nbase = "ERM"'
+    plan = plan_of(algorithms=["usual"], datasets=["wards"], tables=tables)
+    made_up("ours", 70, plan), made_up("theirs", 60, plan)
+    assert "usual on wards: the same code gave other figures" in merge(dgbench, "theirs").stderr
+
+
+def test_a_project_is_not_merged_but_its_store_is_named(dgbench):
+    made_up("ada/results/store", 70)
+    assert "Did you mean ada/results/store?" in merge(dgbench, "ada", exits=2).stderr
+
+
 @pytest.mark.parametrize("keep", ["ours", "theirs"])
 def test_a_row_is_never_filled_up_with_results_of_other_code(dgbench, keep):
     trained("ours", 1, without=[1]), trained("theirs", -1, name="other", without=[0])

@@ -12,7 +12,7 @@ from dgbench.store import Store, packs
 from tests.helpers import ROOT, plan_of, train_into
 from tests.importing.sweeps import run
 from tests.own_files import visits
-from tests.sharing.stores import contents, entries_of, made_up, scores, with_header, zipped
+from tests.sharing.stores import contents, entries_of, made_up, scores, trained, with_header, zipped
 
 PLAN = "sweeps/toy/plan.json"
 
@@ -107,6 +107,15 @@ def test_packing_names_what_it_lacks_and_overwrites_nothing(dgbench, store):
     last.unlink()
     assert "no results" in dgbench(*pack, "--force", exits=2).stderr
     assert len(entries_of("toy.zip")) == 3
+
+
+def test_packing_outdated_results_gives_the_command_that_trains_them(dgbench, store):
+    trained(store.root, 1, trials=1)
+    file = Path("code1/mine.py")
+    file.write_text(file.read_text().replace("1 *", "2 *"))
+    warning = dgbench("store", "pack", "toy", "--out", "toy.zip").stderr
+    assert "their tables may not mark that. To train Mine again: dgbench sweep launch" in warning
+    assert "--rerun Mine" in warning
 
 
 def test_a_sweep_file_of_ones_own_reuses_the_merged_results(dgbench, entries):

@@ -62,6 +62,7 @@ def compare(incoming: Incoming, store: Store) -> Comparison:
             if not row.isdisjoint(unmatched):
                 _compare_row(row, incoming, store, found)
     found.new -= found.contested_theirs.keys()
+    _name_by_rows(found, [*incoming.plans, *ours])
     by_folder = {store.sweeps.folder_of(plan.origin.name): plan for plan in ours}
     for theirs in incoming.plans:
         if not (namesake := by_folder.get(store.sweeps.folder_of(theirs.origin.name))):
@@ -110,6 +111,16 @@ def _at_odds(results: Mapping[str, _Held], others: Iterable[_Held]) -> dict[str,
         for run_id, held in results.items()
         if any(differ_in_code(held.provenance, version) for version in versions)
     }
+
+
+def _name_by_rows(found: Comparison, plans: Iterable[Plan]) -> None:
+    """A result knows only the kind of its dataset, such as `table`, and a plan knows its label."""
+    disputes = [found.contested_ours, found.contested_theirs, found.other_figures]
+    if any(disputes):
+        for run in (run for plan in plans for run in plan.runs()):
+            for subjects in disputes:
+                if run.id in subjects:
+                    subjects[run.id] = f"{run.algorithm.label} on {run.dataset.label}"
 
 
 def _rows(plans: Iterable[Plan]) -> Iterator[set[str]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dgbench.errors import InputError
 from dgbench.files import names_in
-from dgbench.store import Store
+from dgbench.store import DEFAULT_ROOT, Store
 from dgbench.store.packs import PLAN_FILE, RESULT_FILE, open_pack
 from dgbench.store.runs import State
 
@@ -40,7 +40,9 @@ def open_source(path: Path) -> Iterator[Source]:
     elif not path.exists():
         raise InputError(f"{path}: no such store or pack")
     elif not Store(path).exists():
-        raise InputError(f"{path} is not a store: it has no format.json")
+        inside = path / DEFAULT_ROOT
+        hint = f". Did you mean {inside}?" if Store(inside).exists() else ""
+        raise InputError(f"{path} is not a store: it has no format.json{hint}")
     else:
         yield _source(path, False, _names_in_store(path), partial(_read_plain_file, path))
 

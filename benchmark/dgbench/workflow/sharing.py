@@ -8,7 +8,7 @@ from pathlib import Path
 from dgbench import names
 from dgbench.caller import flag
 from dgbench.errors import InputError
-from dgbench.launch.outdated import warn_of_outdated_rows
+from dgbench.launch.outdated import outdated_rows
 from dgbench.launch.prepare import writing_to
 from dgbench.launch.slurm.queue import read_queue
 from dgbench.planning.plan import Plan
@@ -22,7 +22,7 @@ from dgbench.store import Store, packs
 from dgbench.store.results import Result
 from dgbench.store.runs import DamagedFileError
 from dgbench.store.sources import open_source
-from dgbench.workflow.commands import command
+from dgbench.workflow.commands import command, relaunch_command
 
 _MOST_LISTED = 20
 
@@ -64,7 +64,11 @@ def pack_sweep(
             f"the pack lacks {lacking:,} of {names.count(len(run_ids), 'run')}, which have no "
             f"result. To see why: {command('sweep status', name, store)}"
         )
-    warn_of_outdated_rows(plan, store, reporter.warn)
+    for label, sentence in outdated_rows(plan, store):
+        reporter.warn(
+            f"{sentence}. The pack's readers lack your files, so their tables may not mark that. "
+            f"To train {label} again: {relaunch_command(plan, store, ['--rerun', label])}"
+        )
     if paths := paths_in_ids(portable):
         reporter.warn(
             f"the pack names {names.listing(paths, 5)}: a path that a plugin takes as text, and "
