@@ -95,6 +95,18 @@ def test_one_copy_counts_across_domains_and_a_share_within_one():
     assert "B (6 of 300)" in alarms(Given(x))["repeats"]
 
 
+@pytest.mark.parametrize("kind", ["measurements", "ten flags", "a survey"])
+def test_a_column_that_names_the_domain_hides_no_copy(kind):
+    def found(x):
+        coded = {d: np.column_stack([x[d], np.full(ROWS, i)]) for i, d in enumerate(x)}
+        return [each.text for each in copies(Given(coded), 0) if each.serious]
+
+    x = drawn(kind)
+    assert found(x) == []
+    [text] = found(x | {"B": x["A"]})
+    assert "as in A and B" in text
+
+
 def test_an_oversampled_class_is_named():
     x = drawn("measurements")
     x["B"] = np.concatenate([x["B"], np.tile(x["B"][:10], (30, 1))])

@@ -7,9 +7,13 @@ from dgbench import names
 from dgbench.errors import InputError
 
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+_SYSTEM_FOLDERS |= {"__pycache__"}
 #: Windows keeps these inside a file. WSL copies them as files, such as x.jpg:Zone.Identifier.
 _STREAMS = ("Zone.Identifier", "com.dropbox.attrs", "com.dropbox.attributes")
 _NOTES = (".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini", ".xmp")
+_NOTES += (".tsv", ".jsonl", ".yaml", ".yml", ".toml", ".html", ".log", ".py", ".ipynb", ".sh")
+#: macOS leaves the hidden file .x.jpg.icloud in place of an x.jpg that is only in the cloud.
+_PLACEHOLDER = ".icloud"
 
 
 def is_visible(name: str) -> bool:
@@ -61,6 +65,8 @@ def _walk(folder: Path, errors: list[OSError]) -> list[str]:
 
 
 def _may_be_data(name: str) -> bool:
+    if name.startswith(".") and name.endswith(_PLACEHOLDER):
+        name = name[1:].removesuffix(_PLACEHOLDER)
     return is_visible(name) and not name.casefold().endswith(_NOTES)
 
 

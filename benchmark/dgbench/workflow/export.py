@@ -62,6 +62,8 @@ def export_model(
     plan, chosen, criteria = _choose(plan, store, query)
     reporter.tell(f"{chosen.reason}\n{names.assignments(chosen.run.spec.hparams)}")
 
+    for note in chosen.run.dataset.table_notes:  # a leak spoils the score that was just given
+        reporter.warn(f"{chosen.run.dataset.label}: {note}")
     row = plan.model_copy(update={"datasets": (chosen.run.dataset,)})
     for _, sentence in outdated_rows(row.only([chosen.run.algorithm.label]), store):
         reporter.warn(f"{sentence}. The model is trained with the code as it is now")

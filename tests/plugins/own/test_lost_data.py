@@ -46,6 +46,7 @@ def test_a_leak_is_named_everywhere_and_patients_stay_out_of_tables(dgbench, sto
     tables = [dg.read_sweep("toy").table()]
     tables += [dgbench("table", "toy", "--format", f).output for f in ("latex", "html", "csv")]
     tables += [dgbench("table", "toy", "--show", shown).stdout for shown in ("choices", "cost")]
+    tables += [dgbench("export", "toy", "--target", "Oslo").stderr]
     for text in tables:
         assert leak in text
         assert "p0" not in text
@@ -125,10 +126,21 @@ def test_what_gives_no_images_is_named():
     assert found["loose-images"].endswith(": stray.png.")
 
 
+def test_images_that_are_only_in_the_cloud_are_named():
+    root = image_tree()
+    (root / "day/red/0.png").rename(root / "day/red/.0.png.icloud")
+    (root / "dusk/red/.notes.txt.icloud").touch()
+    assert alarms(photos())["other-files"].endswith(
+        "in day/red, because their format cannot be read: 1 .icloud."
+    )
+
+
 def test_clutter_raises_no_alarm():
     root = image_tree()
-    for folder in ("lists", "lost+found"):
+    for folder in ("lists", "lost+found", "__pycache__"):
         (root / folder).mkdir()
+    for file in ("__pycache__/split.pyc", "day/red/index.html", "day/red/rename.py"):
+        (root / file).write_text("x")
     streams = ["day/red/0.png:Zone.Identifier", "day/red/1.png\uf03aZone.Identifier"]
     for file in (*streams, "lists/train.txt", "day/red/README", "day.zip", "day/labels.npy"):
         (root / file).write_text("[ZoneTransfer]")
@@ -225,6 +237,38 @@ def test_stray_spaces_are_harmless_and_invisible_characters_are_not():
     assert alarms(opened()) == {}
     frame.replace({"Oslo ": "Oslo\u200b"}).to_csv("visits.csv")
     assert r"'Oslo\u200b', 'Oslo' in site" in alarms(opened())["look-alike-names"]
+
+
+def sites(*labels, names="ABCD"):
+    """Each site's labels are the letters of one word."""
+    rows = [(name, label) for name, word in zip(names, labels, strict=False) for label in word]
+    x = np.random.default_rng(0).normal(size=len(rows))
+    pd.DataFrame(rows, columns=["site", "diagnosis"]).assign(x=x).to_csv("visits.csv")
+
+
+@pytest.mark.parametrize(
+    ("labels", "named"),
+    [
+        (["yn" * 9, "yn" * 9, "01" * 9], "the rest: A, B ('n', 'y'), C ('0', '1')."),
+        (["yn" * 9, "01" * 9, "yn" * 9, "01" * 9], "A, C ('n', 'y'), B, D ('0', '1')."),
+        (["yn" * 9, "yn" * 9, "jnnn" * 9], "only one domain has: C ('j'; 25% of its examples)."),
+        (["yn" * 9, "yn" * 9, "yn" * 99 + "jjj"], None),
+        (["ab" * 9, "cd" * 9, "abcd" * 9], None),
+        (["y" * 9, "y" * 9, "n" * 9, "n" * 9], None),
+    ],
+)
+def test_a_site_that_codes_its_labels_otherwise_is_named(labels, named):
+    sites(*labels)
+    text = alarms(opened()).get("unshared-classes")
+    assert named in text if named else text is None
+
+
+def test_one_site_under_two_names_is_named():
+    sites(*["yn" * 9] * 3, names=["New York", "new_york", "Oslo"])
+    assert "'New York', 'new_york' in site" in alarms(opened())["similar-names"]
+    assert "similar-names" not in alarms(opened(spellings="keep"))
+    sites(*["yn" * 9] * 4, names=["A", "A-", "shift 1", "shift -1"])
+    assert "similar-names" not in alarms(opened())
 
 
 def test_columns_and_arrays_that_are_left_out_unasked_are_named():

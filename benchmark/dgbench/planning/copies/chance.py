@@ -24,6 +24,16 @@ def hashes(rows: NDArray[Any], columns: NDArray[Any] | slice = slice(None)) -> N
     return np.frombuffer(found, np.uint64)
 
 
+def domain_columns(domains: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The columns that only say which domain a row is from, such as a hospital's code or size."""
+    first_rows = np.stack([rows[0] for rows in domains])
+    columns = np.flatnonzero((first_rows != first_rows[0]).any(axis=0))
+    for rows in domains:
+        for piece in _pieces(rows):
+            columns = columns[(piece[:, columns] == rows[0, columns]).all(axis=0)]
+    return columns
+
+
 def most_by_chance(domains: Sequence[NDArray[Any]], inputs: NDArray[Any]) -> NDArray[np.float64]:
     """For each domain, a generous bound on how many of its inputs repeat by chance.
 

@@ -59,6 +59,7 @@ def _across_domains(tally: Tally, dataset: Dataset) -> Iterator[Finding]:
         f"Identical inputs in several domains: {len(np.unique(inputs)):,}, as in "
         f"{names.listing(between, _MOST_NAMED)}. {_example(tally, tally.input == inputs[0])}"
     )
+    text += "Columns with one value in each domain are not compared. " * tally.ignores_columns
     text += "If they are copies, targets are not unseen." if is_serious else _BY_CHANCE
     yield Finding("duplicates", text, is_serious)
 

@@ -36,6 +36,11 @@ class Tally:
             for e in self.examples
         ]
         self.paths = [p for e in self.examples if isinstance(e.x, Images) for p in e.x.paths]
+        columns = () if self.paths else chance.domain_columns(self._rows)
+        #: Whether rows are compared without the columns that would hide a copy in another domain.
+        self.ignores_columns = 0 < len(columns) < self._rows[0].shape[1]
+        if self.ignores_columns:
+            self._rows = [np.delete(rows, columns, axis=1) for rows in self._rows]
         self.labels = np.concatenate([each.y for each in self.examples])
         self.sizes = np.array([len(rows) for rows in self._rows])
         hashes = np.concatenate([chance.hashes(rows) for rows in self._rows])

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 import dgbench as dg
+from dgbench_plugins.datasets.own.class_overlap import unshared_classes
 from dgbench_plugins.datasets.own.spellings import LetterCase, Speller, Spellings
 from dgbench_plugins.datasets.own.words import Words, key, match
 
@@ -89,6 +90,7 @@ class OwnData(dg.Dataset):
         if single_class := [name for name in exact if np.ptp(self._y[self._spans[name]]) == 0]:
             text = f"Domains with a single class, and so no AUROC: {dg.listing(single_class, 8)}."
             self._found.append(dg.Finding("single-class-domains", text, serious=True))
+        self._found += unshared_classes({d: self._y[self._spans[d]] for d in exact}, self.classes)
         self._group = group.take(rows) if group else None
         self._subgroup = subgroup.take(rows).sorted() if subgroup else None
         self.subgroups = self._subgroup.levels if self._subgroup else ()
@@ -121,7 +123,11 @@ class OwnData(dg.Dataset):
                 "A model may be tested on groups that it was trained on."
             )
             which = dg.listing(map(repr, itertools.compress(group.levels, is_shared)), 5)
-            yield dg.Finding("groups-across-domains", text, True, f"The groups are {which}.")
+            detail = (
+                f"The groups are {which}. If each domain numbers its own groups, put the domain's "
+                "name before each number."
+            )
+            yield dg.Finding("groups-across-domains", text, True, detail)
 
     def _set_labels(self, label: Words) -> None:
         groups = (self.options.hierarchy or {}).get("groups") or {}

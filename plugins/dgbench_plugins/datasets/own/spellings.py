@@ -14,6 +14,7 @@ LetterCase: TypeAlias = Literal["ignore", "keep"] | None
 Spellings: TypeAlias = Literal["merge", "keep"] | None
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[ _-]+(?=[^\W\d_])")
 
 
 class Speller:
@@ -25,6 +26,7 @@ class Speller:
         self._harmless: list[str] = []
         self._doubtful: list[str] = []
         self._look_alike: list[str] = []
+        self._joined_otherwise: list[str] = []
 
     def tidied(self, words: Words, what: str, role: str) -> Words:
         """`what` is the column's name in messages, and `role` is "label", "group" or the like."""
@@ -39,7 +41,12 @@ class Speller:
         if role != "group":
             visible = [_INVISIBLE.sub("", name).strip() for name in words.levels]
             self._look_alike += [_phrase(same, what) for same in _collisions(words.levels, visible)]
-        return words if self._letter_case == "keep" else self._in_one_case(words, what)
+        words = words if self._letter_case == "keep" else self._in_one_case(words, what)
+        if role in ("label", "domain", "folder") and self._spellings != "keep":
+            cased = words.levels if self._letter_case == "keep" else map(folded, words.levels)
+            spaced = [_BETWEEN_WORDS.sub(" ", name) for name in cased]
+            self._joined_otherwise += [_phrase(s, what) for s in _collisions(words.levels, spaced)]
+        return words
 
     def findings(self) -> Iterator[dg.Finding]:
         if self._doubtful:
@@ -54,6 +61,10 @@ class Speller:
         if self._look_alike:
             text = f"Names that differ only by an invisible character: {_some(self._look_alike)}."
             yield dg.Finding("look-alike-names", text, serious=True)
+        if self._joined_otherwise:
+            text = f"Names that are alike, and are kept apart: {_some(self._joined_otherwise)}."
+            advice = 'If they are the same, rename them. If not, set spellings = "keep".'
+            yield dg.Finding("similar-names", text, True, advice)
 
     def _in_one_case(self, words: Words, what: str) -> Words:
         first: dict[str, str] = {}
