@@ -6,12 +6,20 @@ from pathlib import Path
 from dgbench import names
 from dgbench.errors import InputError
 
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
-_SYSTEM_FOLDERS |= {"__pycache__"}
+_SYSTEM_FOLDERS = {
+    "__MACOSX",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+    "lost+found",
+    "__pycache__",
+}
 #: Windows keeps these inside a file. WSL copies them as files, such as x.jpg:Zone.Identifier.
 _STREAMS = ("Zone.Identifier", "com.dropbox.attrs", "com.dropbox.attributes")
-_NOTES = (".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini", ".xmp")
-_NOTES += (".tsv", ".jsonl", ".yaml", ".yml", ".toml", ".html", ".log", ".py", ".ipynb", ".sh")
+_NOTES = (
+    *(".txt", ".md", ".html", ".log", ".py", ".ipynb", ".sh"),
+    *(".json", ".jsonl", ".xml", ".csv", ".tsv", ".yaml", ".yml", ".toml", ".db", ".ini", ".xmp"),
+)
 #: macOS leaves the hidden file .x.jpg.icloud in place of an x.jpg that is only in the cloud.
 _PLACEHOLDER = ".icloud"
 
