@@ -23,7 +23,7 @@ def warn_of_conflicts(
         name, list(args), resilient_parsing=True, ignore_unknown_options=True
     ).params
     for option in options:
-        typed = given.get(option.name or "") or ()
+        typed = list(given.get(option.name or "") or ())
         if not option.multiple and len({str(each).casefold() for each in typed}) > 1:
             values = " and ".join(map(repr, typed))
             problem = f"{option.opts[0]} takes one value, but was given {values}"
