@@ -1,9 +1,11 @@
 """One run must not change another, whatever a plugin does to its process."""
 
+import os
 from pathlib import Path
 
 import pytest
 
+import dgbench as dg
 from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
 from dgbench.store import Store
@@ -42,6 +44,17 @@ def test_a_plugin_that_patches_torch_changes_no_other_row(dgbench, store, code, 
     assert dgbench.start("sweep", "launch", "s.toml", "--workers", 1).wait() == 0
     for run in runs:
         assert_same_evaluations(store.runs.result(run.id), Store("alone").runs.result(run.id))
+
+
+def test_a_variable_that_a_plugin_sets_reaches_its_own_row_alone(dgbench):
+    sign = "int(os.environ.get('PLUGIN_SIGN', 1))"
+    write("data.py", "import os", DATASET, algorithm(sign))
+    write("setter.py", "import os\nos.environ['PLUGIN_SIGN'] = '-1'", algorithm(sign, "Setter"))
+    sweep(["Setter", "Mine"], ["data.py", "setter.py"])
+    dg.plan_sweep("s.toml")
+    assert "PLUGIN_SIGN" not in os.environ
+    launch(dgbench)
+    assert scores(dgbench) == {"Setter": ([0.0], False), "Mine": ([1.0], False)}
 
 
 def test_no_run_sees_what_an_earlier_one_left_in_its_class_or_its_data(dgbench):

@@ -1,11 +1,13 @@
 """Launching a sweep: training the runs that it still lacks."""
 
+import os
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from dgbench import names
 from dgbench.errors import InputError, LaunchError, LaunchStoppedError
+from dgbench.launch.environment import environment
 from dgbench.launch.outcome import Outcome, store_fault
 from dgbench.launch.prepare import algorithms_to_rerun, prepare, writing_to
 from dgbench.planning.plan import Plan
@@ -43,6 +45,8 @@ def launch_sweep(
         raise InputError("launching needs WSL on Windows, because submitit relies on POSIX signals")
     from dgbench.launch.preflight import fetch_weights
 
+    # Planning imports every plugin. A variable that one of them sets must not reach other rows.
+    users_variables = environment(dict(os.environ))
     with planning(request, store, reporter) as plan:
         lookup.warn_if_name_is_taken(plan.origin, store, reporter)
         labels = algorithms_to_rerun(plan, rerun)
@@ -52,10 +56,12 @@ def launch_sweep(
             from dgbench.workflow import slurm
 
             where = [*slurm.flags_for(machine), *(["--wait"] if wait else [])]
-            outcome = slurm.launch(plan, store, machine, labels, wait, reporter)
+            with users_variables:
+                outcome = slurm.launch(plan, store, machine, labels, wait, reporter)
             plan = store.sweeps.plan(plan.origin.name) or plan  # the jobs follow the latest launch
         else:
-            where, (plan, outcome) = [], _train_here(plan, store, machine, labels, reporter)
+            with users_variables:
+                where, (plan, outcome) = [], _train_here(plan, store, machine, labels, reporter)
     if outcome is None:
         return Launched(plan, classes, has_ended=False)
     relaunch = relaunch_command(plan, store, where=where)

@@ -1,5 +1,6 @@
 """Planning a sweep: the runs that a launch would train. It changes nothing in the store."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any, Literal
 
 from dgbench import names
 from dgbench.importing.run_source import source_of
+from dgbench.launch.environment import environment
 from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.launch.status import statuses
 from dgbench.planning.plan import Plan
@@ -101,6 +103,7 @@ def planning(request: SweepRequest, store: Store, reporter: Reporter) -> Iterato
 
     with (
         devices.settings_restored(randomness.CPU),
+        environment(os.environ),  # a plugin may set variables, which a later launch would inherit
         lookup.origin_to_launch(request, store, reporter) as origin,
     ):
         yield make_plan(origin, reporter.warn)
