@@ -23,6 +23,7 @@ from dgbench.registry import Registry
 from dgbench.store import Store
 from dgbench.training.run_builder import RunBuilder
 from tests.helpers import finish
+from tests.plugin_code.project import edit
 
 RELEASED = Path(__file__).with_name("2f18e43")
 IN_STORE = ("--store", "store")
@@ -52,6 +53,9 @@ def test_a_launch_trains_nothing_and_marks_no_run_as_outdated(dgbench):
     assert "‡" not in launch.stdout
     table = dgbench("table", "lab", "--format", "csv", *IN_STORE)
     assert table.stdout == Path("scores.csv").read_text()
+
+    edit("lab.py", "2 * self.backbone", "3 * self.backbone")
+    assert set(dg.read_sweep("lab", "store").scores.query("outdated").algorithm) == {"RiskGap"}
 
 
 @same_python

@@ -218,10 +218,13 @@ def start_builder(
     try:
         import torch
 
+        from dgbench.plugin_code.watch import announcing_writes
         from dgbench.training.run_builder import RunBuilder
 
         builder = RunBuilder(plan, choose_device(), rehearsal)
         builder.sees_all_code = True
+        if plan.has_outside_code:
+            torch.save = announcing_writes(torch.save)
         builder.plugins.import_built_ins()
         torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
         gc.freeze()

@@ -77,10 +77,21 @@ class CodeCheck:
             self.lacks_records |= bool({"dataset", "frozen"} & set(plugins or ()))
             stored = provenance.get("source_hash")
             is_built_in = not self._source_hash or stored == ""
-            return [] if is_built_in or stored == self._source_hash else [_UNNAMED]
+            if is_built_in or stored == self._source_hash:
+                return [] if is_built_in else self._edited_since_planned()
+            return [_UNNAMED]
         found = [p.title for p in plugins.values() if p.identity != record.identities.get(p.role)]
         found += [f"its {role}" for role in record.identities if role not in plugins]
         return [*found, *map(self.name_of, filter(self._has_changed, record.files))]
+
+    def _edited_since_planned(self) -> list[str]:
+        """Of the plugins that `source_hash` covers. A result that matches the plan ran these."""
+        planned = [
+            FileRecord(role=each.role, path="", names=each.names, hash=each.file_hash)
+            for each in (self._plugins or {}).values()
+            if each.names and each.role not in ("dataset", "frozen")
+        ]
+        return list(map(self.name_of, filter(self._has_changed, planned)))
 
     def _has_changed(self, file: FileRecord) -> bool:
         """A file that this machine lacks, as in a copied store, is not held against the run."""

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from dgbench.given_classes.code_hash import RECORDED, CodeHash, code_hash
 from dgbench.plugin_code.records import PluginCode, Role, hash_on_disk
@@ -38,12 +39,13 @@ def outside_code(
             and (version := getattr(base, "version", 1)) != 1
         }
         identity = digest([cls.__qualname__, versions, in_memory and in_memory.digest])[:12]
-        place = {"folder": str(working_folder)}
+        place: dict[str, Any] = {"folder": str(working_folder)}
         module = plugin.modules.get(cls.__module__) or sys.modules.get(cls.__module__)
         has_file = not in_memory and top_package(cls.__module__) != BUILT_INS
         if has_file and module and (file := Path(module.__file__ or "").resolve()).suffix == ".py":
-            file_hash = hash_on_disk(file, (top_level_name(cls),)) or ""
-            place = {"folder": str(file.parent), "file": file.name, "file_hash": file_hash}
+            own = (top_level_name(cls),)
+            place = {"folder": str(file.parent), "file": file.name, "names": own}
+            place["file_hash"] = hash_on_disk(file, own) or ""
         found.append(
             PluginCode(role=role, name=name, plugin=plugin.name, identity=identity, **place)
         )

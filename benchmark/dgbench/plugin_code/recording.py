@@ -1,10 +1,11 @@
 """Makes a run's `CodeRecord`, from its classes and from what a `Watcher` saw.
 
 Every outside file that ran is in it. Of a file that defines a plugin class, only what the class
-needs counts. Of a file that only unrelated classes import, only its top-level statements count,
-since they may have changed something for all. Any other file counts whole.
+needs counts. Of a file that only unrelated classes import, only the statements with effects
+count, since they may have changed something for all. Any other file counts whole.
 """
 
+import ast
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,22 +22,26 @@ _Part = tuple[Path, syntax.Names]
 
 
 def record_code(
-    classes: Mapping[PluginCode, type], entries: Iterable[str], watcher: Watcher
+    classes: Mapping[PluginCode, type], entries: Sequence[str], watcher: Watcher
 ) -> CodeRecord:
-    """`entries` are the names of the modules that offer these classes."""
+    """`entries` are the names of the modules that offer these classes, in order."""
     if not classes:
         return CodeRecord()
     files, modules = _Files(watcher), set(entries)
     own: dict[PluginCode, _Part] = {
-        plugin: (Path(plugin.folder, plugin.file), (top_level_name(cls),))
-        for plugin, cls in classes.items()
+        plugin: (Path(plugin.folder, plugin.file), plugin.names)
+        for plugin in classes
         if plugin.file
     }
     own_files, roots = {file for file, _ in own.values()}, set(own.values())
-    for cls in classes.values():
+    for cls, entry in zip(classes.values(), entries, strict=True):
         used = in_memory.imported if (in_memory := hash_in_memory(cls)) else frozenset()
         modules |= used | {base.__module__ for base in cls.__mro__}
         roots |= _whole(files.of_names(used))
+        if not (
+            in_memory or module_files.is_named(cls)
+        ):  # a hook may have made it, with any values
+            roots |= _whole(files.of_names([entry]))
         for base in cls.__mro__:
             if (file := files.of_module(base.__module__)) and file not in own_files:
                 roots.add((file, (top_level_name(base),)))
@@ -44,6 +49,8 @@ def record_code(
     imported = {file for file, _ in files.with_imports(_whole(files.of_names(packages)))}
     loaded_otherwise = watcher.executed.keys() - imported - own_files
     needed = files.with_imports(roots | _whole(loaded_otherwise))
+    if any(syntax.finds_modules_by_name(files.statements(part)) for part in needed):
+        needed = files.with_imports(needed | _whole(imported - own_files))
     needed |= {(file, ()) for file in imported - {file for file, _ in needed}}
     needed -= {*own.values(), *(part for part in needed if part[1] and (part[0], None) in needed)}
     inputs = watcher.inputs(Path(plugin.folder) for plugin in classes)
@@ -99,14 +106,18 @@ class _Files:
         """These parts, and the whole of each file that they import, directly or not."""
         found, pending = set(parts), list(parts)
         while pending:
-            file, names = pending.pop()
-            with suppress(SyntaxError, ValueError):  # it was edited after it was imported
-                statements = syntax.statements_for(self._source(file), names, True)
-                imports = module_files.imported_names(statements, self._packages.get(file), True)
-                new = {(other, None) for other in self.of_names(imports)} - found
-                found |= new
-                pending += new
+            part = pending.pop()
+            package = self._packages.get(part[0])
+            imports = module_files.imported_names(self.statements(part), package, True)
+            new = _whole(self.of_names(imports)) - found
+            found |= new
+            pending += new
         return found
+
+    def statements(self, part: _Part) -> Sequence[ast.stmt]:
+        with suppress(SyntaxError, ValueError):  # it was edited after it was imported
+            return syntax.statements_for(self._source(part[0]), part[1])
+        return ()
 
     def hash(self, part: _Part) -> str:
         return syntax.hash_for(self._source(part[0]), part[1])

@@ -36,7 +36,8 @@ class PluginCode(pydantic.BaseModel, frozen=True):
     #: The folder that recorded paths are relative to, and in it the file that defines the class.
     folder: str = ""
     file: str = ""
-    #: Of the part of that file which the class needs.
+    #: The class's top-level name, and the hash of the part of that file which it needs.
+    names: syntax.Names = None
     file_hash: str = ""
 
     @property

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from dgbench import module_files
 from dgbench.plugin_code.planned import BUILT_INS, hash_in_memory
-from dgbench.plugin_code.syntax import Names, statements_for, top_package
+from dgbench.plugin_code.syntax import Names, first_statements_for, top_package
 from dgbench.seeds import digest
 
 _SKIPPED = {"dgbench", *sys.stdlib_module_names}
@@ -53,7 +53,7 @@ def source_hash(*classes: type) -> str:
             continue
         is_built_in = top_package(name) == BUILT_INS
         source = _first_built_ins().get(name, b"") if is_built_in else file.read_bytes()
-        statements = statements_for(source, wanted, False)
+        statements = first_statements_for(source, wanted)
         code.append("\n".join(map(ast.unparse, statements)))
         package = name if file.name == "__init__.py" else name.rpartition(".")[0]
         follow(module_files.imported_names(statements, package))

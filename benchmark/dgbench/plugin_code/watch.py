@@ -9,7 +9,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -24,6 +24,10 @@ from dgbench.plugin_code.records import ABSENT, PluginCode, hash_on_disk
 #: A dataset may read a million files, which its fingerprint covers.
 MOST_FILES_READ = 100
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/run", "/usr/share")
+
+#: Our own audit event, with the path of a file that native code writes.
+_WRITE = "dgbench.write"
+_EVENTS = {"exec", "open", "os.rename", _WRITE}
 
 _active: list["Watcher"] = []
 _hook_state = threading.local()
@@ -81,13 +85,17 @@ class Watcher:
         if not self._is_for_outside_code(frame):
             return
         file = Path(name).resolve()
-        if flags & (os.O_WRONLY | os.O_RDWR):  # a log or a cache, and not an input
-            self._written.add(file)
-            self.read.pop(file, None)
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self._saw_write(file)
         elif len(self.read) < MOST_FILES_READ and file not in self.read:
             is_input = file not in self._written and not _is_system_file(file)
             if is_input and self.is_outside(file) and (found := hash_on_disk(file)):
                 self.read[file] = found
+
+    def _saw_write(self, file: Path) -> None:
+        """It is a log or a cache, and not an input."""
+        self._written.add(file)
+        self.read.pop(file, None)
 
     def _is_for_outside_code(self, frame: FrameType | None) -> bool:
         """True if outside code opens the file, itself or by calling a library."""
@@ -111,13 +119,25 @@ class Watcher:
         }
 
 
+def announcing_writes(save: Callable[..., None]) -> Callable[..., None]:
+    """Wraps `torch.save`, which writes through native code, while `torch.load` reads in Python."""
+
+    @functools.wraps(save)
+    def announcing(obj: object, f: object, *arguments: object, **keywords: object) -> None:
+        if isinstance(f, str | os.PathLike):
+            sys.audit(_WRITE, f)
+        save(obj, f, *arguments, **keywords)
+
+    return announcing
+
+
 @functools.cache  # a hook cannot be removed, so there is only ever one
 def _add_hook() -> None:
     sys.addaudithook(_hook)
 
 
 def _hook(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("exec", "open") or not _active or getattr(_hook_state, "is_busy", False):
+    if event not in _EVENTS or not _active or getattr(_hook_state, "is_busy", False):
         return
     _hook_state.is_busy = True  # the watcher opens files too
     try:
@@ -126,6 +146,10 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
         with suppress(OSError, ValueError):
             if event == "exec":
                 _active[-1]._saw_exec(_resolved(getattr(arguments[0], "co_filename", "")))
+            elif event == _WRITE:
+                _active[-1]._saw_write(Path(os.fsdecode(arguments[0])).resolve())
+            elif event == "os.rename":
+                _active[-1]._saw_open(os.fsdecode(arguments[1]), os.O_WRONLY, sys._getframe(1))
             elif not isinstance(arguments[0], int):
                 _active[-1]._saw_open(os.fsdecode(arguments[0]), arguments[2], sys._getframe(1))
     finally:
