@@ -9,6 +9,7 @@ import pytest
 
 import dgbench as dg
 from dgbench.plugin_code.records import FileRecord
+from dgbench.plugin_code.syntax import hash_for
 from dgbench.registry import Registry
 from dgbench_plugins.versions import RISEN
 from tests.helpers import compile_latex
@@ -94,6 +95,11 @@ HELPERS = {
     ),
     "while it trains": ("helper.py", "", "__import__('helper').SIGN"),
     "json": ("sign.json", "SIGN = json.loads((HERE / 'sign.json').read_text())", "SIGN"),
+    "by name, and by another class": (
+        "helper.py",
+        "import importlib\nimport helper\nclass Unrelated: uses = helper",
+        "importlib.import_module('helper').SIGN",
+    ),
     "by a library": ("sign.txt", "", "float(np.loadtxt(HERE / 'sign.txt'))"),
 }
 
@@ -116,8 +122,17 @@ def test_an_edit_to_any_file_that_a_plugin_uses_is_noticed(dgbench, file, loadin
 
 
 def test_edits_that_cannot_change_a_result_mark_nothing(dgbench):
-    logging = "open(HERE / 'log.txt', 'a').write('x') * (HERE / 'log.txt').exists()"
-    write("all.py", DATASET, algorithm(logging), algorithm("-1", "Other"))
+    logging = """
+def log():
+    open(HERE / "log.txt", "a").write("x")
+    torch.save(torch.rand(1), "best.pt")
+    torch.load("best.pt")
+    calls = int(Path("calls").read_text()) if Path("calls").exists() else 0
+    Path("calls.new").write_text(str(calls + 1))
+    Path("calls.new").replace("calls")
+    return 1
+"""
+    write("all.py", DATASET, logging, algorithm("log()"), algorithm("-1", "Other"))
     sweep(["Mine", "Other", "ERM"], ["all.py"], trials=2)
     launch(dgbench)
     edit("all.py", "class Mine(dg.Algorithm):", 'class Mine( dg.Algorithm ):  # a\n    """b"""')
@@ -128,6 +143,73 @@ def test_edits_that_cannot_change_a_result_mark_nothing(dgbench):
     launch(dgbench)
     marked = {name for name, (_, is_outdated) in scores(dgbench).items() if is_outdated}
     assert marked == {"Other"}
+
+
+@pytest.mark.parametrize(
+    ("code", "counts"),
+    [
+        ("if __name__ == '__main__':\n    print(1)", False),
+        ("EPS = 1e-8\nclass Other:\n    eps = EPS", False),
+        ("from dataclasses import dataclass\n@dataclass(frozen=True)\nclass State: n: int", False),
+        ("SIGN = -1", True),
+        ("SIGN: int = -1", True),
+        ("Mine.sign = -1", True),
+        ("_ = torch.manual_seed(1)", True),
+        ("@register\ndef penalty(): pass", True),
+        ("if __name__ == '__main__':\n    pass\nelse:\n    SIGN = -1", True),
+    ],
+)
+def test_code_added_beside_a_class_counts_only_if_it_can_reach_it(code, counts):
+    before = f"SIGN = 1\n{algorithm('SIGN')}"
+    hashes = {hash_for(each.encode(), ("Mine",)) for each in (before, before + code)}
+    assert len(hashes) == 1 + counts
+
+
+FACTORY = """
+def make(sign):
+    class Made(dg.Algorithm):
+        def loss(self, batch):
+            return F.cross_entropy(sign * self(batch.x), batch.y)
+
+    return Made
+
+
+def dgbench_algorithms():
+    return {"Made": make(-1)}
+"""
+
+
+def test_an_edit_is_noticed_in_code_that_the_class_does_not_name(dgbench):
+    write("data.py", DATASET)
+    write("made.py", FACTORY)
+    write("mine.py", "def sign(): return -1", algorithm("globals()['sign']()"))
+    sweep(["Made", "Mine"], ["data.py", "made.py", "mine.py"])
+    launch(dgbench)
+    assert scores(dgbench) == {"Made": (WRONG, False), "Mine": (WRONG, False)}
+    edit("made.py", "-1", "+1")
+    edit("mine.py", "-1", "+1")
+    assert scores(dgbench) == {"Made": (WRONG, True), "Mine": (WRONG, True)}
+
+
+def test_a_row_is_marked_wherever_it_is_shown_and_export_passes_it_over(dgbench):
+    write("data.py", DATASET, DATASET.replace("Apart", "Second"))
+    write("mine.py", algorithm("1"))
+    sweep(["Mine", "ERM"], ["data.py", "mine.py"], "[hparams]\nlr = [0.03, 0.04]")
+    launch(dgbench)
+    edit("mine.py", "1 * self", "-1 * self")
+    edit("s.toml", "['Apart']", "['Apart', 'Second']")
+    launch(dgbench)  # so Mine is outdated on the first dataset alone
+    found = dg.read_sweep("s")
+    assert "Mine‡" in found.table(across="algorithms").splitlines()[2]
+    figure = found.plot(by="lr")
+    assert [text.get_text() for text in figure.legends[0].texts] == ["Mine‡", "ERM"]
+    assert "OUTDATED" in figure.get_supxlabel()
+    for frame in found.runs, found.evaluations:
+        is_old = (frame["algorithm"] == "Mine") & (frame["dataset"] == "Apart")
+        assert list(frame["outdated"]) == list(is_old)
+    for flags in ["--final"], []:
+        said = dgbench("export", "s", "--dataset", "Apart", "--force", *flags).stderr
+        assert re.search("(one of|chose) ERM .* runs are outdated: Mine", said)
 
 
 def test_a_row_that_mixes_two_versions_stays_marked_whichever_is_on_disk(dgbench):

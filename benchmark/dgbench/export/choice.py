@@ -43,7 +43,7 @@ def selected(
         raise InputError(
             f"trials count from 0, and the last is {plan.trials - 1}", flag_key("trial")
         )
-    rows = select(plan, criteria, read)
+    rows, left_out = _up_to_date(select(plan, criteria, read))
     found = [row.selections[labels[0]][trial] for row in rows]
     _require_complete([row for row, each in zip(rows, found, strict=True) if not each], relaunch)
     if not any(found):
@@ -59,7 +59,7 @@ def selected(
         f"{criteria.metric_name} on {labels[0]} is {best.value:.4f}."
     )
     about = {"rule": rule_name, "oracle": rule.oracle, "target": labels[0]}
-    return Choice(best.run, best, reason, about | {"recorded_score": best.value})
+    return Choice(best.run, best, reason + left_out, about | {"recorded_score": best.value})
 
 
 def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], str]) -> Choice:
@@ -67,7 +67,7 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
     [dataset], [(rule_name, rule)] = plan.datasets, criteria.rules.items()
     if rule.oracle:
         raise InputError("a model that trains on every domain has no target for an oracle")
-    rows = select(plan, criteria, read, each_setting=True)
+    rows, left_out = _up_to_date(select(plan, criteria, read, each_setting=True))
     _require_complete(rows, relaunch)
     scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     runs: dict[tuple[str, str], Run] = {}
@@ -97,7 +97,16 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
     if len(means) > 1:
         reason += " It was chosen for that figure, so expect less on a new domain."
     about = {"rule": rule_name, "chosen_on": targets, "optimistic_score": means[best]}
-    return Choice(runs[best], None, reason, about)
+    return Choice(runs[best], None, reason + left_out, about)
+
+
+def _up_to_date(rows: list[Row]) -> tuple[list[Row], str]:
+    """An outdated row competes only if all are. Also returns a sentence about those left out."""
+    outdated = [row.algorithm.label for row in rows if row.code_changes]
+    if len(outdated) in (0, len(rows)):
+        return rows, ""
+    sentence = f" Not considered, as their runs are outdated: {names.listing(outdated)}."
+    return [row for row in rows if not row.code_changes], sentence
 
 
 def _require_complete(rows: Sequence[Row], relaunch: Callable[[], str]) -> None:

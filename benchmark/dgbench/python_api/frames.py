@@ -63,7 +63,7 @@ class Frames(ABC):
                 | {"state": state, "seconds": seconds}
                 | hparam_columns(run.spec.hparams)
             )
-        return pd.DataFrame(lines).astype({"fold": "Int64", "seconds": float})
+        return self._marked(pd.DataFrame(lines).astype({"fold": "Int64", "seconds": float}))
 
     @cached_property
     def evaluations(self) -> pd.DataFrame:
@@ -85,7 +85,8 @@ class Frames(ABC):
         frame = pd.DataFrame(curves, columns=[*_RUN, "domain", "split", "metric"])
         # As categories, a line's names take a few bytes, and there may be millions of lines.
         kinds = {c: "int32" if c in ("trial", "candidate") else "category" for c in frame.columns}
-        frame = frame.astype(kinds).take(np.repeat(frame.index, list(map(len, steps))))
+        frame = self._marked(frame.astype(kinds))
+        frame = frame.take(np.repeat(frame.index, list(map(len, steps))))
         return frame.reset_index(drop=True).assign(
             step=np.concatenate([np.empty(0, np.int64), *steps]),
             value=np.concatenate([np.empty(0), *values]),
@@ -103,6 +104,14 @@ class Frames(ABC):
                     is_outdated.append(bool(row.code_changes))
         kinds = {"value": "float64", "rule_score": "float64", "candidate": "Int64", "step": "Int64"}
         return with_outdated(pd.DataFrame(lines).astype(kinds), is_outdated)
+
+    def _marked(self, lines: pd.DataFrame) -> pd.DataFrame:
+        if "outdated" not in self._chosen:
+            return lines
+        outdated = self._chosen[self._chosen["outdated"]]
+        rows = set(zip(outdated["dataset"], outdated["algorithm"], strict=True))
+        own = zip(lines["dataset"], lines["algorithm"], strict=True)
+        return lines.assign(outdated=[row in rows for row in own])
 
     def _runs(self) -> Iterator[Run]:
         """A run that two rows share is listed under both."""

@@ -12,7 +12,7 @@ from dgbench import names
 from dgbench.report.layout import HOLE
 from dgbench.report.plots.figures import BLUE, GREY, RED, Block, short
 from dgbench.report.scores.measures import WHOLE
-from dgbench.report.scores.notes import OUTDATED_MARK, TRANSDUCTIVE_MARK
+from dgbench.report.scores.notes import plot_legend
 from dgbench.report.scores.score_sets import Scores
 from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.means import summarise
@@ -45,10 +45,8 @@ def footer(standings: Standings, *sentences: str) -> str:
     found += verdicts.never_held_out(standings)
     if any(score_set.has_unequal_budgets for score_set in score_sets):
         found.append("Budgets are unequal.")
-    if standings.transductive.intersection(standings.shown):
-        found.append(f"{TRANSDUCTIVE_MARK} Transductive.")
-    if standings.outdated.intersection(standings.shown):
-        found.append(f"{OUTDATED_MARK} OUTDATED: from another version of its code.")
+    drawn = {*standings.shown, standings.comparison.baseline}
+    found += plot_legend(bool(standings.transductive & drawn), bool(standings.outdated & drawn))
     return " ".join(found)
 
 
@@ -88,7 +86,7 @@ def differences(standings: Standings) -> Block:
     )
     text = f"A circle is the mean over targets and {names.count(comparison.trials, 'trial')}"
     return Block(
-        title(standings, f"difference from {baseline}"),
+        title(standings, f"difference from {standings.marked(baseline)}"),
         (7, 0.9 + _ROW * max(len(rows), 4)),
         draw,
         footer(standings, f"{text}, and a tick is one trial.", legend),

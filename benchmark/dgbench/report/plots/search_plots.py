@@ -52,7 +52,7 @@ def curves(standings: Standings, read: Reader) -> Block:
         }
         if baseline in found and label != baseline:
             reference = scale * found[baseline][search.TARGET]
-            by_panel[label][f"{short(baseline)}'s target"] = reference, GREY, ":"
+            by_panel[label][f"{short(standings.marked(baseline))}'s target"] = reference, GREY, ":"
     text = f"{_ANALYSIS} The runs that the rule chose: {_averaging(standings)}"
     return _panel_per_algorithm(standings, "training curves", "step", measure.label, by_panel, text)
 
@@ -85,7 +85,7 @@ def candidates(standings: Standings) -> Block:
         by_panel = {label: {"this algorithm": (each, BLUE, "-")} for label, each in found.items()}
         for label, panel in by_panel.items():
             if baseline in found and label != baseline:
-                panel[short(baseline)] = found[baseline], GREY, ":"
+                panel[short(standings.marked(baseline))] = found[baseline], GREY, ":"
         return _panel_per_algorithm(standings, subject, x, y, by_panel, text)
 
     def draw(figure: SubFigure) -> None:

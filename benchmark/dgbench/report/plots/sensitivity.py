@@ -16,7 +16,8 @@ from dgbench.errors import InputError
 from dgbench.report.plots import figures
 from dgbench.report.scores.axis import Axis
 from dgbench.report.scores.measures import WHOLE
-from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.scores.notes import plot_legend
+from dgbench.report.scores.score_sets import ScoreSet, marked_on_any
 from dgbench.report.statistics.means import summarise
 
 MAX_PANELS = 100
@@ -40,14 +41,16 @@ def draw(score_sets: Sequence[ScoreSet], rule_scores: Sequence[ScoreSet] = ()) -
     rows = math.ceil(len(panels) / columns)
     width = _WIDTH * columns + 2
     figure = Figure((width, _HEIGHT * rows + 0.8), layout="constrained")
-    algorithms = dict.fromkeys(label for score_set in score_sets for label in score_set.scores)
-    style_of = figures.looks(algorithms)
+    marked = marked_on_any(score_sets)
+    style_of = figures.looks(marked)
     lines: dict[str, Artist] = {}
     for number, (n, panel) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, number)
-        lines |= _draw_panel(axes, score_sets[n], panel, style_of)
+        drawn = _draw_panel(axes, score_sets[n], panel, style_of)
+        lines |= {marked[label]: line for label, line in drawn.items()}
         if rule_scores:
-            lines |= _draw_rule_scores(axes, rule_scores[n], panel, style_of)
+            drawn = _draw_rule_scores(axes, rule_scores[n], panel, style_of)
+            lines |= {f"{marked[label]}:\nrule's score": line for label, line in drawn.items()}
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
     figure.supxlabel(textwrap.fill(_footer(score_sets), int(16 * width)), fontsize="small")
     return figure
@@ -99,7 +102,7 @@ def _draw_rule_scores(
             mean, error = np.array([summarise(s).iloc[panel] for s in by_part.values()]).T
             at = [x[part] for part in by_part]
             style: dict[str, Any] = {"color": colour, "marker": marker, "markerfacecolor": "white"}
-            [lines[f"{algorithm}:\nrule's score"]] = second.plot(at, mean, ":", **style)
+            [lines[algorithm]] = second.plot(at, mean, ":", **style)
             second.vlines(at, mean - error, mean + error, color=colour, linewidth=0.6)
     second.set_ylabel(f"{score_set.measure.label} (dotted; higher wins)")
     return lines
@@ -132,4 +135,5 @@ def _footer(score_sets: Sequence[ScoreSet]) -> str:
         text += " A dashed line does not depend on the hyperparameter."
     if any(scores.isna().any(axis=None) for by_part in every for scores in by_part.values()):
         text += " INCOMPLETE: points that lack a score in some run are left out."
-    return text
+    marks = any(s.transductive for s in score_sets), any(s.outdated for s in score_sets)
+    return " ".join([text, *plot_legend(*marks)])

@@ -31,6 +31,14 @@ class Note:
     command: str | None = None
 
 
+def plot_legend(transductive: bool, outdated: bool) -> list[str]:
+    """Explains the marks in a plot, which may be shown without its table."""
+    return [
+        *[f"{TRANSDUCTIVE_MARK} Transductive."] * transductive,
+        *[f"{OUTDATED_MARK} OUTDATED: from another version of its code."] * outdated,
+    ]
+
+
 def marked(label: str, transductive: Container[str], outdated: Container[str]) -> str:
     """An algorithm's label as a table shows it."""
     return label + TRANSDUCTIVE_MARK * (label in transductive) + OUTDATED_MARK * (label in outdated)

@@ -87,6 +87,13 @@ class ScoreSet:
         return by_part.get(part, by_part.get(WHOLE))
 
 
+def marked_on_any(score_sets: Sequence[ScoreSet]) -> dict[str, str]:
+    """By label: each algorithm's name, with the marks that it has in any of these sets."""
+    transductive = {label for each in score_sets for label in each.transductive}
+    outdated = {label for each in score_sets for label in each.outdated}
+    return {k: marked(k, transductive, outdated) for each in score_sets for k in each.scores}
+
+
 def with_outdated(lines: pd.DataFrame, is_outdated: Sequence[bool]) -> pd.DataFrame:
     """Adds a column only if some line is outdated, so that other output keeps its columns."""
     return lines.assign(outdated=is_outdated) if any(is_outdated) else lines

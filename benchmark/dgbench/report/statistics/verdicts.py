@@ -131,7 +131,7 @@ def _method(standings: Standings) -> str:
 
 
 def _hidden(standings: Standings) -> str | None:
-    hidden = [label for label in standings.scores if label not in standings.shown]
+    hidden = [k for k in standings.scores if k not in {*standings.shown, *standings.outdated}]
     if not hidden:
         return None
     text = f"Not shown, but still in the comparison: {_listed(standings, hidden)}."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dgbench import names
 from dgbench.report.layout import Layout, Table
 from dgbench.report.scores.notes import Note, budget_sentence, coverage, over_trials, rule_phrase
-from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.scores.score_sets import ScoreSet, marked_on_any
 from dgbench.report.tables.leaderboards import score_cells, target_columns
 
 #: The score set and the algorithm that one dataset's cells of a column come from.
@@ -45,9 +45,7 @@ def across_rules(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -
 
 def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, str]:
     """Each algorithm's displayed name, by label. A dataset may lack some of the algorithms."""
-    marked = {
-        label: score_set.marked(label) for score_set in score_sets for label in score_set.scores
-    }
+    marked = marked_on_any(score_sets)
     return {label: marked[label] for label in (layout or Layout()).ordered(list(marked), {})}
 
 
