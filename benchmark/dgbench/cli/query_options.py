@@ -44,6 +44,13 @@ def _finite(context: click.Context, parameter: click.Parameter, value: float | N
 baseline = click.option(
     "--baseline", metavar="ALGORITHM", help="What to compare the others with.  [default: ERM]"
 )
+reported = click.option(
+    "--reported",
+    multiple=True,
+    metavar="TABLE",
+    help="Add published rows, which are never tested: domainbed-2020, refinements, or a CSV file. "
+    "Repeatable.",
+)
 order = click.option(
     "--order",
     type=click.Choice(["sweep", "given", "score", "name"], case_sensitive=False),

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("name", metavar="SWEEP")
+@click.argument("sweeps", metavar="SWEEP...", nargs=-1, required=True)
 @click.option(
     "--out",
     "-o",
@@ -29,13 +29,14 @@ if TYPE_CHECKING:
     help="Only this plot. Repeatable.  [default: all]",
 )
 @query_options.scope
+@query_options.reported
 @query_options.baseline
 @query_options.detect
 @query_options.order
 @query_options.digits
 @options.folders
 def report(
-    name: str,
+    sweeps: tuple[str, ...],
     out: Path,
     force: bool,
     kinds: tuple[str, ...],
@@ -45,12 +46,13 @@ def report(
 ) -> None:
     """Write a sweep's verdict, tables and plots as one HTML page, and print its path.
 
-    The same goes beside it as markdown, LaTeX, CSV and PNG files.
+    The same goes beside it as markdown, LaTeX, CSV and PNG files. Rows of further sweeps are tested
+    only if their trials are paired with those of the first.
     """
     from dgbench.workflow.report import write_report
     from dgbench.workflow.scores import Query
 
-    plan = options.launched_plan(name, store)
+    plan, *others = (options.launched_plan(name, store) for name in sweeps)
     with options.reporting() as reporter:
-        page = write_report(plan, store, Query(**query), out, kinds, force, reporter)
+        page = write_report(plan, store, Query(**query, others=others), out, kinds, force, reporter)
     click.echo(page)

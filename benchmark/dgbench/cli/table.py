@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("name", metavar="SWEEP")
+@click.argument("sweeps", metavar="SWEEP...", nargs=-1, required=True)
 @click.option(
     "--format",
     "output_format",
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     type=click.Choice(["algorithms", "rules"], case_sensitive=False),
     help="Put these side by side, with a row for each dataset and target.",
 )
+@query_options.reported
 @query_options.baseline
 @query_options.detect
 @query_options.order
@@ -55,7 +56,7 @@ if TYPE_CHECKING:
 @click.option("--label", metavar="KEY", help="For LaTeX's \\ref.")
 @options.folders
 def table(
-    name: str,
+    sweeps: tuple[str, ...],
     output_format: str,
     standalone: bool,
     show: tuple[str, ...],
@@ -67,7 +68,10 @@ def table(
     data_dir: str | None,
     **query: Any,
 ) -> None:
-    """Print a launched sweep's leaderboard, with the differences that are real marked."""
+    """Print a launched sweep's leaderboard, with the differences that are real marked.
+
+    Rows of further sweeps are tested only if their trials are paired with those of the first.
+    """
     from dgbench.workflow.scores import Query
     from dgbench.workflow.table import TableStyle, make_table
 
@@ -80,8 +84,7 @@ def table(
         caption=caption,
         label=label,
     )
+    plan, *others = (options.launched_plan(name, store) for name in sweeps)
     with options.reporting() as reporter:
-        text = make_table(
-            options.launched_plan(name, store), store, Query(**query), style, reporter
-        )
+        text = make_table(plan, store, Query(**query, others=others), style, reporter)
     click.echo(text, nl=False)

@@ -25,6 +25,20 @@ DOMAINS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(_SPAWRIOUS, ("Test", "SC_group_1", "SC_group_2")),
     **dict.fromkeys(["Debug28", "Debug224"], ("0", "1", "2")),
 }
+#: The names that dgbench has for the same domains, in the same order, where they differ.
+FOLDER_NAMES: Mapping[str, tuple[str, ...]] = {
+    "VLCS": ("Caltech101", "LabelMe", "SUN09", "VOC2007"),
+    "PACS": ("art_painting", "cartoon", "photo", "sketch"),
+    "OfficeHome": ("Art", "Clipart", "Product", "Real World"),
+    "TerraIncognita": ("location_100", "location_38", "location_43", "location_46"),
+    "DomainNet": ("clipart", "infograph", "painting", "quickdraw", "real", "sketch"),
+}
+#: What papers call the networks of DomainBed's table, by their titles in a sweep or an import.
+PUBLISHED_BACKBONES: Mapping[str, str] = {
+    "torchvision/resnet50.IMAGENET1K_V1": "ResNet-50",
+    "ResNet-50 with frozen batch norm": "ResNet-50",
+    "mnist-cnn": "MNIST CNN",
+}
 _SMALL_IMAGES = ("ColoredMNIST", "RotatedMNIST", "Debug28")
 
 #: The hyperparameters that choose the network. Each value is the behaviour of DomainBed versions

@@ -13,6 +13,7 @@ from dgbench.api.metric import Metric, Scores, Sums
 from dgbench.api.selection import SelectionRule
 from dgbench.caller import flag
 from dgbench.errors import InputError
+from dgbench.importing import known
 from dgbench.planning.datasets import extra_runs
 from dgbench.planning.plan import DatasetPlan, Plan
 from dgbench.store.results import RECORDED_SUMS
@@ -172,6 +173,24 @@ class _Merged(RunSource):
             f"{self._name} was merged from a pack or another store, without its code and data, so "
             f"{consequence}. Launch it from a sweep file or script here; that reuses its results"
         )
+
+
+def published_domain(dataset: DatasetPlan, domain: str) -> str:
+    """DomainBed's name for a domain, such as A for PACS's art_painting. Other names are kept."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\W_]", "", name.casefold())
+
+    spellings = {plain(dataset.label), plain(dataset.components[0].name)}
+    for name, folders in known.FOLDER_NAMES.items():
+        if plain(name) in spellings:
+            short = dict(zip(map(plain, folders), known.DOMAINS[name], strict=True))
+            return short.get(plain(domain), domain)
+    return domain
+
+
+def published_backbone(title: str) -> str:
+    return known.PUBLISHED_BACKBONES.get(title, title)
 
 
 def source_of(plan: Plan) -> RunSource:

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, Unpa
 import pydantic
 from typing_extensions import TypedDict
 
+from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
+from dgbench.progress import Reporter
 from dgbench.python_api import calls
 from dgbench.python_api.calls import Device, Names, PathLike, Plugins, Positive
 from dgbench.python_api.frames import Frames
@@ -29,6 +31,8 @@ else:
 Shown: TypeAlias = Literal["scores", "summary", "differences", "choices", "cost"]
 PlotKind: TypeAlias = Literal["differences", "heatmap", "curves", "validation", "candidates"]
 Pair: TypeAlias = tuple[str | type, str | type]
+Sweeps: TypeAlias = PathLike | Frames | Sequence[PathLike | Frames]
+Reported: TypeAlias = PathLike | Sequence[PathLike]
 
 #: The keywords that take several values, with their fields of a `Query`.
 _REPEATABLE = {
@@ -146,6 +150,8 @@ class SweepFrames(Frames):
         self,
         format: Literal["markdown", "latex", "html", "csv"] = "markdown",
         *,
+        others: Sweeps = (),
+        reported: Reported = (),
         show: Shown | Sequence[Shown] = (),
         gain: Pair | Sequence[Pair] = (),
         across: Literal["algorithms", "rules"] | None = None,
@@ -166,7 +172,8 @@ class SweepFrames(Frames):
             label=label,
         )
         with calls.reporting() as reporter:
-            text = make_table(self._plan, self._store, self._asking(scores), style, reporter)
+            query = self._beside(self._asking(scores), others, reported, reporter)
+            text = make_table(self._plan, self._store, query, style, reporter)
         return TableText(text, format)
 
     @calls.checked
@@ -196,6 +203,8 @@ class SweepFrames(Frames):
         self,
         out: PathLike,
         *,
+        others: Sweeps = (),
+        reported: Reported = (),
         plot: PlotKind | Literal["none"] | Sequence[PlotKind] = (),
         force: bool = False,
         **scores: Unpack[Scope],
@@ -205,6 +214,7 @@ class SweepFrames(Frames):
 
         query, kinds = self._asking(scores), calls.names_of(plot)
         with calls.reporting() as reporter:
+            query = self._beside(query, others, reported, reporter)
             return write_report(self._plan, self._store, query, Path(out), kinds, force, reporter)
 
     @calls.checked
@@ -264,6 +274,21 @@ class SweepFrames(Frames):
     def cancel(self) -> bool:
         """Has the sweep's workers and jobs save and stop. False if nothing was running."""
         return status.cancel_sweep(self._plan, self._store)
+
+    def _beside(
+        self, query: Query, others: Sweeps, reported: Reported, reporter: Reporter
+    ) -> Query:
+        plans = []
+        for other in [others] if isinstance(others, str | os.PathLike | Frames) else others:
+            if not isinstance(other, Frames):
+                plans.append(lookup.launched_plan(os.fspath(other), self._store, reporter))
+            elif other._store.root.resolve() == self._store.root.resolve():
+                plans.append(other._plan)
+            else:
+                problem = f"{other._plan.origin.name} is in another store; use merge_store first"
+                raise InputError(problem, "others")
+        sources = [reported] if isinstance(reported, str | os.PathLike) else reported
+        return replace(query, others=plans, reported=list(map(os.fspath, sources)))
 
     def _asking(self, keywords: Scope) -> Query:
         """What `read_sweep` was given is the default."""

@@ -26,6 +26,8 @@ class Table:
     name_columns: int = 1
     #: True if the last column holds sentences instead of numbers.
     ends_in_text: bool = False
+    #: The rows of the body whose first cell is a heading for the rows below.
+    headings: frozenset[int] = frozenset()
 
     def is_text(self, column: int) -> bool:
         return column < self.name_columns or (self.ends_in_text and column == len(self.header) - 1)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
 from dgbench import names
@@ -15,7 +14,8 @@ from dgbench.report.document import folder, portable
 from dgbench.report.plots import charts
 from dgbench.selection import selector
 from dgbench.store import Store
-from dgbench.workflow.scores import Query, read_score_sets
+from dgbench.workflow.leaderboards import read_leaderboards
+from dgbench.workflow.scores import Query
 
 
 def write_report(
@@ -29,20 +29,25 @@ def write_report(
 ) -> Path:
     """Returns the path of its page. It has all plots, unless `plots` names some."""
     layout, kinds = query.layout(), plots or charts.KINDS
-    score_sets = read_score_sets(
+    score_sets = read_leaderboards(
         plan,
         store,
         query,
+        reporter,
         to_compare=True,
         keep_scored_runs=any(kind in charts.NEEDING_SCORED_RUNS for kind in kinds),
-        launch_command=partial(portable.launch_command, plan),
+        launch_command=portable.launch_command,
     )
-    read = selector.reader(store, score_sets[0].measure.criteria)
-    command = shlex.join(["dgbench", "report", plan.origin.name, *_flags(query, out, plots)])
+    readers = {each.dataset: selector.reader(store, each.measure.criteria) for each in score_sets}
+    plans = query.sweeps(plan)
+    sweeps = [each.origin.name for each in plans]
+    command = shlex.join(["dgbench", "report", *sweeps, *_flags(query, out, plots)])
     try:
         out.mkdir(parents=True, exist_ok=True)  # before the slow part
         _refuse_overwriting(out, folder.TEXTS, force)
-        made = folder.files(score_sets, layout, read, kinds, command)
+        made = folder.files(
+            plans, score_sets, layout, lambda run: readers[run.dataset.label](run), kinds, command
+        )
         _refuse_overwriting(out, made, force)
         stale = [path for path in folder.pictures_in(out) if path not in made]
         for path, content in made.items():
@@ -53,7 +58,8 @@ def write_report(
         reporter.warn(
             f"left from an earlier report, and not in this one: {names.listing(stale, 3)}"
         )
-    if any(row.gaps for each in score_sets for row in each.rows):
+    members = (member for each in score_sets for member in each.joint.members or [each])
+    if any(row.gaps for each in members for row in each.rows):
         reporter.warn("some runs are lacking, so the report has holes; its Coverage counts them")
     return out / folder.PAGE
 
@@ -79,6 +85,7 @@ def _flags(query: Query, out: Path, plots: Sequence[str]) -> Iterator[str]:
         "trials": [query.trials],
         "candidates": [query.candidates],
         "plugin": [each for each in query.plugins if isinstance(each, Path)],
+        "reported": [Path(each) for each in query.reported],
         "baseline": [query.baseline],
         "detect": [query.detect],
         "order": [query.order],

@@ -43,6 +43,12 @@ class Query:
     order: Order | None = None
     digits: int | None = None
     detect: float | None = None
+    #: Further sweeps, and bundled tables or files of published figures. `read_leaderboards` adds them.
+    others: Sequence[Plan] = ()
+    reported: Sequence[str] = ()
+
+    def sweeps(self, first: Plan) -> list[Plan]:
+        return list({plan.origin.name: plan for plan in (first, *self.others)}.values())
 
     @property
     def is_compared(self) -> bool:

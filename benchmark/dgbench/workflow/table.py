@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dgbench.caller import flag, flags
+from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
-from dgbench.report.statistics.means import long_form
 from dgbench.report.tables import contents, differences, formats, side_by_side
+from dgbench.report.tables.joint_csv import scores_frame
 from dgbench.store import Store
-from dgbench.workflow.scores import Query, read_score_sets, refuse_first, tell_notes
+from dgbench.workflow.leaderboards import read_leaderboards
+from dgbench.workflow.scores import Query, refuse_first, tell_notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +35,20 @@ def make_table(
     _check(query, style)
     layout = query.layout()
     if style.format == "csv" and "differences" not in style.show:
-        score_sets = read_score_sets(plan, store, query)
+        score_sets = read_leaderboards(plan, store, query, reporter)
         for each in score_sets:
             tell_notes(each.caption(), each.notes, reporter)
-        return formats.csv(long_form(score_sets))
-    score_sets = read_score_sets(plan, store, query, to_compare=not style.across)
+        return formats.csv(scores_frame(score_sets))
+    score_sets = read_leaderboards(
+        plan,
+        store,
+        query,
+        reporter,
+        to_compare=not style.across,
+        compared=[name for pair in style.gains for name in pair],
+    )
+    if (cause := score_sets[0].joint.no_summary) and (style.across or "summary" in style.show):
+        raise InputError(f"these datasets cannot share a table, since {cause}")
     if style.format == "csv":
         every = differences.having_baseline(contents.all_standings(score_sets, layout))
         for table in map(differences.difference_table, every):
@@ -53,7 +64,8 @@ def make_table(
     if style.format == "latex":
         return formats.latex(tables, style.standalone, style.label)
     if style.format == "html":
-        return formats.html(tables, plan.origin.name if style.standalone else None)
+        title = ", ".join(each.origin.name for each in query.sweeps(plan))
+        return formats.html(tables, title if style.standalone else None)
     return formats.markdown(tables)
 
 

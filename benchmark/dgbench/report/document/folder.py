@@ -10,6 +10,7 @@ from typing import get_args
 
 from dgbench import names
 from dgbench.importing.run_source import source_of
+from dgbench.planning.plan import Plan
 from dgbench.report.document import markup, portable
 from dgbench.report.document.markup import Bullets, Code, Folded, Heading, Part, Picture
 from dgbench.report.layout import Layout, Table
@@ -17,11 +18,11 @@ from dgbench.report.plots import charts, figures
 from dgbench.report.scores.notes import Note
 from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.report.statistics import verdicts
-from dgbench.report.statistics.means import long_form
 from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables import contents, formats
 from dgbench.report.tables.details import choices_table, cost_table
 from dgbench.report.tables.differences import difference_frame, difference_table, rivals
+from dgbench.report.tables.joint_csv import scores_frame
 from dgbench.report.tables.leaderboards import leaderboard
 from dgbench.report.tables.summary import summary_table
 from dgbench.selection.selector import Gap, Reader
@@ -33,13 +34,18 @@ _DPI, _CSS_DPI = 130, 100
 
 
 def files(
-    score_sets: Sequence[ScoreSet], layout: Layout, read: Reader, kinds: Sequence[str], command: str
+    plans: Sequence[Plan],
+    score_sets: Sequence[ScoreSet],
+    layout: Layout,
+    read: Reader,
+    kinds: Sequence[str],
+    command: str,
 ) -> dict[str, bytes]:
     """Returns the content of each file, by its path within the report's folder.
 
     `kinds` are the plots to draw, and `command` is the command that makes this report.
     """
-    plan = score_sets[0].measure.plan
+    title = ", ".join(plan.origin.name for plan in plans)
     # The overall result comes first, and oracle results come last.
     every = contents.all_standings(score_sets, layout)
     every.sort(key=lambda each: (each.is_oracle, len(each.score_sets) == 1))
@@ -49,14 +55,14 @@ def files(
         *(part for standings in every for part in sections.of(standings)),
         Heading(2, "Coverage"),
         _coverage(score_sets),
-        *_provenance(score_sets, command),
+        *_provenance(score_sets, plans, command),
     ]
     texts = {
-        PAGE: markup.html(plan.origin.name, parts),
-        _MARKDOWN: markup.markdown(plan.origin.name, parts),
+        PAGE: markup.html(title, parts),
+        _MARKDOWN: markup.markdown(title, parts),
         "tables.md": formats.markdown(contents.tables(score_sets, layout)),
         "tables.tex": formats.latex(sections.tables, standalone=True),
-        "scores.csv": formats.csv(long_form(score_sets)),
+        "scores.csv": formats.csv(scores_frame(score_sets)),
         "differences.csv": formats.csv(difference_frame(every)),
     }
     return {path: text.encode() for path, text in texts.items()} | sections.pictures
@@ -83,7 +89,8 @@ def _verdict(every: Sequence[Standings]) -> Iterator[Part]:
     yield Heading(2, "Verdict")
     for standings in every:
         yield Heading(3, _heading(standings))
-        yield Bullets(verdicts.verdict(standings))
+        caveats = dict.fromkeys(text for s in standings.score_sets for text in s.joint.caveats)
+        yield Bullets([*verdicts.verdict(standings), *caveats])
     if not all(map(verdicts.why_untested, every)):
         alone = " Each verdict is corrected on its own." if len(every) > 1 else ""
         yield (
@@ -150,26 +157,49 @@ def _heading(standings: Standings) -> str:
 
 def _coverage(score_sets: Sequence[ScoreSet]) -> Table:
     body = []
-    for score_set in score_sets:
+    by_sweep = _by_sweep(score_sets)
+    for sweep, score_set in ((name, each) for name, own in by_sweep.items() for each in own):
+        dataset = score_set.dataset + f" in {sweep}" * (len(by_sweep) > 1)
         gaps = Counter(gap for row in score_set.rows for _, gap in row.gaps.values())
         gaps["missing"] += sum(len(row.excused) for row in score_set.rows)
         finished = sum(len(row.finished) for row in score_set.rows)
         diverged = sum(len(row.diverged) for row in score_set.rows)
         counts = [finished + gaps.total(), finished, diverged, *(gaps[k] for k in get_args(Gap))]
-        body.append([score_set.dataset, score_set.rule, *(f"{count:,}" for count in counts)])
+        body.append([dataset, score_set.rule, *(f"{count:,}" for count in counts)])
     header = ["Dataset", "Rule", "Needed", "Finished", "Diverged", *map(str.title, get_args(Gap))]
     note = Note("Diverged runs are among the finished. A run may serve several rules.")
     return Table("The runs behind each table.", header, body, [note], name_columns=2)
 
 
-def _provenance(score_sets: Sequence[ScoreSet], command: str) -> Iterator[Part]:
+def _by_sweep(score_sets: Sequence[ScoreSet]) -> dict[str, list[ScoreSet]]:
+    found: dict[str, list[ScoreSet]] = {}
+    for member in (member for each in score_sets for member in each.joint.members or [each]):
+        found.setdefault(member.measure.plan.origin.name, []).append(member)
+    return found
+
+
+def _provenance(
+    score_sets: Sequence[ScoreSet], plans: Sequence[Plan], command: str
+) -> Iterator[Part]:
+    yield Heading(2, "Provenance")
+    for name, own in _by_sweep(score_sets).items():
+        if len(plans) > 1:
+            yield Heading(3, name)
+        yield from _provenance_of_sweep(own)
+    yield Heading(2, "To reproduce it")
+    if any(plan.origin.python for plan in plans):
+        which = "The sweep" if len(plans) == 1 else "A sweep"
+        yield f"{which} was launched from Python, so a new store needs that script or notebook."
+    yield Code("bash", "\n".join([*map(portable.launch_command, plans), command]))
+
+
+def _provenance_of_sweep(score_sets: Sequence[ScoreSet]) -> Iterator[Part]:
     plan, rows = (
         score_sets[0].measure.plan,
         [row for score_set in score_sets for row in score_set.rows],
     )
     runs = {run: each for row in rows for run, each in row.finished.items()}
     machines = Counter((each.device, each.software) for each in runs.values())
-    yield Heading(2, "Provenance")
     facts = [
         f"{names.count(count, 'run')}. Device: {device}. Software: {software}."
         for (device, software), count in machines.most_common()
@@ -181,15 +211,11 @@ def _provenance(score_sets: Sequence[ScoreSet], command: str) -> Iterator[Part]:
         yield Folded(
             "The sweep file", Code("toml", portable.without_folders(plan.origin.text).strip())
         )
-    yield Heading(2, "To reproduce it")
-    if plan.origin.python:
-        yield "The sweep was launched from Python, so a new store needs that script or notebook."
-    yield Code("bash", f"{portable.launch_command(plan)}\n{command}")
 
 
 def _versions(score_sets: Sequence[ScoreSet]) -> Table:
     lines: dict[tuple[str, str, str], set[str]] = {}
-    for dataset in score_sets[0].measure.plan.datasets:
+    for dataset in (score_set.rows[0].dataset for score_set in score_sets):
         key = "dataset", dataset.label, str(dataset.components[0].version)
         lines[key] = {each.fingerprint[:12] for each in dataset.components if each.fingerprint}
     for row in (row for score_set in score_sets for row in score_set.rows):

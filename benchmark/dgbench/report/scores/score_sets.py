@@ -13,6 +13,7 @@ from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan
 from dgbench.report.scores.axis import Axis, has
+from dgbench.report.scores.joint import Joint
 from dgbench.report.scores.measures import FLOOR, WHOLE, Measure
 from dgbench.report.scores.notes import (
     Note,
@@ -52,6 +53,7 @@ class ScoreSet:
     omitted: Omitted = field(default_factory=Omitted)
     #: The scores of the omitted algorithms. Leaving a row out does not take it out of the tests.
     hidden: dict[str, Scores] = field(default_factory=dict)
+    joint: Joint = field(default_factory=Joint)
 
     @property
     def is_compared(self) -> bool:

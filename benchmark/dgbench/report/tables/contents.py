@@ -35,4 +35,6 @@ def all_standings(score_sets: Sequence[ScoreSet], layout: Layout) -> list[Standi
 
 
 def _has_summary(score_sets: Sequence[ScoreSet]) -> bool:
+    if score_sets[0].joint.no_summary:
+        return False
     return score_sets[0].is_compared and len({score_set.dataset for score_set in score_sets}) > 1

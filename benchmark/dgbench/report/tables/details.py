@@ -69,7 +69,7 @@ def cost_table(standings: Standings) -> Table:
         found.append("Some runs did not record their time.")
     if any(row.gaps or row.excused for row in rows.values()):
         found.append("A row that lacks a run has no total.")
-    found += score_set.rows[0].dataset.table_notes
+    found += [*score_set.rows[0].dataset.table_notes, *score_set.joint.caveats]
     caption = (
         f"{score_set.dataset}: the cost of training. Rule: {score_set.rule}. "
         f"{budget_sentence(score_set.rows[0].dataset)}"

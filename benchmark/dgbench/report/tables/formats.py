@@ -42,11 +42,14 @@ def _inline(text: str) -> str:
 
 
 def _grid(table: Table) -> str:
+    body = [
+        [f"**{_inline(c)}**" if (i, j) in table.bold else _inline(c) for j, c in enumerate(row)]
+        for i, row in enumerate(table.body)
+    ]
+    for i in table.headings:
+        body[i][0] = f"*{body[i][0]}*"
     return tabulate(
-        [
-            [f"**{_inline(c)}**" if (i, j) in table.bold else _inline(c) for j, c in enumerate(row)]
-            for i, row in enumerate(table.body)
-        ],
+        body,
         list(map(_inline, table.header)),
         tablefmt="pipe",
         colalign=["left" if table.is_text(j) else "right" for j in range(len(table.header))],

@@ -68,6 +68,10 @@ def figure(table: Table) -> str:
 
 def _cell(table: Table, row: int, column: int) -> str:
     text = escape(table.body[row][column])
+    if row in table.headings:
+        style = "text-align:left;border-top:1px solid"
+        heading = f'<th colspan="{len(table.header)}" style="{style}"><em>{text}</em></th>'
+        return "" if column else heading
     if (row, column) in table.bold:
         text = f"<strong>{text}</strong>"
     if column == 0:

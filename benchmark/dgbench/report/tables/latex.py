@@ -150,6 +150,13 @@ def _tabular(table: Table, rows: Sequence[int]) -> str:
     )
     for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
         grid = grid.replace(r"\hline", rule, 1)
+    for i in table.headings.intersection(rows):
+        heading = (
+            rf"\midrule\multicolumn{{{len(columns)}}}{{l}}{{\emph{{{_cell(table, i, 0)}}}}} \\"
+        )
+        lines = grid.split("\n")
+        lines[lines.index(r"\midrule") + 1 + rows.index(i)] = heading
+        grid = "\n".join(lines)
     if table.ends_in_text:
         grid = grid.replace("l}\n", "p{0.5\\linewidth}}\n", 1)
     return grid

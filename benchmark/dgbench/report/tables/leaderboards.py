@@ -13,6 +13,7 @@ from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.means import relative_gain, summarise
 from dgbench.report.statistics.standings import Standings, by_dataset
+from dgbench.report.tables import apart
 
 __all__ = ["HOLE", "Table", "leaderboard", "leaderboards", "score_cells", "target_columns"]
 
@@ -26,7 +27,11 @@ def leaderboards(
     layout = layout or Layout()
     if score_sets[0].is_compared:
         return [leaderboard(standings, gains) for standings in by_dataset(score_sets, layout)]
-    return [table for score_set in score_sets for table in _tables(score_set, gains, layout)]
+    return [
+        apart.with_groups(table, apart.in_panel(score_set, panel), score_set, layout)
+        for score_set in score_sets
+        for panel, table in enumerate(_tables(score_set, gains, layout))
+    ]
 
 
 def leaderboard(standings: Standings, gains: Gains = ()) -> Table:
@@ -39,7 +44,8 @@ def leaderboard(standings: Standings, gains: Gains = ()) -> Table:
     body += [[label, *cells] for label, [cells] in (_gains(score_set, layout, *g) for g in gains)]
     header = ["Algorithm", *target_columns(score_set)]
     notes = [*verdicts.notes(standings), *score_set.notes, *([_GAIN_NOTE] if gains else [])]
-    return Table(score_set.caption(), header, body, notes, standings.bold(len(header) - 1))
+    table = Table(score_set.caption(), header, body, notes, standings.bold(len(header) - 1))
+    return apart.with_groups(table, apart.by_target(score_set), score_set, layout)
 
 
 def target_columns(score_set: ScoreSet) -> list[str]:

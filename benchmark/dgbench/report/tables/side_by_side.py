@@ -7,6 +7,7 @@ from dgbench import names
 from dgbench.report.layout import Layout, Table
 from dgbench.report.scores.notes import Note, budget_sentence, coverage, over_trials, rule_phrase
 from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.tables import apart
 from dgbench.report.tables.leaderboards import score_cells, target_columns
 
 #: The score set and the algorithm that one dataset's cells of a column come from.
@@ -48,7 +49,8 @@ def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, s
     marked = {
         label: score_set.marked(label) for score_set in score_sets for label in score_set.scores
     }
-    return {label: marked[label] for label in (layout or Layout()).ordered(list(marked), {})}
+    ordered = (layout or Layout()).ordered(list(marked), {})
+    return {label: marked[label] for label in ordered} | {k: k for k in apart.labels(score_sets)}
 
 
 def _subject(score_set: ScoreSet) -> str:
@@ -63,7 +65,10 @@ def _table(
     for sources in zip(*columns.values(), strict=True):
         score_set, cells = (
             sources[0][0],
-            [score_cells(own, label, layout)[0] for own, label in sources],
+            [
+                apart.cells(own, label, layout or Layout()) or score_cells(own, label, layout)[0]
+                for own, label in sources
+            ],
         )
         single = len(score_set.targets) == 1
         for i, target in enumerate(target_columns(score_set)[: 1 if single else None]):
@@ -74,8 +79,7 @@ def _table(
 
 def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
     """Lists each note once. A note that applies to only some datasets or rules names them."""
-    plan = score_sets[0].measure.plan
-    budgets = {dataset.label: Note(budget_sentence(dataset)) for dataset in plan.datasets}
+    budgets = {each.dataset: Note(budget_sentence(each.rows[0].dataset)) for each in score_sets}
     # By note, then dataset: the rules.
     applies_to: dict[Note, dict[str, tuple[str, ...]]] = defaultdict(lambda: defaultdict(tuple))
     for score_set in score_sets:

@@ -12,6 +12,7 @@ from dgbench.report.scores.notes import Note, over_trials, rule_phrase
 from dgbench.report.statistics import paired, verdicts
 from dgbench.report.statistics.means import summarise
 from dgbench.report.statistics.standings import Standings
+from dgbench.report.tables import apart
 from dgbench.report.tables.side_by_side import merged_notes
 
 
@@ -48,7 +49,8 @@ def summary_table(standings: Standings) -> Table:
         *map(Note, verdicts.counted_twice(standings)),
         *merged_notes(score_sets),
     ]
-    return Table(caption, header, body, notes, standings.bold(1 + len(score_sets)))
+    table = Table(caption, header, body, notes, standings.bold(1 + len(score_sets)))
+    return apart.with_groups(table, apart.by_dataset(score_sets), score_sets[0], standings.layout)
 
 
 def _worst(standings: Standings, label: str) -> float:

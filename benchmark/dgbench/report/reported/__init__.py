@@ -1,0 +1,1 @@
+"""Published figures, which tables show beside a sweep's rows and never test."""
