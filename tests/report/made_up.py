@@ -21,7 +21,7 @@ def variants(labels):
     )
 
 
-def fill_scores(store, scores, tables="", **keys):
+def fill_scores(store, scores, tables="", with_variants=True, **keys):
     """`scores` has each algorithm's, by trial, or a function of the run. None is a missing run."""
 
     def result(run):
@@ -32,7 +32,7 @@ def fill_scores(store, scores, tables="", **keys):
         return made_up_result(run, {f"{run.spec.held_out[0]}/in": [score]}, steps=[12])
 
     keys = {"algorithms": list(scores), "trials": 3} | keys
-    return fill_with(store, plan_of(variants(scores) + tables, **keys), result)
+    return fill_with(store, plan_of(variants(scores) * with_variants + tables, **keys), result)
 
 
 def fill_lifelike(store, labels, tables="", skip=lambda run: False, **keys):

@@ -288,7 +288,7 @@ class SweepFrames(Frames):
                 problem = f"{other._plan.origin.name} is in another store; use merge_store first"
                 raise InputError(problem, "others")
         sources = [reported] if isinstance(reported, str | os.PathLike) else reported
-        return replace(query, others=plans, reported=list(map(os.fspath, sources)))
+        return replace(query, others=plans, reported=[os.fspath(each) for each in sources])
 
     def _asking(self, keywords: Scope) -> Query:
         """What `read_sweep` was given is the default."""

@@ -21,8 +21,7 @@ from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.selection import scope
 from dgbench.selection.criteria import load_criteria
 from dgbench.store import Store
-from dgbench.workflow.commands import relaunch_command
-from dgbench.workflow.scores import Query, read_score_sets, refuse_first
+from dgbench.workflow.scores import Query, read_score_sets, refuse_first, relaunch_for
 
 #: Gives the command that launches a sweep again, with more arguments.
 LaunchCommand = Callable[[Plan, Sequence[str]], str]
@@ -43,68 +42,70 @@ def read_leaderboards(
 
     `compared` names rows that have to be paired, besides the baseline.
     """
+    launch = launch_command or partial(relaunch_for, query, store)
     read = partial(
         read_score_sets, store=store, to_compare=to_compare, keep_scored_runs=keep_scored_runs
     )
     if not (query.others or query.reported):
-        return read(
-            plan, query=query, launch_command=launch_command and partial(launch_command, plan)
-        )
+        return read(plan, query=query, launch_command=partial(launch, plan))
     _check(query)
-    plans = {each.origin.name: each for each in query.sweeps(plan)}
-    rules, notes = _rules(list(plans.values()), query)
+    rules, notes = _rules(query.sweeps(plan), query)
     query = replace(query, rules=rules)
-    sweeps = _entries(list(plans.values()), query)
+    sweeps = _entries(query.sweeps(plan), query)
     entries, repeats = lineup.relabelled(sweeps)
     published = _published(query, sweeps, reporter)
     wanted, published = _wanted(query.algorithms, entries, repeats, published)
-
-    def members(entry: Entry, targets: Collection[str]) -> list[merging.Member]:
-        def relaunch(arguments: Sequence[str]) -> str:
-            own = [entry.own_labels.get(word, word) for word in arguments]
-            if launch_command:
-                return launch_command(plans[entry.sweep], own)
-            return relaunch_command(plans[entry.sweep], store, own)
-
-        shown = [label for label in entry.labels if label in wanted]
-        part = replace(
-            query,
-            datasets=(),
-            targets=[target for target in entry.targets if target in targets],
-            algorithms=shown,
-            trials=None,
-            candidates=None,
-        )
-        found = read(_alone(entry), query=part, launch_command=relaunch)
-        return [merging.Member(entry, score_set, bool(shown)) for score_set in found]
-
     score_sets, leads = [], []
     for dataset, on_dataset in entries.items():
-        if lead := next((each for each in on_dataset if wanted.intersection(each.labels)), None):
-            leads.append(lead)
-            rest = [e for e in on_dataset if e is not lead and set(e.targets) & set(lead.targets)]
-            notes += [
-                f"{each.sweep} is left out on {dataset}, as it has none of the targets of {lead.sweep}."
-                for each in on_dataset
-                if not set(each.targets) & set(lead.targets)
-            ]
-            by_entry = [members(each, lead.targets) for each in [lead, *rest]]
-            score_sets += [merging.merged(m, repeats[dataset]) for m in zip(*by_entry, strict=True)]
+        if not (lead := next((e for e in on_dataset if wanted.intersection(e.labels)), None)):
+            continue
+        leads.append(lead)
+        by_entry = []
+        for entry in [lead, *(each for each in on_dataset if each is not lead)]:
+            if targets := [target for target in entry.targets if target in lead.targets]:
+                by_entry.append(_members(entry, targets, wanted, query, read, launch))
+            else:
+                notes.append(
+                    f"{entry.sweep} is left out on {dataset}, as it has none of the targets of "
+                    f"{lead.sweep}."
+                )
+        score_sets += [merging.merged(m, repeats[dataset]) for m in zip(*by_entry, strict=True)]
+    _require_paired([*filter(None, [query.baseline]), *compared], score_sets, entries, published)
     if no_summary := merging.why_no_summary(leads):
         notes.append(f"There is no summary, since {no_summary}.")
     every = dict.fromkeys(d.label for each in sweeps for e in each for d in e.plan.datasets)
     left_out = [label for label in every if label not in {e.dataset.label for e in leads}]
-    _require_paired([*filter(None, [query.baseline]), *compared], score_sets, entries, published)
     marks = citation_marks(published)
     return [
         replace(
-            whole := with_reported(each, published, marks),
-            notes=[*whole.notes, *map(Note, notes)],
+            each,
+            notes=[*each.notes, *map(Note, notes)],
             omitted=replace(each.omitted, datasets=left_out),
-            joint=replace(whole.joint, no_summary=no_summary),
+            joint=replace(each.joint, no_summary=no_summary),
         )
-        for each in score_sets
+        for each in (with_reported(score_set, published, marks) for score_set in score_sets)
     ]
+
+
+def _members(
+    entry: Entry,
+    targets: Sequence[str],
+    wanted: Collection[str],
+    query: Query,
+    read: Callable[..., list[ScoreSet]],
+    launch: LaunchCommand,
+) -> list[merging.Member]:
+    """Reads an entry as if its sweep stood alone. Returns a member for each rule."""
+
+    def relaunch(arguments: Sequence[str]) -> str:
+        return launch(entry.plan, [entry.own_labels.get(word, word) for word in arguments])
+
+    shown = [label for label in entry.labels if label in wanted]
+    part = replace(
+        query, datasets=(), targets=targets, algorithms=shown, trials=None, candidates=None
+    )
+    found = read(_alone(entry), query=part, launch_command=relaunch)
+    return [merging.Member(entry, score_set, bool(shown)) for score_set in found]
 
 
 def _check(query: Query) -> None:

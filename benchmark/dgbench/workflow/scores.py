@@ -43,7 +43,7 @@ class Query:
     order: Order | None = None
     digits: int | None = None
     detect: float | None = None
-    #: Further sweeps, and bundled tables or files of published figures. `read_leaderboards` adds them.
+    #: For `read_leaderboards`: further sweeps, and bundled tables or files of published figures.
     others: Sequence[Plan] = ()
     reported: Sequence[str] = ()
 
@@ -88,11 +88,7 @@ def read_score_sets(
     def relaunch(arguments: Sequence[str]) -> str:
         if launch_command:
             return launch_command(arguments)
-        # A rule from one of the query's files needs that file at launch too.
-        if more := [str(each) for each in query.plugins if isinstance(each, Path)]:
-            files = json.dumps([*plan.plugin_files, *more], ensure_ascii=False)
-            arguments = [*arguments, "--set", f"plugins={files}"]
-        return relaunch_command(plan, store, arguments)
+        return relaunch_for(query, store, plan, arguments)
 
     _check_measure(plan, query, relaunch)
     whole = scope.beginning(plan, query.trials, query.candidates)
@@ -116,6 +112,14 @@ def read_score_sets(
         measure = measures.ClassMeasure(plan, criteria, read, query.classes)
     omitted = scope.omitted(whole, plan) if to_compare else None
     return make_score_sets(measure, read, relaunch, by, omitted, keep_scored_runs)
+
+
+def relaunch_for(query: Query, store: Store, plan: Plan, arguments: Sequence[str]) -> str:
+    # A rule from one of the query's files needs that file at launch too.
+    if more := [str(each) for each in query.plugins if isinstance(each, Path)]:
+        files = json.dumps([*plan.plugin_files, *more], ensure_ascii=False)
+        arguments = [*arguments, "--set", f"plugins={files}"]
+    return relaunch_command(plan, store, arguments)
 
 
 def tell_notes(caption: str, notes: Sequence[Note], reporter: Reporter) -> None:

@@ -99,15 +99,17 @@ def _labelled_like(first: DatasetPlan, second: DatasetPlan) -> DatasetPlan:
 
 
 def _twins(entry: Entry, earlier: Sequence[Entry]) -> dict[str, str]:
-    """For each row whose runs and selection an earlier entry has too, the label that it has there."""
+    """For each row whose runs and selection an earlier entry has too, its label there."""
     found: dict[str, str] = {}
     for other in earlier:
         shown = set(entry.targets).intersection(earlier[0].targets)
         targets = tuple(
             tuple(t for t in trial if t.label in shown) for trial in entry.dataset.targets
         )
-        if store_alike(other.dataset, entry.dataset) and not why_unpaired(
-            entry.changed(targets=targets), other
+        if (
+            shown
+            and store_alike(other.dataset, entry.dataset)
+            and not why_unpaired(entry.changed(targets=targets), other)
         ):
             for row in entry.dataset.algorithms:
                 for twin in (a for a in other.dataset.algorithms if has_same_runs(a, row)):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from dgbench import names
 from dgbench.caller import flag
+from dgbench.importing.run_source import source_of
+from dgbench.planning.plan import AlgorithmPlan
 from dgbench.report.joining.entry import Entry
 from dgbench.report.joining.lineup import Repeat
 from dgbench.report.joining.pairing import why_unpaired
@@ -36,10 +38,10 @@ def merged(members: Sequence[Member], repeats: Sequence[Repeat]) -> ScoreSet:
     apart = [each for each in members if each.is_shown and not any(each is p for p in paired)]
     scores = dict(table.scores)
     hidden: dict[str, Scores] = {}
-    omitted = []
+    omitted: list[AlgorithmPlan] = []
     for each in paired:
         own = each.score_set
-        hidden |= {label: frame.reindex(table.targets) for label, frame in own.hidden.items()}
+        hidden |= {label: frame.reindex([*table.targets]) for label, frame in own.hidden.items()}
         omitted += own.omitted.algorithms.get(own.dataset, ())
         if each.is_shown:
             scores |= {label: _on(table, own, label) for label in own.scores if label not in scores}
@@ -69,10 +71,14 @@ def merged(members: Sequence[Member], repeats: Sequence[Repeat]) -> ScoreSet:
 
 def why_no_summary(leads: Sequence[Entry]) -> str:
     """Takes the entry that leads on each dataset. Empty if one table can cover them all."""
+
+    def common(entry: Entry) -> dict[str, str]:
+        found = {k: v for k, v in terms(entry.plan, entry.dataset).items() if k in _COMMON_TERMS}
+        return found | {"runs of": source_of(entry.plan).tool or "dgbench"}
+
     first = leads[0]
-    ours = {k: v for k, v in terms(first.plan, first.dataset).items() if k in _COMMON_TERMS}
     for each in leads:
-        if found := contrasts(terms(each.plan, each.dataset), ours):
+        if found := contrasts(common(each), common(first)):
             return (
                 f"{each.dataset.label} in {each.sweep} differs from {first.dataset.label} in "
                 f"{first.sweep}: {'; '.join(map(str, found))}"
@@ -81,7 +87,7 @@ def why_no_summary(leads: Sequence[Entry]) -> str:
 
 
 def _on(table: ScoreSet, own: ScoreSet, label: str) -> dict[str, Scores]:
-    return {part: frame.reindex(table.targets) for part, frame in own.scores[label].items()}
+    return {part: frame.reindex([*table.targets]) for part, frame in own.scores[label].items()}
 
 
 def _unpaired_rows(table: ScoreSet, member: Member) -> Iterator[UnpairedRow]:

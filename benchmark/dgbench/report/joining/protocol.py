@@ -50,7 +50,7 @@ def contrasts(theirs: Mapping[str, object], ours: Mapping[str, object]) -> list[
 
 
 def as_text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value).lower() if isinstance(value, bool) else str(value) or "empty"
 
 
 def loosely(name: str) -> str:
