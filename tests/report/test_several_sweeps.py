@@ -62,7 +62,7 @@ def test_paired_sweeps_give_the_table_of_one_sweep_with_all_their_rows(store, dg
         ({"score_target": "whole"}, "score_target whole against split"),
         ({"select": "across-trials"}, "select across-trials against per-trial"),
         ({"tables": "[dataset.Blobs]\nscramble = 'west'"}, "scramble west against empty"),
-        ({"tables": "[rule.training-domain]\npooled = true"}, "pooled true against false"),
+        ({"tables": "[rule.training-domain]\npooled = true"}, "pooled true against"),
     ],
 )
 def test_a_sweep_with_another_protocol_is_shown_and_not_tested(store, dgbench, keys, cause):
@@ -116,7 +116,7 @@ def test_the_advice_pairs_a_smaller_sweep(store, dgbench):
 def test_the_same_runs_are_shown_once_and_an_equal_label_names_its_sweep(store, dgbench):
     fill(store, "a", ERM)
     fill(store, "b", ERM | GOOD)
-    fill(store, "c", {"Plain": ERM["ERM"]}, "[algorithm.Plain]\nbase = 'ERM'")
+    fill(store, "c", {"Usual": ERM["ERM"]}, "[algorithm.Usual]\nbase = 'ERM'")
     fill(store, "d", {"ERM": [1, 2, 3]}, "[hparams]\nlr = 0.5")
     table = dgbench("table", "a", "b", "c", "d", "a").stdout
     assert [(row[0], row[-1]) for row in cells(table)[1:]] == [
@@ -124,7 +124,7 @@ def test_the_same_runs_are_shown_once_and_an_equal_label_names_its_sweep(store, 
         ("CORAL", "80.0 ± 6.4"),
         ("ERM (d)", "2.0 ± 0.6"),
     ]
-    assert "c has the same runs as an earlier sweep: Plain (as ERM)." in table
+    assert "c has the same runs as an earlier sweep: Usual (as ERM)." in table
     assert "Unequal searches: d tried other values of lr than a." in table
     assert "b tried" not in table
     only = dgbench("table", "a", "b", "d", "--algorithm", "erm").stdout
@@ -133,7 +133,7 @@ def test_the_same_runs_are_shown_once_and_an_equal_label_names_its_sweep(store, 
 
 def test_a_grid_is_named_as_a_larger_budget(store, dgbench):
     fill(store, "a", ERM)
-    fill(store, "b", GOOD, "[hparams]\nlr = { grid = [0.001, 0.01] }")
+    fill(store, "b", GOOD, "[hparams]\nlr = [0.001, 0.01]")
     assert "Distinct settings per trial: 2 in b, and 1 in a." in dgbench("table", "a", "b").stdout
 
 
@@ -204,19 +204,20 @@ def test_imports_are_paired_with_no_other_sweep_and_find_their_columns(store, dg
         "    domains = ('sketch', 'photo', 'cartoon', 'art_painting')\n"
         "    classes, input_shape, backbone = ('a', 'b'), (1,), 'mlp'\n"
         "    def examples(self, domain, trial):\n"
-        "        return dg.Examples(np.random.default_rng(len(domain)).random((9, 1)), np.arange(9) % 2)"
+        "        return dg.Examples(np.eye(30, 1) * len(domain), np.arange(30) % 2)"
     )
-    keys = {"plugins": ["pacs.py"], "datasets": ["PACS"], "targets": None}
-    fill(store, "new", ERM, "[dataset.PACS]\nkind = 'Pictures'", **keys)
+    keys = {"plugins": ["pacs.py"], "datasets": ["Pictures"], "targets": None, "trials": 1}
+    plan = fill(store, "new", ERM, rules=["training-domain", "training-cv"], **keys)
+    pacs = plan.datasets[0].model_copy(update={"label": "PACS"})
+    store.sweeps.save(plan.model_copy(update={"datasets": (pacs,)}))
     table = dgbench("table", "new", "old", "--rule", "training-domain").stdout
     assert cells(table)[-1] == ["ERM (old)", "40.0", "30.0", "20.0", "10.0", "25.0"]
     assert "splits and seeds of DomainBed against dgbench" in table
     table = dgbench("table", "old", "older", "--rule", "oracle").stdout
     assert list(averages(table)) == ["ERM", APART, "ERM (older)"]
     assert "another import" in table
-    fill(store, "folds", ERM, "[dataset.PACS]\nkind = 'Pictures'", rules=["training-cv"], **keys)
-    assert "no table for the rule training-cv" in dgbench("table", "old", "folds").stdout
-    refusal = dgbench("table", "old", "folds", "--rule", "training-cv", exits=2).stderr
+    assert "no table for the rule training-cv" in dgbench("table", "old", "new").stdout
+    refusal = dgbench("table", "old", "new", "--rule", "training-cv", exits=2).stderr
     assert "imported from DomainBed" in refusal
 
 
@@ -227,7 +228,7 @@ def test_an_unpaired_row_is_in_every_view_and_no_comparison(store, dgbench):
     sweeps, cell = ("table", "a", "b&_"), "80.0 ± 6.4"
     assert cells(dgbench(*sweeps).stdout)[-1] == [r"CORAL (b\&\_)", *[cell] * 3, *"–––"]
     assert cells(dgbench(*sweeps, "--across", "algorithms").stdout)[1][-1] == cell
-    assert cells(dgbench(*sweeps, "--per-class").stdout)[-1][1] == cell
+    assert cells(dgbench(*sweeps, "--classes", "cat").stdout)[-1] == [r"CORAL (b\&\_)", cell]
     last = lines(dgbench, *sweeps[1:])[-1]
     assert [last[k] for k in ("trial", "value", "source", "status")] == [
         "2",

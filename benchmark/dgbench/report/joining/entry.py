@@ -9,7 +9,7 @@ from dgbench.selection.criteria import Criteria
 
 @dataclass(frozen=True)
 class Entry:
-    #: The whole sweep. Its datasets and targets have the labels of the table, and its rows their own.
+    #: The whole sweep. Its datasets and targets have the table's labels, and its rows their own.
     plan: Plan
     #: With only the targets that the table shows.
     dataset: DatasetPlan

@@ -71,10 +71,7 @@ def _components(entry: Entry) -> list[object]:
 
 def _data(ours: DatasetPlan, theirs: DatasetPlan) -> list[Contrast]:
     first, second = ours.components[0], theirs.components[0]
-    unset = dict.fromkeys([*first.options, *second.options], "unset")
-    if first.name == second.name and (
-        options := contrasts(unset | second.options, unset | first.options)
-    ):
+    if first.name == second.name and (options := _options(second.options, first.options)):
         return options
     is_same = (ours.domains, ours.classes) == (theirs.domains, theirs.classes) and all(
         a == b for a, b in zip(ours.components, theirs.components, strict=False)
@@ -85,8 +82,14 @@ def _data(ours: DatasetPlan, theirs: DatasetPlan) -> list[Contrast]:
 def _rule_options(lead: Entry, other: Entry) -> Iterator[Contrast]:
     for name, rule in lead.criteria.rules.items():
         options = (each.options.without_paths() for each in (other.criteria.rules[name], rule))
-        for each in contrasts(*options):
+        for each in _options(*options):
             yield each._replace(term=f"{name}'s {each.term}")
+
+
+def _options(theirs: dict[str, object], ours: dict[str, object]) -> list[Contrast]:
+    """An option at its default may be left out of its record."""
+    unset = dict.fromkeys([*ours, *theirs], "at its default")
+    return contrasts(unset | theirs, unset | ours)
 
 
 def _unequal_fields(ours: DatasetPlan, theirs: DatasetPlan) -> Iterator[str]:

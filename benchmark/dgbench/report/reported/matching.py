@@ -93,9 +93,14 @@ def _in_fractions(source: str, lines: Sequence[Published], reporter: Reporter) -
     if largest <= 1:
         reporter.warn(f"{source}: no figure is over 1, but they are read as percentages")
     return [
-        replace(e, figures={k: Figure(m / 100, s / 100) for k, (m, s) in e.figures.items()})
+        replace(e, figures={k: Figure(*map(_hundredth, f)) for k, f in e.figures.items()})
         for e in lines
     ]
+
+
+def _hundredth(value: float) -> float:
+    """93.1 gives 0.931, and not 0.9309999999999999."""
+    return float(f"{value / 100:.15g}")
 
 
 def _joined(source: str, lines: Sequence[Published]) -> list[Published]:
