@@ -14,6 +14,7 @@ from dgbench.report.reported.sources import read_published
 from tests.importing import sweeps as domainbed
 from tests.report.made_up import fill_scores
 from tests.report.test_tables import cells, marked_cells
+from tests.test_docs import blocks
 
 HEADING = "*Reported, not tested*"
 CLEAN = (
@@ -121,6 +122,17 @@ def test_reported_rows_cannot_be_compared_with(table_with, dgbench):
     assert "cannot be combined" in table_with(CLEAN, "--per-class", exits=2).stderr
     error = dgbench("table", "toy", "--reported", "domainbed", exits=2).stderr
     assert "Did you mean 'domainbed-2020'?" in error
+
+
+def test_two_files_cannot_give_one_row(table_with):
+    Path("copy.csv").write_text(CLEAN, encoding="utf-8")
+    assert "two sources give SWAD" in table_with(CLEAN, "--reported", "copy.csv", exits=2).stderr
+
+
+def test_the_documented_file_has_domainbeds_figures(pacs):
+    Path("paper.csv").write_text(blocks("docs/leaderboards.md", "csv"), encoding="utf-8")
+    flags = ["--rule", "training-domain", "--algorithm", "ERM", "--reported"]
+    assert cells(pacs(*flags, "paper.csv")) == cells(pacs(*flags, "domainbed-2020"))
 
 
 def test_the_bundled_tables_follow_the_rule_of_each_table(pacs):

@@ -11,7 +11,7 @@ from dgbench.planning.plan import Plan
 from dgbench.progress import Reporter
 from dgbench.report.joining import lineup, merging
 from dgbench.report.joining.entry import Entry
-from dgbench.report.reported.matching import matched
+from dgbench.report.reported.matching import matched, refuse_repeats
 from dgbench.report.reported.published import Published
 from dgbench.report.reported.rows import citation_marks, with_reported
 from dgbench.report.reported.sources import read_published
@@ -190,13 +190,15 @@ def _published(
     first = {d.label: d for entry in entries[::-1] for d in entry.plan.datasets}
     measure = Measure(entries[0].plan, entries[0].criteria)
     with under_flag("reported"):
-        return [
+        lines = [
             line
             for source in dict.fromkeys(query.reported)
             for line in matched(
                 source, read_published(source), [*first.values()], measure, reporter
             )
         ]
+        refuse_repeats(lines)
+    return lines
 
 
 def _wanted(

@@ -1,5 +1,6 @@
 """Checks published figures against a sweep's datasets, and puts them in the sweep's terms."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -55,6 +56,17 @@ def matched(
     return _joined(source, _in_fractions(source, found, reporter) if measure.percent else found)
 
 
+def refuse_repeats(lines: Sequence[Published]) -> None:
+    """Takes what `matched` returned for all sources."""
+    for (dataset, citation, algorithm, _), count in Counter(map(_row, lines)).items():
+        if count > 1:
+            raise InputError(f"two sources give {algorithm} on {dataset}, citing {citation}")
+
+
+def _row(line: Published) -> tuple[str, str, str, str]:
+    return line.dataset, line.citation, line.algorithm, loosely(line.rule)
+
+
 def _is_on(line: Published, dataset: DatasetPlan) -> bool:
     return loosely(line.dataset) in (
         "",
@@ -107,7 +119,7 @@ def _joined(source: str, lines: Sequence[Published]) -> list[Published]:
     """Makes one of the lines that give different targets of the same row."""
     found: dict[tuple[str, ...], Published] = {}
     for line in lines:
-        key = line.dataset, line.citation, line.algorithm, loosely(line.rule)
+        key = _row(line)
         if first := found.get(key):
             both = f"{source}: {first.place} and {line.place} both give {line.algorithm}"
             if twice := [name for name in line.figures if name in first.figures]:
