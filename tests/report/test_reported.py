@@ -12,7 +12,7 @@ from dgbench.importing import known
 from dgbench.registry import Registry
 from dgbench.report.reported.sources import read_published
 from tests.importing import sweeps as domainbed
-from tests.report.made_up import fill_scores
+from tests.report.made_up import OTHER, fill_scores
 from tests.report.test_tables import cells, marked_cells
 from tests.test_docs import blocks
 
@@ -122,6 +122,18 @@ def test_reported_rows_cannot_be_compared_with(table_with, dgbench):
     assert "cannot be combined" in table_with(CLEAN, "--per-class", exits=2).stderr
     error = dgbench("table", "toy", "--reported", "domainbed", exits=2).stderr
     assert "Did you mean 'domainbed-2020'?" in error
+
+
+def test_a_variant_of_a_dataset_takes_its_own_lines_before_those_of_its_kind(store, dgbench):
+    fill_scores(store, {"ERM": [50, 60, 70]}, OTHER, datasets=["Blobs", "Other"])
+    header, flags = "algorithm,dataset,north,steps\n", ["--reported", "p.csv", "--show", "summary"]
+    Path("p.csv").write_text(header + "SWAD,blobs.,90 (1),12.0\nSWAD,Other,70,12.0\n")
+    last = cells(dgbench("table", "toy", *flags).stdout)[-1]
+    assert last == ["SWAD [a]", "90.0 ± 1.0", "70.0", "80.0", *"–––"]
+    Path("p.csv").write_text(header + "SWAD,Blobs,90,12\n")
+    assert cells(dgbench("table", "toy", *flags).stdout)[-1][1:3] == ["90.0", "90.0"]
+    Path("p.csv").write_text(header + "SWAD,,90,12\n")
+    assert "line 2 has no dataset" in dgbench("table", "toy", *flags, exits=2).stderr
 
 
 def test_two_files_cannot_give_one_row(table_with):

@@ -1,6 +1,7 @@
 """A protocol in the terms that papers state, so that any two can be compared."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -55,7 +56,8 @@ def as_text(value: object) -> str:
 
 def loosely(name: str) -> str:
     """A form for comparing names, in which "Office-Home" is "OfficeHome". A sign is kept."""
-    return re.sub(r"(?<=\w)[\s_-]+", "", name.strip().casefold())
+    plain = unicodedata.normalize("NFKC", name).strip().casefold().removesuffix(".")
+    return re.sub(r"(?<=\w)[\s_-]+", "", plain)
 
 
 def _backbone(dataset: DatasetPlan) -> str:

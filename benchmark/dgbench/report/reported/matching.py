@@ -33,7 +33,8 @@ def matched(
     if len(labels) > 1 and (unplaced := [line for line in lines if not line.dataset]):
         problem = f"{unplaced[0].place} has no dataset; name one of {names.listing(labels)}"
         raise InputError(f"{source}: {problem}")
-    placed = [(line, [d for d in datasets if _is_on(line, d)]) for line in lines]
+    named = [(_name_in(lines, dataset), dataset) for dataset in datasets]
+    placed = [(e, [d for name, d in named if loosely(e.dataset) in ("", name)]) for e in lines]
     others = dict.fromkeys(line.dataset for line, on in placed if not on)
     if not any(on for _, on in placed):
         raise InputError(
@@ -67,12 +68,11 @@ def _row(line: Published) -> tuple[str, str, str, str]:
     return line.dataset, line.citation, line.algorithm, loosely(line.rule)
 
 
-def _is_on(line: Published, dataset: DatasetPlan) -> bool:
-    return loosely(line.dataset) in (
-        "",
-        loosely(dataset.label),
-        loosely(dataset.components[0].name),
-    )
+def _name_in(lines: Sequence[Published], dataset: DatasetPlan) -> str:
+    """Its label or, if no line has that, the dataset that it is a variant of."""
+    label = loosely(dataset.label)
+    is_named = any(loosely(line.dataset) == label for line in lines)
+    return label if is_named else loosely(dataset.components[0].name)
 
 
 def _by_target(source: str, line: Published, dataset: DatasetPlan) -> dict[str, Figure]:

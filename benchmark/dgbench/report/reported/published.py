@@ -13,7 +13,7 @@ from dgbench.report.scores.joint import Figure
 
 #: The key of the figure for the mean over all of a dataset's domains.
 AVERAGE = "Avg"
-_AVERAGES = ("avg", "avg.", "average", "mean")
+_AVERAGES = ("avg", "average", "mean")
 _COUNTS = ("steps", "trials", "candidates", "eval_every")
 _SWITCHES = ("frozen", "stratify", "image_cache")
 _WORDS = (
@@ -90,6 +90,7 @@ def _term(place: str, key: str, text: str) -> str:
     if key in _WORDS:
         return text
     if key in _COUNTS:
+        text = re.sub(r"[.,]0{1,2}$", "", text)
         if not re.fullmatch(r"\d{1,12}|\d{1,3}([,. ']\d{3}){1,3}", text):
             raise InputError(f"{place}: {key} is {text!r}, and not a whole number")
         return str(int(re.sub(r"\D", "", text)))
@@ -111,5 +112,8 @@ def _figure(text: str, place: str) -> Figure | None:
         )
     values = [float(each.replace(",", ".")) for each in numbers]
     if not values or not all(map(math.isfinite, values)) or min(values[1:], default=0) < 0:
-        raise InputError(f"{place}: {text!r} is not a figure, such as 85.5 or 85.5 ± 0.2")
+        raise InputError(
+            f"{place}: {text!r} is not a figure, such as 85.5 or 85.5 ± 0.2. Remarks go in a "
+            "column named note"
+        )
     return Figure(*values)
