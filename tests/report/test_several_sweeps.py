@@ -113,6 +113,13 @@ def test_the_advice_pairs_a_smaller_sweep(store, dgbench):
     assert "has only 4 trials" in dgbench("table", "b", "a", "--trials", "5", exits=2).stderr
 
 
+def test_sweeps_without_a_common_target_get_a_table_each(store, dgbench):
+    fill(store, "a", ERM)
+    fill(store, "b", GOOD, targets=["east"])
+    found = {(each["dataset"], each["target"]) for each in lines(dgbench, "a", "b")}
+    assert found == {("Blobs", "north"), ("Blobs (b)", "east")}
+
+
 def test_the_same_runs_are_shown_once_and_an_equal_label_names_its_sweep(store, dgbench):
     fill(store, "a", ERM)
     fill(store, "b", ERM | GOOD)

@@ -50,7 +50,9 @@ def read_leaderboards(
         return read(plan, query=query, launch_command=partial(launch, plan))
     _check(query)
     rules, notes = _rules(query.sweeps(plan), query)
-    query = replace(query, rules=rules)
+    # Every sweep is read in the first one's metric.
+    metric = query.metric if query.probe or query.rule_score else query.metric_of(plan)
+    query = replace(query, rules=rules, metric=metric)
     sweeps = _entries(query.sweeps(plan), query)
     entries, repeats = lineup.relabelled(sweeps)
     published = _published(query, sweeps, reporter)
@@ -60,16 +62,14 @@ def read_leaderboards(
         if not (lead := next((e for e in on_dataset if wanted.intersection(e.labels)), None)):
             continue
         leads.append(lead)
-        by_entry = []
+        by_entry, absent = [], []
         for entry in [lead, *(each for each in on_dataset if each is not lead)]:
             if targets := [target for target in entry.targets if target in lead.targets]:
                 by_entry.append(_members(entry, targets, wanted, query, read, launch))
             else:
-                notes.append(
-                    f"{entry.sweep} is left out on {dataset}, as it has none of the targets of "
-                    f"{lead.sweep}."
-                )
-        score_sets += [merging.merged(m, repeats[dataset]) for m in zip(*by_entry, strict=True)]
+                absent.append(entry.sweep)
+        for members in zip(*by_entry, strict=True):
+            score_sets.append(merging.merged(members, repeats[dataset], absent))
     _require_paired([*filter(None, [query.baseline]), *compared], score_sets, entries, published)
     if no_summary := merging.why_no_summary(leads):
         notes.append(f"There is no summary, since {no_summary}.")
@@ -164,7 +164,7 @@ def _entries(plans: Sequence[Plan], query: Query) -> list[list[Entry]]:
     found = []
     for plan in plans:
         with blaming(plan.origin.name):
-            criteria = load_criteria(plan, query.rules, query.metric or "accuracy", query.plugins)
+            criteria = load_criteria(plan, query.rules, query.metric_of(plans[0]), query.plugins)
         own = {d.label: [t.label for t in d.targets[0]] for d in plan.datasets}
         found.append(
             [

@@ -47,6 +47,9 @@ class Query:
     others: Sequence[Plan] = ()
     reported: Sequence[str] = ()
 
+    def metric_of(self, plan: Plan) -> str:
+        return self.metric or "accuracy"
+
     def sweeps(self, first: Plan) -> list[Plan]:
         return list({plan.origin.name: plan for plan in (first, *self.others)}.values())
 
@@ -93,7 +96,7 @@ def read_score_sets(
     _check_measure(plan, query, relaunch)
     whole = scope.beginning(plan, query.trials, query.candidates)
     plan = scope.narrowed(whole, query.datasets, query.targets, query.algorithms)
-    criteria = load_criteria(plan, query.rules, query.metric or "accuracy", query.plugins)
+    criteria = load_criteria(plan, query.rules, query.metric_of(plan), query.plugins)
     lacking = [dataset.label for dataset in plan.datasets if not dataset.score_histograms]
     if lacking and criteria.needs.intersection(HISTOGRAM_SUMS):
         raise InputError(

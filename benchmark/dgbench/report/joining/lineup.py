@@ -37,7 +37,7 @@ def aligned(plans: Sequence[Plan]) -> list[Plan]:
                 dataset = dataset.model_copy(update={"label": label})
             own.add(dataset.label)
             datasets.append(dataset)
-        earlier += datasets
+        earlier += [d for d in datasets if d.label not in {each.label for each in earlier}]
         found.append(plan.model_copy(update={"datasets": tuple(datasets)}))
     return found
 

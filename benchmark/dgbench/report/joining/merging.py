@@ -30,8 +30,11 @@ class Member:
     is_shown: bool
 
 
-def merged(members: Sequence[Member], repeats: Sequence[Repeat]) -> ScoreSet:
-    """The first member leads: it sets the targets, and only rows paired with it are tested."""
+def merged(members: Sequence[Member], repeats: Sequence[Repeat], absent: Sequence[str]) -> ScoreSet:
+    """The first member leads: it sets the targets, and only rows paired with it are tested.
+
+    `absent` names the sweeps that have this dataset, but none of those targets.
+    """
     lead, table = members[0], members[0].score_set
     paired = [each for each in members if not why_unpaired(lead.entry, each.entry)]
     shown = [each for each in paired if each.is_shown]
@@ -51,6 +54,8 @@ def merged(members: Sequence[Member], repeats: Sequence[Repeat]) -> ScoreSet:
     caveats = [*_unlike_searches(paired), *(_not_paired(lead, each) for each in apart)]
     rows = [row for each in shown for row in each.score_set.rows]
     said = [*caveats, *_origins(shown, repeats), *_other_targets(lead, [*shown, *apart])]
+    if absent:
+        said.append(f"Not shown, as they have none of these targets: {names.listing(absent)}.")
     return replace(
         table,
         scores=scores,
