@@ -9,6 +9,7 @@ from statistics import fmean
 import pytest
 
 from dgbench.importing import known
+from dgbench.planning.spec import Component
 from dgbench.registry import Registry
 from dgbench.report.reported.sources import read_published
 from tests.importing import sweeps as domainbed
@@ -158,6 +159,21 @@ def test_the_bundled_tables_follow_the_rule_of_each_table(pacs):
     table = pacs(*flags, "--rule", "oracle", "--algorithm", "ERM")
     assert [row[-1] for row in cells(table)[3:]] == ["86.7 ± 0.3", "85.5"]
     assert "rule training-domain (here oracle)" in table
+
+
+def test_the_note_tells_domainbeds_network_from_a_frozen_or_changed_one(store, pacs):
+    resnet = Component(name="torchvision", options={"model": "resnet50.IMAGENET1K_V1"})
+    plan = store.sweeps.plan("old")
+
+    def differences(**fields):
+        dataset = plan.datasets[0].model_copy(update=fields)
+        store.sweeps.save(plan.model_copy(update={"datasets": (dataset,)}))
+        return pacs("--reported", "domainbed-2020", "--rule", "oracle")
+
+    assert "differs: steps 5001" in differences(backbone=resnet)
+    assert "differs: frozen false (here true); steps" in differences(frozen=resnet)
+    unfrozen = differences(backbone=resnet, backbone_options={"freeze_bn": False})
+    assert "backbone ResNet-50 (here ResNet-50 with unfrozen batch norm)" in unfrozen
 
 
 def test_domainbeds_averages_are_those_of_its_targets():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ from dgbench.report.joining.entry import Entry
 from dgbench.report.joining.pairing import why_unpaired
 from dgbench.selection.criteria import load_criteria
 from dgbench.store import Store
-from tests.helpers import ROOT, compile_latex, plan_of
+from tests.helpers import ROOT, compile_latex, made_up_result, plan_of
 from tests.importing import sweeps as domainbed
 from tests.report.made_up import OTHER, fill_scores
+from tests.report.test_breakdowns import fill_with
 from tests.report.test_tables import cells, marked_cells
 
 ERM, GOOD = {"ERM": [50, 60, 70, 80]}, {"CORAL": [69, 80, 91, 99]}
@@ -151,6 +153,18 @@ def test_a_missing_run_offers_the_launch_of_its_own_sweep(store, dgbench):
     assert (
         "(in b) Cells that lack a run are left empty. To add them: `dgbench sweep launch b" in table
     )
+
+
+def test_an_outdated_row_is_not_tested_and_is_rerun_by_its_own_label(store, dgbench):
+    def result(run):
+        made_up = made_up_result(run, {"north/in": [90 + 11 * run.spec.trial % 7]}, steps=[12])
+        return replace(made_up, provenance={"code": {"identities": {"dataset": "older"}}})
+
+    fill(store, "a", ERM)
+    fill_with(store, plan_of("[hparams]\nlr = 0.5", name="b", trials=3), result)
+    table = dgbench("table", "a", "b").stdout
+    assert averages(table)["ERM (b)‡"] == "91.7 ± 1.2"
+    assert "dgbench sweep launch b.toml --rerun ERM`" in table
 
 
 def test_sweeps_on_different_datasets_share_a_summary_only_if_their_trials_agree(store, dgbench):
