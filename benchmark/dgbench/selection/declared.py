@@ -16,7 +16,9 @@ from dgbench.store import Store
 
 
 def compared_rows(plan: Plan, store: Store, criteria: Criteria) -> list[Row]:
-    return selector.select(plan.only(plan.compared_rows), criteria, selector.reader(store, criteria))
+    return selector.select(
+        plan.only(plan.compared_rows), criteria, selector.reader(store, criteria)
+    )
 
 
 def declared_differences(plan: Plan, rows: Sequence[Row]) -> dict[tuple[str, str], Difference]:

@@ -51,6 +51,15 @@ class Query:
     detect: float | None = None
     bold: Bold | None = None
     notes: Notes | None = None
+    #: For `read_leaderboards`: further sweeps, and bundled tables or files of published figures.
+    others: Sequence[Plan] = ()
+    reported: Sequence[str] = ()
+
+    def metric_of(self, plan: Plan) -> str:
+        return self.metric or plan.select_metric
+
+    def sweeps(self, first: Plan) -> list[Plan]:
+        return list({plan.origin.name: plan for plan in (first, *self.others)}.values())
 
     @property
     def is_compared(self) -> bool:
@@ -93,16 +102,12 @@ def read_score_sets(
     def relaunch(arguments: Sequence[str]) -> str:
         if launch_command:
             return launch_command(arguments)
-        # A rule from one of the query's files needs that file at launch too.
-        if more := [str(each) for each in query.plugins if isinstance(each, Path)]:
-            files = json.dumps([*plan.plugin_files, *more], ensure_ascii=False)
-            arguments = [*arguments, "--set", f"plugins={files}"]
-        return relaunch_command(plan, store, arguments)
+        return relaunch_for(query, store, plan, arguments)
 
     _check_measure(plan, query, relaunch)
     whole = scope.beginning(plan, query.trials, query.candidates)
     plan = scope.narrowed(whole, query.datasets, query.targets, query.algorithms)
-    criteria = load_criteria(plan, query.rules, query.metric or plan.select_metric, query.plugins)
+    criteria = load_criteria(plan, query.rules, query.metric_of(plan), query.plugins)
     lacking = [dataset.label for dataset in plan.datasets if not dataset.score_histograms]
     if lacking and criteria.needs.intersection(HISTOGRAM_SUMS):
         raise InputError(
@@ -123,6 +128,14 @@ def read_score_sets(
         measure = measures.DomainMeasure(plan, criteria, read)
     omitted = scope.omitted(whole, plan) if to_compare else None
     return make_score_sets(measure, read, relaunch, by, omitted, keep_scored_runs)
+
+
+def relaunch_for(query: Query, store: Store, plan: Plan, arguments: Sequence[str]) -> str:
+    # A rule from one of the query's files needs that file at launch too.
+    if more := [str(each) for each in query.plugins if isinstance(each, Path)]:
+        files = json.dumps([*plan.plugin_files, *more], ensure_ascii=False)
+        arguments = [*arguments, "--set", f"plugins={files}"]
+    return relaunch_command(plan, store, arguments)
 
 
 def tell_notes(caption: str, notes: Sequence[Note], reporter: Reporter) -> None:

@@ -8,6 +8,7 @@ from dgbench import names
 from dgbench.report.layout import Layout, Table
 from dgbench.report.scores.notes import Note, budget_sentence, coverage, over_trials, rule_phrase
 from dgbench.report.scores.score_sets import ScoreSet, marked_on_any
+from dgbench.report.tables import apart
 from dgbench.report.tables.leaderboards import score_cells, target_columns
 
 #: The score set and the algorithm that one dataset's cells of a column come from.
@@ -47,7 +48,8 @@ def across_rules(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -
 def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, str]:
     """Each algorithm's displayed name, by label. A dataset may lack some of the algorithms."""
     marked = marked_on_any(score_sets)
-    return {label: marked[label] for label in (layout or Layout()).ordered(list(marked), {})}
+    ordered = (layout or Layout()).ordered(list(marked), {})
+    return {label: marked[label] for label in ordered} | {k: k for k in apart.labels(score_sets)}
 
 
 def _subject(score_set: ScoreSet) -> str:
@@ -70,14 +72,14 @@ def _table(
 
 def _cells(score_set: ScoreSet, label: str, layout: Layout | None) -> list[str]:
     """By target, and then their average. A single target stands for the average."""
-    [[*cells, average]] = score_cells(score_set, label, layout)
+    untested = apart.cells(score_set, label, layout or Layout())
+    *cells, average = untested or score_cells(score_set, label, layout)[0]
     return [*(cells if len(cells) > 1 else []), score_set.marked_average(label, average)]
 
 
 def merged_notes(score_sets: Sequence[ScoreSet]) -> list[Note]:
     """Lists each note once. A note that applies to only some datasets or rules names them."""
-    plan = score_sets[0].measure.plan
-    budgets = {dataset.label: Note(budget_sentence(dataset)) for dataset in plan.datasets}
+    budgets = {each.dataset: Note(budget_sentence(each.rows[0].dataset)) for each in score_sets}
     # By note, then dataset: the rules.
     applies_to: dict[Note, dict[str, tuple[str, ...]]] = defaultdict(lambda: defaultdict(tuple))
     for score_set in score_sets:
