@@ -10,6 +10,9 @@ import dgbench as dg
 class Fixed(dg.Dataset):
     """The same examples in every trial. The sign of the first input is the class."""
 
+    class Options(dg.Options):
+        seed: int = 0
+
     domains = ("a", "b", "c")
     classes = ("low", "high")
     input_shape = (2,)
@@ -19,7 +22,7 @@ class Fixed(dg.Dataset):
     space = {"batch_size": 8}
 
     def examples(self, domain, trial):
-        x = np.random.default_rng(dg.derive_seed("fixed", domain)).normal(size=(100, 2))
+        x = np.random.default_rng(dg.derive_seed(self.options.seed, domain)).normal(size=(100, 2))
         return dg.Examples(x, (x[:, 0] > 0).astype(int))
 
 

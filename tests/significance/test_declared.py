@@ -17,10 +17,11 @@ PAIR = ("Mine", "ERM")
 GAINS = np.array([[1.0, 3.0], [2.0, 7.0], [3.0, 5.0]])
 
 
-def declared(gains, rows=0, **keywords):
+def declared(gains, rows=0, more=0, **keywords):
     base = 50 + np.arange(np.size(gains)).reshape(np.shape(gains)) ** 2
     scores = {"ERM": base, "Mine": base + gains} | {f"row {i}": base + i for i in range(rows)}
-    return compare(scores, "ERM", declared=[PAIR], **keywords)
+    pairs = [PAIR, *(("Mine", f"row {i}") for i in range(more))]
+    return compare(scores, "ERM", declared=pairs, **keywords)
 
 
 def test_strata_get_welchs_test():
@@ -49,9 +50,9 @@ def test_pairs_that_were_not_declared_get_no_strata():
 
 def test_declared_comparisons_share_their_error_rate_and_many_lose_their_strata():
     alone = declared(GAINS).declared[PAIR]
-    assert declared(GAINS, among=3).declared[PAIR].p == pytest.approx(3 * alone.p)
+    assert declared(GAINS, rows=2, more=2).declared[PAIR].p == pytest.approx(3 * alone.p)
     together = stats.ttest_1samp(GAINS.mean(axis=1), 0).pvalue
-    assert declared(GAINS, among=4).declared[PAIR].p == pytest.approx(4 * together)
+    assert declared(GAINS, rows=3, more=3).declared[PAIR].p == pytest.approx(4 * together)
 
 
 def test_a_pair_that_names_the_baseline_first_is_turned_round():

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 @click.option(
     "--show",
     multiple=True,
-    type=click.Choice(["scores", "summary", "differences", "choices", "cost"], False),
-    help="Which tables. Repeatable.  [default: scores, and the summary of several datasets]",
+    type=click.Choice(["declared", "scores", "summary", "differences", "choices", "cost"], False),
+    help="Which tables. Repeatable.  [default: declared, scores, and a summary of the datasets]",
 )
 @query_options.scope_and_measure
 @click.option("--per-class", is_flag=True, help="Score each class.")

@@ -11,6 +11,7 @@ from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
 from dgbench.registry import kind_of
 from dgbench.selection import scope
+from dgbench.selection.criteria import load_criteria
 from dgbench.store import Store
 from dgbench.store.launches import Launch
 
@@ -44,11 +45,14 @@ class Looks:
         return plan
 
     def _is_decided(self, plan: Plan) -> bool:
-        from dgbench.selection.declared import declared_differences  # SciPy is slow to import
+        # SciPy is slow to import.
+        from dgbench.selection.declared import compared_rows, declared_differences
 
         try:
             classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
-            return all(each.is_real for each in declared_differences(plan, self._store, classes))
+            criteria = load_criteria(plan, [plan.first_rule], plan.select_metric, classes)
+            rows = compared_rows(plan, self._store, criteria)
+            return all(each.is_real for each in declared_differences(plan, rows).values())
         except InputError as error:  # a fault in a rule should not stop the training
             self._warn(f"the look after {names.count(plan.trials, 'trial')} failed: {error}")
             return False

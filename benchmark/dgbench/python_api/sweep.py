@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, Unpack
 
+import pandas as pd
 import pydantic
 from typing_extensions import TypedDict
 
@@ -17,9 +18,11 @@ from dgbench.python_api import calls
 from dgbench.python_api.calls import Device, Names, PathLike, Plugins, Positive
 from dgbench.python_api.frames import Frames
 from dgbench.report.layout import Bold, Notes, Order
+from dgbench.report.tables.declared_table import declared_frame
 from dgbench.selection.criteria import Criteria, load_criteria
 from dgbench.store import Store
 from dgbench.workflow import logs, lookup, status
+from dgbench.workflow.declared import read_declared
 from dgbench.workflow.scores import DATA_METRIC, Query
 from dgbench.workflow.table import TableStyle, make_table
 
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 else:
     Figure = Any  # matplotlib is slow to import
 
-Shown: TypeAlias = Literal["scores", "summary", "differences", "choices", "cost"]
+Shown: TypeAlias = Literal["declared", "scores", "summary", "differences", "choices", "cost"]
 PlotKind: TypeAlias = Literal["differences", "heatmap", "curves", "validation", "candidates"]
 Pair: TypeAlias = tuple[str | type, str | type]
 Sweeps: TypeAlias = PathLike | Frames | Sequence[PathLike | Frames]
@@ -128,8 +131,8 @@ class TableText(str):
 class SweepFrames(Frames):
     """A launched sweep, from `launch_sweep` or `read_sweep`.
 
-    Its DataFrames are `scores`, `selections`, `evaluations` and `runs`. Each method does what the
-    command of the same name does, and takes that command's flags as keywords.
+    Its DataFrames are `scores`, `selections`, `evaluations`, `runs` and `declared`. Each method
+    does what the command of the same name does, and takes that command's flags as keywords.
     """
 
     def __init__(self, plan: Plan, store: Store, query: Query) -> None:
@@ -147,6 +150,12 @@ class SweepFrames(Frames):
     def _criteria(self) -> Criteria:
         query = self._query
         return load_criteria(self._plan, query.rules, query.metric or DATA_METRIC, query.plugins)
+
+    @cached_property
+    def declared(self) -> pd.DataFrame:
+        """The verdict, difference and interval of each declared comparison."""
+        tests = read_declared(self._plan, self._store, self._query) if self._plan.declared else []
+        return declared_frame(tests)
 
     @calls.checked
     def table(

@@ -10,6 +10,8 @@ from dgbench.report.scores.measures import Measure
 from dgbench.report.scores.notes import Note
 
 HOLE = "–"
+#: One point, for a score in percent.
+_DIFFERENCE_TO_PLAN_FOR = 0.01
 
 Order: TypeAlias = Literal["sweep", "given", "score", "name"]
 #: The best mean alone, or every row that no other is shown to beat.
@@ -76,6 +78,9 @@ class Layout:
     def units(self, measure: Measure) -> "Units":
         return Units(measure.percent, self.digits)
 
+    def difference_to_plan_for(self, units: "Units") -> float:
+        return _DIFFERENCE_TO_PLAN_FOR if self.detect is None else self.detect / units.scale
+
 
 @dataclass(frozen=True)
 class Units:
@@ -105,6 +110,9 @@ class Units:
         shown = self.scale * value
         needed = 0 if round(shown, self.places) else -math.floor(math.log10(abs(shown)))
         return f"{shown:+.{max(self.places, needed)}f}"
+
+    def interval(self, low: float, high: float) -> str:
+        return "unbounded" if math.isinf(low) else f"{self.signed(low)} to {self.signed(high)}"
 
     def amount(self, value: float) -> str:
         """Formats the size of a difference, for use in a sentence."""

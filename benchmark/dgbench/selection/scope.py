@@ -9,9 +9,6 @@ from dgbench.caller import flag_key, under_flag
 from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Settings
 
-#: A comparison is declared for all of a sweep's targets and candidates, and not for a part of them.
-_UNDECLARED = {"declared": (), "looks": ()}
-
 
 @dataclass(frozen=True)
 class Omitted:
@@ -62,8 +59,7 @@ def narrowed(
         for dataset in kept
         if dataset.targets[0] and dataset.algorithms
     )
-    is_whole = [d.targets for d in left] == [d.targets for d in plan.datasets]
-    return plan.model_copy(update={"datasets": left, **({} if is_whole else _UNDECLARED)})
+    return plan.model_copy(update={"datasets": left})
 
 
 def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
@@ -78,8 +74,9 @@ def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
                 f"{plan.origin.name} has only {names.count(has, noun)}", flag_key(f"{noun}s")
             )
     datasets = tuple(_truncated(dataset, trials, candidates) for dataset in plan.datasets)
-    update = {"datasets": datasets, "trials": trials, "candidates": candidates}
-    return plan.model_copy(update=update | ({} if candidates == plan.candidates else _UNDECLARED))
+    return plan.model_copy(
+        update={"datasets": datasets, "trials": trials, "candidates": candidates}
+    )
 
 
 def _truncated(dataset: DatasetPlan, trials: int, candidates: int) -> DatasetPlan:

@@ -4,7 +4,6 @@ Pure functions of the scores. docs/statistics.md gives the reasons for the metho
 """
 
 import bisect
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -56,18 +55,25 @@ class Comparison:
         """The factor by which each p-value against the baseline was multiplied."""
         return corrections(self.size, self.baseline is not None)[0]
 
+    @property
+    def explored(self) -> dict[str, Difference]:
+        """Those of `differences` that were not declared."""
+        declared = set(map(frozenset, self.declared))
+        return {k: v for k, v in self.differences.items() if {k, self.baseline} not in declared}
+
     def is_gain(self, difference: Difference) -> bool:
         return (difference.mean > 0) == self.higher_is_better
 
     def deviation(self, algorithm: str | None = None) -> float:
         """The standard deviation of the differences from the baseline, for planning trials.
 
-        Without `algorithm`, it is the median over all algorithms. It is NaN if unknown.
+        Without `algorithm`, it is the median over the exploratory pairs. It is NaN if unknown.
         """
         found = [
             unbiased(difference.deviation, difference.freedom)
             for label, difference in self.differences.items()
-            if algorithm in (None, label) and difference.deviation > 0
+            if (label == algorithm if algorithm else label in self.explored)
+            and difference.deviation > 0
         ]
         return median(found) if found else math.nan
 
@@ -78,24 +84,31 @@ def compare(
     higher_is_better: bool = True,
     declared: Sequence[tuple[str, str]] = (),
     looks: Sequence[int] = (),
-    among: int = 0,
 ) -> Comparison:
     """Compares algorithms. `scores` has each one's score in each trial, with NaN if missing.
 
     If the targets were drawn independently, it may have an array of trials × targets instead.
-    `declared` pairs share an error rate of their own, among `among` pairs if more were declared.
-    They are tested after each number of trials in `looks`, whose last is the number planned.
+    `declared` pairs share an error rate of their own. They are tested after each
+    number of trials in `looks`, whose last is the number planned.
     """
-    for label in [*([] if baseline is None else [baseline]), *itertools.chain(*declared)]:
-        if label not in scores:
-            raise KeyError(label)
     every = np.atleast_3d(np.array(list(scores.values()), dtype=np.float64))
-    by_label, trials = dict(zip(scores, every, strict=True)), every.shape[1]
-    among, sign = max(among, len(declared)), 1 if higher_is_better else -1
-    tested = {
-        (a, b): at_looks(by_label[a], by_label[b], looks or [trials], among) for a, b in declared
-    }
-    whole = {k: v.mean(axis=1) for k, v in by_label.items() if np.isfinite(v).all()}
+    by_label, looks = dict(zip(scores, every, strict=True)), sorted(looks) or [every.shape[1]]
+    tested = {(a, b): at_looks(by_label[a], by_label[b], looks, len(declared)) for a, b in declared}
+    averages = {label: each.mean(axis=1) for label, each in by_label.items()}
+    return compare_around(tested, averages, baseline, higher_is_better)
+
+
+def compare_around(
+    tested: Mapping[tuple[str, str], Difference],
+    scores: Mapping[str, Floats],
+    baseline: str | None,
+    higher_is_better: bool,
+) -> Comparison:
+    """Tests the pairs that `tested`, the results of the declared comparisons, leaves open."""
+    if baseline is not None and baseline not in scores:
+        raise KeyError(baseline)
+    trials, sign = len(next(iter(scores.values()))), 1 if higher_is_better else -1
+    whole = {label: each for label, each in scores.items() if np.isfinite(each).all()}
     means = {label: float(each.mean()) for label, each in whole.items()}
     differences: dict[str, Difference] = {}
     unbeaten: frozenset[str] = frozenset()

@@ -21,6 +21,7 @@ from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.selection import scope
 from dgbench.selection.criteria import load_criteria
 from dgbench.store import Store
+from dgbench.workflow.declared import with_declared
 from dgbench.workflow.scores import Query, read_score_sets, refuse_first, relaunch_for
 
 #: Gives the command that launches a sweep again, with more arguments.
@@ -38,7 +39,7 @@ def read_leaderboards(
     launch_command: LaunchCommand | None = None,
     compared: Sequence[str] = (),
 ) -> list[ScoreSet]:
-    """Like `read_score_sets`, with the query's other sweeps and reported rows.
+    """Like `read_score_sets`, with the query's other sweeps, reported rows and declarations.
 
     `compared` names rows that have to be paired, besides the baseline.
     """
@@ -46,8 +47,21 @@ def read_leaderboards(
     read = partial(
         read_score_sets, store=store, to_compare=to_compare, keep_scored_runs=keep_scored_runs
     )
-    if not (query.others or query.reported):
-        return read(plan, query=query, launch_command=partial(launch, plan))
+    if query.others or query.reported:
+        found = _joined(plan, query, reporter, read, launch, compared)
+    else:
+        found = read(plan, query=query, launch_command=partial(launch, plan))
+    return with_declared(found, plan, store, query) if to_compare else found
+
+
+def _joined(
+    plan: Plan,
+    query: Query,
+    reporter: Reporter,
+    read: Callable[..., list[ScoreSet]],
+    launch: LaunchCommand,
+    compared: Sequence[str],
+) -> list[ScoreSet]:
     _check(query)
     rules, notes = _rules(query.sweeps(plan), query)
     # Every sweep is read in the first one's metric.
@@ -109,7 +123,7 @@ def _members(
 
 
 def _check(query: Query) -> None:
-    divided = flags("by", "classes", "per-class", "probe", "rule-score")
+    divided = flags("by", "classes", "per-class", "per-domain", "probe", "rule-score")
     refuse_first(
         {
             f"{flag('reported')} cannot be combined with {divided}": (

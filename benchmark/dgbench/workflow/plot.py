@@ -13,6 +13,7 @@ from dgbench.progress import SILENT, Reporter
 from dgbench.report.plots import charts, figures, sensitivity
 from dgbench.selection import selector
 from dgbench.store import Store
+from dgbench.workflow.declared import with_declared
 from dgbench.workflow.scores import Query, read_score_sets, refuse_first, tell_notes
 
 
@@ -64,6 +65,7 @@ def make_plot(
     else:
         keep = kind in charts.NEEDING_SCORED_RUNS
         score_sets = read_score_sets(plan, store, query, to_compare=True, keep_scored_runs=keep)
+        score_sets = with_declared(score_sets, plan, store, query)
         read = selector.reader(store, score_sets[0].measure.criteria)
         draw = partial(figures.stack, charts.blocks(kind, score_sets, query.layout(), read, log))
     with figures.styled():

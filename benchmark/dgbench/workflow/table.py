@@ -1,16 +1,22 @@
 """A sweep's tables, as text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+
+import pandas as pd
 
 from dgbench.caller import flag, flags
 from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
+from dgbench.report.layout import Table
+from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.report.tables import contents, differences, formats, side_by_side
+from dgbench.report.tables.declared_table import declared_frame, declared_table
 from dgbench.report.tables.joint_csv import scores_frame
 from dgbench.store import Store
+from dgbench.workflow.declared import read_declared
 from dgbench.workflow.leaderboards import read_leaderboards
 from dgbench.workflow.scores import DATA_METRIC, Query, refuse_first, tell_notes
 
@@ -33,42 +39,72 @@ def make_table(
 ) -> str:
     """A CSV has no room for captions and notes, so those go to `reporter`."""
     _check(query, style)
-    layout = query.layout()
-    if style.format == "csv" and not (query.metric or query.probe or query.rule_score):
-        query = replace(query, metric=DATA_METRIC)
-    if style.format == "csv" and "differences" not in style.show:
-        score_sets = read_leaderboards(plan, store, query, reporter)
-        for each in score_sets:
-            tell_notes(each.caption(), layout.kept(each.notes), reporter)
-        return formats.csv(scores_frame(score_sets))
-    score_sets = read_leaderboards(
-        plan,
-        store,
-        query,
-        reporter,
-        to_compare=not style.across,
-        compared=[name for pair in style.gains for name in pair],
-    )
-    if (cause := score_sets[0].joint.no_summary) and (style.across or "summary" in style.show):
-        raise InputError(f"these datasets cannot share a table, since {cause}")
     if style.format == "csv":
-        every = differences.having_baseline(contents.all_standings(score_sets, layout))
-        for table in map(differences.difference_table, every):
-            tell_notes(table.caption, layout.kept(table.notes), reporter)
-        return formats.csv(differences.difference_frame(every))
-    if style.across == "algorithms":
-        tables = side_by_side.across_algorithms(score_sets, layout)
-    elif style.across == "rules":
-        tables = side_by_side.across_rules(score_sets, layout)
-    else:
-        tables = contents.tables(score_sets, layout, style.show, style.gains)
-    tables = [layout.trimmed(table).captioned(style.caption) for table in tables]
+        return formats.csv(_data(plan, store, query, style, reporter))
+    layout, show = query.layout(), [kind for kind in style.show if kind != "declared"]
+    declared = read_declared(plan, store, query) if "declared" in style.show else []
+    tables = []
+    if show or not declared:
+        score_sets = _read(plan, store, query, style, reporter)
+        declared = declared if show else list(score_sets[0].declared)
+        if style.across == "algorithms":
+            tables = side_by_side.across_algorithms(score_sets, layout)
+        elif style.across == "rules":
+            tables = side_by_side.across_rules(score_sets, layout)
+        else:
+            tables = contents.tables(score_sets, layout, show, style.gains)
+    first = [
+        declared_table(each, layout).captioned(None if tables else style.caption)
+        for each in declared
+    ]
+    tables = [
+        *map(layout.trimmed, first),
+        *(layout.trimmed(t).captioned(style.caption) for t in tables),
+    ]
     if style.format == "latex":
         return formats.latex(tables, style.standalone, style.label)
     if style.format == "html":
         title = ", ".join(each.origin.name for each in query.sweeps(plan))
         return formats.html(tables, title if style.standalone else None)
     return formats.markdown(tables)
+
+
+def _data(
+    plan: Plan, store: Store, query: Query, style: TableStyle, reporter: Reporter
+) -> pd.DataFrame:
+    layout = query.layout()
+
+    def tell(tables: Iterable[Table]) -> None:
+        for table in tables:
+            tell_notes(table.caption, layout.kept(table.notes), reporter)
+
+    if "declared" in style.show:
+        declared = read_declared(plan, store, query)
+        tell(declared_table(each, layout) for each in declared)
+        return declared_frame(declared)
+    if not (query.metric or query.probe or query.rule_score):
+        query = replace(query, metric=DATA_METRIC)
+    if "differences" in style.show:
+        score_sets = _read(plan, store, query, style, reporter)
+        every = differences.having_baseline(contents.all_standings(score_sets, layout))
+        tell(map(differences.difference_table, every))
+        return differences.difference_frame(every)
+    score_sets = read_leaderboards(plan, store, query, reporter)
+    for each in score_sets:
+        tell_notes(each.caption(), layout.kept(each.notes), reporter)
+    return scores_frame(score_sets)
+
+
+def _read(
+    plan: Plan, store: Store, query: Query, style: TableStyle, reporter: Reporter
+) -> list[ScoreSet]:
+    compared = [name for pair in style.gains for name in pair]
+    score_sets = read_leaderboards(
+        plan, store, query, reporter, to_compare=not style.across, compared=compared
+    )
+    if (cause := score_sets[0].joint.no_summary) and (style.across or "summary" in style.show):
+        raise InputError(f"these datasets cannot share a table, since {cause}")
+    return score_sets
 
 
 def _check(query: Query, style: TableStyle) -> None:
@@ -92,8 +128,8 @@ def _check(query: Query, style: TableStyle) -> None:
             f"{flag('bold')} cannot be combined with {untested}, or with CSV": (
                 query.bold and (is_untested or is_csv)
             ),
-            f"a CSV holds either {scores} or {flag('show', 'differences')}": (
-                is_csv and show not in (set(), {"scores"}, {"differences"})
+            f"a CSV holds either {scores} or {flag('show', 'differences')}, or else declared": (
+                is_csv and show not in (set(), {"scores"}, {"differences"}, {"declared"})
             ),
             "a CSV is unrounded and has no caption": (
                 is_csv and (style.caption or query.digits is not None)

@@ -15,11 +15,13 @@ from dgbench.report.document import markup, portable
 from dgbench.report.document.markup import Bullets, Code, Folded, Heading, Part, Picture
 from dgbench.report.layout import Layout, Table
 from dgbench.report.plots import charts, figures
+from dgbench.report.scores.declared import DeclaredTests
 from dgbench.report.scores.notes import Note
 from dgbench.report.scores.score_sets import ScoreSet
-from dgbench.report.statistics import verdicts
+from dgbench.report.statistics import declared_verdicts, verdicts
 from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables import contents, formats
+from dgbench.report.tables.declared_table import declared_frame, declared_table
 from dgbench.report.tables.details import choices_table, cost_table
 from dgbench.report.tables.differences import difference_frame, difference_table, rivals
 from dgbench.report.tables.joint_csv import scores_frame
@@ -51,8 +53,12 @@ def files(
     # The overall result comes first, and oracle results come last.
     every = contents.all_standings(score_sets, layout)
     every.sort(key=lambda each: (each.is_oracle, len(each.score_sets) == 1))
-    sections = _Sections(layout, read, kinds, by_domain)
+    declared = score_sets[0].declared
+    first = [declared_table(each, layout) for each in declared]
+    sections = _Sections(layout, read, kinds, by_domain, list(first))
     parts = [
+        Heading(2, "Verdict"),
+        *(part for each in declared for part in _declared(each, layout)),
         *_verdict(every),
         *(part for standings in every for part in sections.of(standings)),
         Heading(2, "Coverage"),
@@ -62,11 +68,15 @@ def files(
     texts = {
         PAGE: markup.html(title, parts),
         _MARKDOWN: markup.markdown(title, parts),
-        "tables.md": formats.markdown([*map(layout.trimmed, contents.tables(score_sets, layout))]),
+        "tables.md": formats.markdown(
+            [*map(layout.trimmed, [*first, *contents.tables(score_sets, layout)])]
+        ),
         "tables.tex": formats.latex([*map(layout.trimmed, sections.tables)], standalone=True),
         "scores.csv": formats.csv(scores_frame(score_sets)),
         "differences.csv": formats.csv(difference_frame(every)),
     }
+    if declared:
+        texts["declared.csv"] = formats.csv(declared_frame(declared))
     return {path: text.encode() for path, text in texts.items()} | sections.pictures
 
 
@@ -87,8 +97,13 @@ def _text(file: Path) -> str:
     return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
 
 
+def _declared(tests: DeclaredTests, layout: Layout) -> Iterator[Part]:
+    units = layout.units(tests.measure)
+    yield Bullets([declared_verdicts.sentence(tests, each, units) for each in tests.plan.declared])
+    yield declared_table(tests, layout)
+
+
 def _verdict(every: Sequence[Standings]) -> Iterator[Part]:
-    yield Heading(2, "Verdict")
     for standings in every:
         yield Heading(3, _heading(standings))
         caveats = dict.fromkeys(text for s in standings.score_sets for text in s.joint.caveats)

@@ -64,6 +64,9 @@ def merged(members: Sequence[Member], repeats: Sequence[Repeat], absent: Sequenc
         omitted=replace(table.omitted, algorithms={table.dataset: tuple(omitted)}),
         transductive=frozenset().union(*(each.score_set.transductive for each in paired)),
         outdated=frozenset().union(*(each.score_set.outdated for each in paired)),
+        no_better_than_constant={
+            k: v for each in shown for k, v in each.score_set.no_better_than_constant.items()
+        },
         notes=[*map(Note, said), *_own_notes([*shown, *apart], coverage(rows))],
         joint=Joint(
             members=[each.score_set for each in [*shown, *apart]],
@@ -124,7 +127,7 @@ def _unlike_searches(paired: Sequence[Member]) -> Iterator[str]:
     for other in others:
         rows = [*lead.dataset.algorithms, *other.dataset.algorithms]
         shared = [k for k in rows[0].settings[0][0] if all(k in a.settings[0][0] for a in rows)]
-        if unlike := [k for k in shared if not _draws(lead, k) & _draws(other, k)]:
+        if unlike := [k for k in shared if not _draws(lead, lead, k) & _draws(other, lead, k)]:
             yield (
                 f"Unequal searches: {other.sweep} tried other values of {names.listing(unlike)} "
                 f"than {lead.sweep}. The tests cannot tell that from the effect of a method."
@@ -142,10 +145,11 @@ def _unlike_searches(paired: Sequence[Member]) -> Iterator[str]:
             )
 
 
-def _draws(entry: Entry, hparam: str) -> set[object]:
-    """For each row, the values that it tried in each trial."""
+def _draws(entry: Entry, lead: Entry, hparam: str) -> set[object]:
+    """For each row, the values that it tried in each trial, on `lead`'s first target."""
+    draws = [(trial, targets[0].draw) for trial, targets in enumerate(lead.dataset.targets)]
     return {
-        tuple(frozenset(setting[hparam] for setting in trial) for trial in row.settings)
+        tuple(frozenset(setting[hparam] for setting in row.settings_of(*draw)) for draw in draws)
         for row in entry.dataset.algorithms
     }
 

@@ -12,7 +12,7 @@ from dgbench.report.joining.protocol import Contrast, contrasts, terms
 #: The fields of a `DatasetPlan` that change no score, or that are compared in another form. Any
 #: other field has to be equal, so a new one keeps sweeps apart until it is listed here.
 _NOT_COMPARED = {
-    *("label", "table_notes", "probe_steps", "score_histograms", "crops"),
+    *("label", "table_notes", "probe_steps", "score_histograms", "crops", "has_trial_noise"),
     *("options", "backbone_options", "frozen_options"),  # they hold this machine's paths
     *("components", "domains", "classes", "targets", "algorithms"),
 }
@@ -55,8 +55,11 @@ def why_unpaired(lead: Entry, other: Entry) -> list[Contrast]:
 
 def has_same_runs(first: AlgorithmPlan, second: AlgorithmPlan) -> bool:
     """For rows of entries that are paired and `store_alike`."""
-    fields = {"component", "settings", "grid_size", "average"}
-    return all(getattr(first, name) == getattr(second, name) for name in fields)
+    ours, theirs = first.own_settings, second.own_settings
+    fields = ["component", "grid_size", "average", *([] if ours else ["settings"])]
+    return all(getattr(first, name) == getattr(second, name) for name in fields) and all(
+        ours[draw] == theirs[draw] for draw in ours.keys() & theirs.keys()
+    )
 
 
 def store_alike(first: DatasetPlan, second: DatasetPlan) -> bool:

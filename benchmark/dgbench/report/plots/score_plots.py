@@ -15,6 +15,7 @@ from dgbench.report.scores.measures import WHOLE
 from dgbench.report.scores.notes import plot_legend
 from dgbench.report.scores.score_sets import Scores
 from dgbench.report.statistics import verdicts
+from dgbench.report.statistics.declared_verdicts import CONFIDENCE
 from dgbench.report.statistics.means import summarise
 from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables.differences import rivals
@@ -81,8 +82,8 @@ def differences(standings: Standings) -> Block:
         axes.grid(alpha=0.25)
 
     legend = verdicts.why_untested(standings) or (
-        f"Lines are {verdicts.CONFIDENCE} intervals, corrected for {comparison.size} algorithms. "
-        "A filled circle is a real difference."
+        f"Lines are {CONFIDENCE} intervals, corrected for {comparison.size} algorithms"
+        f"{' unless declared' * bool(comparison.declared)}. A filled circle is a real difference."
     )
     text = f"A circle is the mean over targets and {names.count(comparison.trials, 'trial')}"
     return Block(

@@ -15,6 +15,8 @@ class DeclaredTests:
     #: For each of the plan's declared pairs, the first row's score minus the second's.
     differences: dict[tuple[str, str], Difference]
     outdated: frozenset[str]
+    #: Whether they decide the arrows of their pairs. In a table of several sweeps, the first's do.
+    sets_marks: bool = False
 
     @property
     def plan(self) -> Plan:

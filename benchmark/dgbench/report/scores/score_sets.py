@@ -18,6 +18,7 @@ from dgbench.report.scores.constant_answer import (
     constant_notes,
     no_better_than_constant,
 )
+from dgbench.report.scores.declared import DeclaredTests
 from dgbench.report.scores.joint import Joint
 from dgbench.report.scores.measures import FLOOR, WHOLE, Measure
 from dgbench.report.scores.notes import (
@@ -62,6 +63,8 @@ class ScoreSet:
     #: The algorithms whose average is no better than a constant answer's.
     no_better_than_constant: Mapping[str, ConstantAnswer] = field(default_factory=dict)
     joint: Joint = field(default_factory=Joint)
+    #: The same for all the score sets that were read together.
+    declared: Sequence[DeclaredTests] = ()
 
     @property
     def is_compared(self) -> bool:

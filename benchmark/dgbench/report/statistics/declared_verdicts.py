@@ -49,9 +49,8 @@ def notes(tests: DeclaredTests) -> list[str]:
     plan = tests.plan
     found = [text for each in plan.declared for text in _cautions(tests, each)]
     if in_time := sorted({each.at[:10] for each in plan.declared if not each.trials_seen}):
-        others = "The others were declared" if len(in_time) < len(plan.declared) else "Declared"
-        others = others if any(each.trials_seen for each in plan.declared) else "Declared"
-        found.append(f"{others} on {names.listing(in_time)}, before the results existed.")
+        which = "The rest: declared" if any(d.trials_seen for d in plan.declared) else "Declared"
+        found.append(f"{which} on {names.listing(in_time)}, before the results existed.")
     if plan.among > len(plan.declared):
         found.append(f"It is still corrected for the {plan.among} comparisons once declared.")
     if any(0 < each.trials < plan.looks[-1] for each in tests.differences.values() if each.is_real):
@@ -82,7 +81,7 @@ def _cautions(tests: DeclaredTests, declared: Declared) -> Iterator[str]:
             "nobody had looked at them."
         )
     if word == "not told apart":
-        yield "Not told apart does not mean equal: the true difference may be anywhere in the interval."
+        yield "Not told apart does not mean equal: see the interval for how far apart they may be."
     elif outdated := [label for label in declared.rows if label in tests.outdated]:
         yield f"{pair} is not tested, as the runs of {names.listing(outdated)} are outdated."
     elif plan.looks[-1] < FEWEST_TRIALS:

@@ -13,7 +13,7 @@ from dgbench.report.scores.measures import WHOLE, Measure
 from dgbench.report.scores.notes import CONSTANT_MARK, marked
 from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.selection.selector import Row
-from dgbench.significance.paired import Comparison, Floats, compare
+from dgbench.significance.paired import Comparison, Difference, Floats, compare_around
 
 DEFAULT_BASELINE = "ERM"
 HIGHER, LOWER = "↑", "↓"
@@ -127,6 +127,15 @@ def _outdated(score_sets: Sequence[ScoreSet]) -> set[str]:
     return {label for score_set in score_sets for label in score_set.outdated}
 
 
+def _declared(score_sets: Sequence[ScoreSet]) -> dict[tuple[str, str], Difference]:
+    """The declared comparisons whose test is about exactly these datasets and this rule."""
+    covered = {(each.dataset, each.rule) for each in score_sets}
+    for tests in (each for each in score_sets[0].declared if each.sets_marks):
+        if covered == {(each.label, tests.plan.first_rule) for each in tests.plan.datasets}:
+            return tests.differences
+    return {}
+
+
 def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | None) -> Standings:
     measure = score_sets[0].measure
     each = [
@@ -139,7 +148,8 @@ def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | N
         for label in dict.fromkeys(label for on_dataset in each for label in on_dataset)
     }
     outdated = _outdated(score_sets)
-    comparison = compare(
+    comparison = compare_around(
+        {pair: each for pair, each in _declared(score_sets).items() if scores.keys() >= {*pair}},
         {k: lacking if k in outdated else values.mean(axis=0) for k, values in scores.items()},
         baseline if baseline in scores else None,
         measure.higher_is_better,

@@ -9,13 +9,10 @@ from dgbench.importing.run_source import source_of
 from dgbench.report.scores.constant_answer import constant_notes
 from dgbench.report.scores.notes import TRANSDUCTIVE_MARK, Note
 from dgbench.report.statistics import stray_runs
+from dgbench.report.statistics.declared_verdicts import CONFIDENCE
 from dgbench.report.statistics.standings import DEFAULT_BASELINE, HIGHER, LOWER, Standings
 from dgbench.significance import paired
-from dgbench.significance.paired import Difference
 
-CONFIDENCE = f"{1 - paired.ALPHA:.0%}"
-#: One point, for a score in percent.
-_DIFFERENCE_TO_PLAN_FOR = 0.01
 _MOST_NAMED, _MOST_STRAYS, _FEW_BOLD = 8, 3, 3
 
 
@@ -57,7 +54,8 @@ def verdict(standings: Standings) -> list[str]:
         found += [*never_held_out(standings), *counted_twice(standings)]
         return [*found, *_trivial(standings), *_strays(standings)]
     found += _against_baseline(standings)
-    best, *others = (label for label in comparison.means if label in comparison.unbeaten)
+    best = next(iter(comparison.means))
+    others = [label for label in comparison.means if label in comparison.unbeaten - {best}]
     mean = _score(standings, best)
     lead = f"{standings.marked(best)} has the best mean {standings.measure.name}, {mean}"
     if not others:
@@ -97,17 +95,6 @@ def why_untested(standings: Standings) -> str | None:
     return None
 
 
-def difference_to_plan_for(standings: Standings) -> float:
-    detect = standings.layout.detect
-    return _DIFFERENCE_TO_PLAN_FOR if detect is None else detect / standings.units.scale
-
-
-def interval(standings: Standings, difference: Difference) -> str:
-    if math.isinf(difference.low):
-        return "unbounded"
-    return f"{standings.units.signed(difference.low)} to {standings.units.signed(difference.high)}"
-
-
 def _legend(standings: Standings) -> str:
     return " ".join([*_bold_legend(standings), *_arrow_legend(standings)])
 
@@ -130,6 +117,8 @@ def _arrow_legend(standings: Standings) -> list[str]:
     if why_untested(standings) or not comparison.differences:
         return []
     level = f"(paired t-tests, {paired.ALPHA:.0%} for the whole table)"
+    if comparison.declared:
+        level = f"({paired.ALPHA:.0%} for what was declared, and {paired.ALPHA:.0%} for the rest)"
     if not any(each.is_real for each in comparison.differences.values()):
         return [f"No row differs significantly from {comparison.baseline} {level}."]
     higher, lower = ("better", "worse") if comparison.higher_is_better else ("worse", "better")
@@ -144,7 +133,8 @@ def _method(standings: Standings) -> str:
         text += f", with a {weighted}Bonferroni correction for all pairs of {comparison.size}"
         text += " algorithms"
     text += ": if trials differ by roughly normal noise, the chance of any false claim here is "
-    return f"{text}at most {paired.ALPHA:.0%}."
+    apart = ", apart from the declared comparisons" * bool(comparison.declared)
+    return f"{text}at most {paired.ALPHA:.0%}{apart}."
 
 
 def _limits(standings: Standings) -> list[str]:
@@ -234,10 +224,11 @@ def _power(standings: Standings) -> str | None:
     if math.isnan(deviation := comparison.deviation()):
         return None
     detectable = paired.detectable(deviation, comparison.trials, comparison.correction)
-    wanted = difference_to_plan_for(standings)
+    wanted = standings.layout.difference_to_plan_for(units)
     trials = paired.trials_needed(wanted, deviation, comparison.correction)
     count = f"about {trials:,}" if trials else f"over {paired.MOST_TRIALS:,}"
     whose = " for a typical algorithm" if len(comparison.differences) > 1 else ""
+    whose += " outside the declared comparisons" * bool(comparison.declared)
     return (
         f"The smallest difference from {comparison.baseline} that this sweep would detect, "
         f"{paired.POWER:.0%} of the time, is about {units.amount(detectable)}{whose}. "
@@ -266,7 +257,7 @@ def _narrowed(standings: Standings) -> list[str]:
 
 def _against_baseline(standings: Standings) -> list[str]:
     comparison, units = standings.comparison, standings.units
-    baseline, differences = comparison.baseline, comparison.differences
+    baseline, differences = comparison.baseline, comparison.explored
     if baseline is None:
         return [f"There is no baseline to compare with; {flag('baseline')} names one."]
     if not differences:
@@ -274,12 +265,13 @@ def _against_baseline(standings: Standings) -> list[str]:
     best_first = [label for label in comparison.means if label in differences]
     real = [label for label in best_first if differences[label].is_real]
     better = [label for label in real if comparison.is_gain(differences[label])]
+    has_winner = any(d.is_real and comparison.is_gain(d) for d in comparison.differences.values())
+    nothing = "Nothing else" if has_winner else "Nothing"
     found = [
-        f"{standings.marked(label)} is better than {baseline}, by "
-        f"{units.amount(differences[label].mean)} "
-        f"({CONFIDENCE} interval {interval(standings, differences[label])})."
-        for label in better
-    ] or [f"Nothing is shown to be better than {baseline}."]
+        f"{standings.marked(label)} is better than {baseline}, by {units.amount(each.mean)} "
+        f"({CONFIDENCE} interval {units.interval(each.low, each.high)})."
+        for label, each in ((label, differences[label]) for label in better)
+    ] or [f"{nothing} is shown to be better than {baseline}."]
     if worse := [label for label in real if label not in better]:
         found.append(f"Worse than {baseline}: {_listed(standings, worse)}.")
     if unclear := [label for label in best_first if label not in real]:

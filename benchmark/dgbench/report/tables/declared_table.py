@@ -10,7 +10,7 @@ from dgbench.report.layout import Layout, Table
 from dgbench.report.scores.declared import DeclaredTests
 from dgbench.report.scores.notes import Note, rule_phrase
 from dgbench.report.statistics import declared_verdicts
-from dgbench.report.tables.differences import test_cells, test_header
+from dgbench.report.tables.differences import cells_of_test, header_of_test
 
 COLUMNS = [
     *("sweep", "algorithm", "baseline", "rule", "metric", "verdict"),
@@ -29,7 +29,7 @@ def declared_table(tests: DeclaredTests, layout: Layout) -> Table:
                 " − ".join(declared.rows),
                 declared_verdicts.cell(tests, declared),
                 mean,
-                *test_cells(difference, units, wanted),
+                *cells_of_test(difference, units, wanted),
                 str(difference.trials),
             ]
         )
@@ -38,7 +38,7 @@ def declared_table(tests: DeclaredTests, layout: Layout) -> Table:
         f"targets of {names.listing((each.label for each in plan.datasets), 8)}. "
         f"Rule: {rule_phrase(plan, measure.criteria, plan.first_rule)}."
     )
-    header = ["Comparison", "Verdict", "Difference", *test_header(units, wanted), "Trials"]
+    header = ["Comparison", "Verdict", "Difference", *header_of_test(units, wanted), "Trials"]
     notes = [*map(Note, declared_verdicts.notes(tests))]
     notes.append(Note(declared_verdicts.method(tests), is_routine=True))
     return Table(caption, header, body, notes, name_columns=2)

@@ -7,13 +7,14 @@ import pandas as pd
 
 from dgbench.caller import flag
 from dgbench.errors import InputError
-from dgbench.report.layout import HOLE, Table
+from dgbench.report.layout import HOLE, Table, Units
 from dgbench.report.scores.notes import Note, rule_phrase
 from dgbench.report.statistics import verdicts
+from dgbench.report.statistics.declared_verdicts import CONFIDENCE
 from dgbench.report.statistics.standings import DEFAULT_BASELINE, Standings
 from dgbench.report.tables.side_by_side import merged_notes
 from dgbench.significance import paired
-from dgbench.significance.paired import Difference
+from dgbench.significance.difference import Difference, unbiased
 
 COLUMNS = [
     *("dataset", "algorithm", "baseline", "rule", "metric"),
@@ -44,18 +45,10 @@ def rivals(standings: Standings) -> dict[str, Difference]:
 
 def difference_table(standings: Standings) -> Table:
     comparison, measure, units = standings.comparison, standings.measure, standings.units
-    wanted, body = verdicts.difference_to_plan_for(standings), []
+    wanted, body = standings.layout.difference_to_plan_for(units), []
     for label, difference in rivals(standings).items():
-        tested, planning = [HOLE] * 2, [HOLE] * 2
-        if not math.isnan(difference.p):
-            tested = [verdicts.interval(standings, difference), _p_value(difference.p)]
-        if not math.isnan(deviation := comparison.deviation(label)):
-            seen = paired.detectable(deviation, comparison.trials, comparison.correction)
-            trials = paired.trials_needed(wanted, deviation, comparison.correction)
-            planning = [units.number(seen), f"{trials or paired.MOST_TRIALS:,}{'+' * (not trials)}"]
         mean = standings.with_arrow(label, units.signed(difference.mean))
-        body.append([standings.marked(label), mean, *tested, *planning])
-    header = ["Algorithm", "Difference", f"{verdicts.CONFIDENCE} interval", "p", "Detectable"]
+        body.append([standings.marked(label), mean, *cells_of_test(difference, units, wanted)])
     caption = (
         f"{standings.title}: {measure.subject(measure.plan.datasets[0])}, averaged over targets, "
         f"minus {comparison.baseline}'s. "
@@ -72,7 +65,24 @@ def difference_table(standings: Standings) -> Table:
         *map(Note, verdicts.counted_twice(standings)),
         *merged_notes(standings.score_sets),
     ]
-    return Table(caption, [*header, f"Trials for {units.amount(wanted)}"], body, notes)
+    return Table(caption, ["Algorithm", "Difference", *header_of_test(units, wanted)], body, notes)
+
+
+def header_of_test(units: Units, wanted: float) -> list[str]:
+    return [f"{CONFIDENCE} interval", "p", "Detectable", f"Trials for {units.amount(wanted)}"]
+
+
+def cells_of_test(difference: Difference, units: Units, wanted: float) -> list[str]:
+    tested, planning = [HOLE] * 2, [HOLE] * 2
+    if not math.isnan(difference.p):
+        tested = [units.interval(difference.low, difference.high), _p_value(difference.p)]
+    if difference.deviation > 0:
+        deviation = unbiased(difference.deviation, difference.freedom)
+        test = difference.correction, difference.strata
+        seen = paired.detectable(deviation, difference.trials, *test)
+        trials = paired.trials_needed(wanted, deviation, *test)
+        planning = [units.number(seen), f"{trials or paired.MOST_TRIALS:,}{'+' * (not trials)}"]
+    return [*tested, *planning]
 
 
 def difference_frame(every: Sequence[Standings]) -> pd.DataFrame:
@@ -81,7 +91,7 @@ def difference_frame(every: Sequence[Standings]) -> pd.DataFrame:
         (
             standings.score_sets[0].dataset if len(standings.score_sets) == 1 else "",
             *(label, standings.comparison.baseline, standings.rule, standings.measure.name),
-            *(standings.comparison.trials, each.mean, each.low, each.high, each.p),
+            *(each.trials or standings.comparison.trials, each.mean, each.low, each.high, each.p),
         )
         for standings in every
         for label, each in rivals(standings).items()

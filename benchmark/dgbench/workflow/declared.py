@@ -1,0 +1,55 @@
+"""Reading the results of declared comparisons, for tables, plots and reports."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dgbench.errors import InputError
+from dgbench.planning.plan import Plan
+from dgbench.report.scores.declared import DeclaredTests
+from dgbench.report.scores.measures import Measure
+from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.selection import scope
+from dgbench.selection.criteria import load_criteria
+from dgbench.selection.declared import compared_rows, declared_differences
+from dgbench.store import Store
+from dgbench.workflow.scores import Query
+
+
+def read_declared(plan: Plan, store: Store, query: Query) -> list[DeclaredTests]:
+    """Those of each of the query's sweeps. Of its other choices, only `trials` applies."""
+    if not (plans := [each for each in query.sweeps(plan) if each.declared]):
+        example = 'compare = [["Mine", "ERM"]]'
+        raise InputError(f"{plan.origin.name} declares no comparison, as in {example}")
+    return [_tests(each, store, query) for each in plans]
+
+
+def with_declared(
+    score_sets: Sequence[ScoreSet], plan: Plan, store: Store, query: Query
+) -> list[ScoreSet]:
+    """Adds the comparisons that are about these scores, and not about a part or other ones."""
+    found = [
+        replace(_tests(each, store, query), sets_marks=each.origin.name == plan.origin.name)
+        for each in query.sweeps(plan)
+        if each.declared and _is_about(each, score_sets, query)
+    ]
+    return [replace(each, declared=found) for each in score_sets]
+
+
+def _is_about(plan: Plan, score_sets: Sequence[ScoreSet], query: Query) -> bool:
+    shown = {
+        (each.dataset, target)
+        for each in score_sets
+        if each.is_compared
+        and (each.rule, each.measure.name) == (plan.first_rule, plan.select_metric)
+        for target in each.targets
+    }
+    declared = {(each.label, target.label) for each in plan.datasets for target in each.targets[0]}
+    return declared <= shown and (query.candidates or plan.candidates) >= plan.candidates
+
+
+def _tests(plan: Plan, store: Store, query: Query) -> DeclaredTests:
+    plan = scope.beginning(plan, min(plan.trials, query.trials or plan.trials), None)
+    criteria = load_criteria(plan, [plan.first_rule], plan.select_metric, query.plugins)
+    rows = compared_rows(plan, store, criteria)
+    outdated = frozenset(row.algorithm.label for row in rows if row.code_changes)
+    return DeclaredTests(Measure(plan, criteria), declared_differences(plan, rows), outdated)

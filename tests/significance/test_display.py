@@ -1,0 +1,179 @@
+"""Declared comparisons in tables and reports, on made-up results."""
+
+import io
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import dgbench as dg
+from dgbench.launch.declarations import with_dates
+from dgbench.launch.prepare import prepare
+from tests.helpers import TOYS, compile_latex, made_up_result, plan_of
+from tests.significance.test_draws import RIGGED
+
+KEYS = {
+    "algorithms": ["ERM", "Mixup", "CORAL", "VREx"],
+    "compare": [["Mixup", "ERM"]],
+    "datasets": ["Fixed"],
+    "targets": ["a", "b"],
+    "draws": "per-target",
+    "plugins": [str(RIGGED), str(TOYS)],
+    "trials": 3,
+}
+#: Mixup's lead over ERM in points, by trial and target. Its mean is 4.
+LEAD = np.array([[1, 4], [2, 6], [3, 8], [2, 6], [1, 7], [3, 5]])
+
+
+def launched(store, tables="", trials_done=6, **keys):
+    """As a launch would leave the store. CORAL has Mixup's scores."""
+    plan = with_dates(plan_of(tables, **KEYS | keys), store, lambda _: None)
+    for run in prepare(plan, store, (), lambda _: None).runs:
+        [target], trial = run.spec.held_out, run.spec.trial
+        if trial < trials_done:
+            lead = LEAD[trial, "ab".index(target)] * (run.algorithm.label in ("Mixup", "CORAL"))
+            score = 60 + 3 * trial + lead
+            with store.claims.acquire(run.id) as claim:
+                claim.finish(made_up_result(run, {f"{target}/in": [score]}, steps=[2]))
+
+
+def cells(text, start):
+    line = next(line for line in text.splitlines() if line.startswith(f"| {start} "))
+    return [cell.strip(" *") for cell in line.strip("|").split("|")]
+
+
+def verdict(dgbench, *flags):
+    return cells(dgbench("table", "toy", *flags).stdout, "Mixup − ERM")[1]
+
+
+def test_the_verdict_comes_first_and_sets_its_own_arrow(dgbench, store):
+    launched(store)
+    text = dgbench("table", "toy").stdout
+    low, high = stats.t.interval(0.95, 2 * 25 / 17, 4, math.sqrt(5 / 3) / 2)
+    assert cells(text, "Mixup − ERM")[1:4] == [
+        "Mixup is better",
+        "+4.0",
+        f"+{low:.1f} to +{high:.1f}",
+    ]
+    assert text.index("Mixup is better") < text.index("| Algorithm")
+    assert "before the results existed" in text
+    assert cells(text.split("| Algorithm")[1], "Mixup")[-1].startswith("↑")
+    assert "↑" not in cells(text, "CORAL")[-1]
+
+
+def test_the_report_and_the_data_agree_with_it(dgbench, store):
+    launched(store)
+    dgbench("report", "toy", "--out", "out", "--plot", "differences")
+    report = Path("out/report.md").read_text()
+    assert (
+        report.split("## Verdict")[1].strip().startswith("- Declared in advance: Mixup is better")
+    )
+    assert "Nothing else is shown to be better than ERM" in report
+    compile_latex(Path("out/tables.tex").read_text())
+    text = dgbench("table", "toy", "--show", "declared", "--format", "csv").stdout
+    assert text == Path("out/declared.csv").read_text()
+    [line] = pd.read_csv(io.StringIO(text)).itertuples()
+    welch = stats.ttest_ind(LEAD[:3, 0], -LEAD[:3, 1], equal_var=False).pvalue
+    assert (line.verdict, line.difference, line.p) == (
+        "better",
+        pytest.approx(0.04),
+        pytest.approx(welch),
+    )
+    assert dg.read_sweep("toy").declared.p.item() == pytest.approx(welch)
+    assert pd.read_csv("out/differences.csv").p[0] == pytest.approx(welch)
+
+
+def test_shared_draws_get_no_strata(dgbench, store):
+    launched(store, draws="shared")
+    together = stats.ttest_1samp(LEAD[:3].mean(axis=1), 0).pvalue
+    assert dg.read_sweep("toy").declared.p.item() == pytest.approx(together)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--target", "b"],
+        ["--metric", "balanced-accuracy"],
+        ["--rule", "oracle"],
+        ["--show", "cost"],
+    ],
+)
+def test_another_question_is_exploratory(dgbench, store, flags):
+    launched(store)
+    text = dgbench("table", "toy", *flags).stdout
+    assert "Mixup − ERM" not in text
+    assert "↑" not in text
+
+
+def test_with_several_datasets_it_is_about_their_mean(dgbench, store):
+    launched(store, "[dataset.Other]\nkind = 'Fixed'\nseed = 1", datasets=["Fixed", "Other"])
+    *datasets, summary = dgbench("table", "toy").stdout.split("| Algorithm")[1:]
+    assert ["↑" in cells(each, "Mixup")[-1] for each in datasets] == [False, False]
+    assert cells(summary, "Mixup")[3].startswith("↑")
+    low, _ = stats.t.interval(0.95, 2 * 100 / 34, 0.04, math.sqrt(10 / 3) / 400)
+    assert dg.read_sweep("toy").declared.low.item() == pytest.approx(low)
+
+
+def test_a_comparison_declared_after_its_results_is_labelled(dgbench, store):
+    launched(store, compare=None)
+    assert "declares no comparison" in dgbench("table", "toy", "--show", "declared", exits=2).stderr
+    launched(store, name="toy")
+    assert verdict(dgbench) == "Mixup is better (DECLARED LATE)"
+    assert "declared after results of 3 trials" in dgbench("sweep", "plan", "toy.toml").stderr
+
+
+def test_a_stored_baseline_or_a_new_row_or_name_does_not_make_it_late(dgbench, store):
+    launched(store, algorithms=["ERM"], compare=None)
+    launched(store, algorithms=["ERM", "Mixup"], name="first")
+    launched(store)
+    assert verdict(dgbench) == "Mixup is better"
+
+
+def test_adding_trials_after_seeing_results_makes_it_late(dgbench, store):
+    launched(store)
+    launched(store, trials=4)
+    assert "LATE" in verdict(dgbench)
+
+
+def test_dropping_a_comparison_after_its_results_does_not_help_the_others(store):
+    launched(store, compare=[["Mixup", "ERM"], ["VREx", "ERM"]])
+    before = dg.read_sweep("toy").declared.p[0]
+    launched(store)
+    assert dg.read_sweep("toy").declared.p.item() == before
+
+
+def test_nothing_is_decided_between_looks(dgbench, store):
+    launched(store, trials=6, trials_done=5)
+    assert verdict(dgbench) == verdict(dgbench, "--trials", "5") == "Untested"
+    assert (
+        "↑"
+        not in cells(
+            dgbench("table", "toy", "--trials", "5").stdout.split("| Algorithm")[1], "Mixup"
+        )[-1]
+    )
+    launched(store, trials=6, looks=[3], trials_done=5)
+    assert verdict(dgbench).startswith("Undecided")
+    dgbench("report", "toy", "--trials", "5", "--out", "out", "--plot", "differences")
+
+
+def test_a_pack_keeps_the_declaration(dgbench, store):
+    launched(store)
+    dgbench("store", "pack", "toy", "--out", "toy.zip")
+    dgbench("store", "merge", "toy.zip", "--store", "theirs")
+    pd.testing.assert_frame_equal(
+        dg.read_sweep("toy", "theirs").declared, dg.read_sweep("toy").declared
+    )
+
+
+def test_a_joint_table_keeps_it_and_pairs_only_equal_draws(dgbench, store):
+    launched(store, name="own", algorithms=["GroupDRO"], compare=None)
+    launched(store, name="shared", algorithms=["IRM"], compare=None, draws="shared")
+    launched(store)
+    text = dgbench("table", "toy", "own", "shared").stdout
+    assert cells(text, "Mixup − ERM")[1] == "Mixup is better"
+    assert "From own, in trials paired" in text
+    assert "The rows of shared are not tested" in text
+    assert "other draws" in text
