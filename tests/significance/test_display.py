@@ -154,7 +154,8 @@ def test_nothing_is_decided_between_looks(dgbench, store):
             dgbench("table", "toy", "--trials", "5").stdout.split("| Algorithm")[1], "Mixup"
         )[-1]
     )
-    launched(store, trials=6, looks=[3], trials_done=5)
+    pairs = [["Mixup", "ERM"], ["VREx", "ERM"]]
+    launched(store, compare=pairs, trials=6, looks=[3], trials_done=5)
     assert verdict(dgbench).startswith("Undecided")
     dgbench("report", "toy", "--trials", "5", "--out", "out", "--plot", "differences")
 
