@@ -67,6 +67,7 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
         "domainbed": ["--set", "candidates=1", "--set", "backbone=mnist-cnn"],
         # Planning reads timm's weights, but not torchvision's.
         "pacs-frozen": ["--set", "backbone=torchvision/squeezenet1_1"],
+        "pacs-frozen-declared": ["--set", "backbone=torchvision/squeezenet1_1"],
     }
     planned = {
         name: len(
@@ -91,6 +92,7 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
         # Algorithms, targets, and then trials and candidates.
         "domainbed": 14 * (3 + 6 + 4 + 4 + 4 + 4 + 6) * 3 * 1,
         "pacs-frozen": 5 * 4 * 3 * 3,
+        "pacs-frozen-declared": 5 * 4 * 6 * 3,
         "colored-mnist-reduced": 2 * 3 * 3 * 4,
     }
 

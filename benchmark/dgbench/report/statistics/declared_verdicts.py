@@ -31,6 +31,8 @@ def cell(tests: DeclaredTests, declared: Declared) -> str:
 def sentence(tests: DeclaredTests, declared: Declared, units: Units) -> str:
     (first, second), difference = declared.rows, tests.differences[declared.rows]
     lead = "Declared late" if declared.trials_seen else "Declared in advance"
+    if tests.measure.criteria.rules[tests.plan.first_rule].oracle:
+        lead += ", under an ORACLE that selects with target data"
     if (word := outcome(tests, declared)) == "untested":
         return f"{lead}: {first} against {second} is not tested."
     text = {
