@@ -5,18 +5,22 @@ from collections.abc import Callable, Sequence
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
+from dgbench.api.options import Options
 from dgbench.planning.plan import Settings, Target, holdouts
 from dgbench.planning.search import Search
-from dgbench.planning.spec import Component, randomness
+from dgbench.planning.spec import randomness
 from dgbench.planning.sweep_file import SweepFile
 from dgbench.seeds import digest
 
 ByTrial = tuple[tuple[Target, ...], ...]
 
 
-def with_own_draws(targets: Sequence[Target], dataset: Component) -> tuple[Target, ...]:
-    """A draw depends on the data and the held-out domains, and not on any label in the sweep."""
-    data = dataset.model_dump(mode="json", exclude={"version"})
+def with_own_draws(targets: Sequence[Target], kind: str, options: Options) -> tuple[Target, ...]:
+    """A draw depends on no label in the sweep, and on no example, least of all the target's.
+
+    Two datasets that differ only in their files can so share a draw. They then share a stratum.
+    """
+    data = kind, options.without_paths()
     return tuple(
         each.model_copy(update={"draw": digest([data, sorted(each.domains)])[:12]})
         for each in targets

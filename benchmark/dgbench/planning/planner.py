@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 from dgbench import names
 from dgbench.api.dataset import Dataset
@@ -67,19 +66,6 @@ class _Draft:
     labelling: Labelling
     #: The dataset's own notes and its serious findings, which every table prints.
     notes: tuple[str, ...]
-
-    def component(self, trial: int) -> Component:
-        with under_key("datasets"), blaming(self.label):
-            return Component(
-                name=self.entry.name,
-                version=self.dataset.version,
-                options=self.dataset.options.without_paths(),
-                fingerprint=self.dataset.fingerprint(trial),
-            )
-
-    @cached_property
-    def first_component(self) -> Component:
-        return self.component(0)
 
 
 class _Planner:
@@ -230,7 +216,7 @@ class _Planner:
         )
         if self.sweep.draws == "shared":
             return planned
-        return draws.with_own_draws(planned, draft.first_component)
+        return draws.with_own_draws(planned, draft.entry.name, draft.dataset.options)
 
     def _check_size(self, drafts: Sequence[_Draft], searches: list[dict[str, Search]]) -> None:
         sweep = self.sweep
@@ -270,7 +256,16 @@ class _Planner:
         for label, entry in algorithms.items():
             _check_enough_sources(label, entry, draft, left)
             rows.append(self._algorithm_plan(label, entry, draft, searches[label], targets, left))
-        components = (draft.first_component, *map(draft.component, trials[1:]))
+        with under_key("datasets"), blaming(draft.label):
+            components = tuple(
+                Component(
+                    name=draft.entry.name,
+                    version=dataset.version,
+                    options=dataset.options.without_paths(),
+                    fingerprint=dataset.fingerprint(trial),
+                )
+                for trial in trials
+            )
         is_noisy = False
         if self.sweep.draws == "per-target":
             with under_key("datasets"), blaming(draft.label):
