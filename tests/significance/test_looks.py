@@ -1,7 +1,6 @@
 """Declaring comparisons, and launches that stop at a look."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 

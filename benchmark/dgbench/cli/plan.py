@@ -20,6 +20,16 @@ if TYPE_CHECKING:
 @options.workers
 @options.device
 @click.option("--estimate", is_flag=True, help="Time a few steps here, to predict hours and disk.")
+@click.option(
+    "--pilot",
+    metavar="SWEEP",
+    help="Predict what it would detect from this sweep's results.  [default: its own]",
+)
+@click.option(
+    "--budget",
+    metavar="RUNS|TIME",
+    help="Divide this between trials and candidates: runs, or one worker's time, such as 8h.",
+)
 @options.text_or_json
 @options.folders
 def plan(
@@ -29,23 +39,32 @@ def plan(
     workers: int | None,
     device: str,
     estimate: bool,
+    pilot: str | None,
+    budget: str | None,
     output_format: str,
     store: "Store",
     data_dir: str | None,
 ) -> None:
-    """Show the runs that a launch would train. It changes nothing in the store."""
+    """Show the runs that a launch would train, and what they would detect.
+
+    It changes nothing in the store.
+    """
     from dgbench.workflow.lookup import SweepRequest
-    from dgbench.workflow.plan import Machine, plan_sweep
+    from dgbench.workflow.plan import DesignQuery, Machine, plan_sweep
 
     request, machine = SweepRequest(name, overrides, data_dir), Machine(on, device, workers)
+    query = DesignQuery(pilot, budget)
+    design = query if query.is_explicit or output_format == "text" else None
     with options.reporting() as reporter:
-        planned = plan_sweep(request, store, machine, estimate, reporter)
+        planned = plan_sweep(request, store, machine, estimate, reporter, design)
     if output_format == "json":
         options.echo_json_array(planned.runs())
     else:
         _echo_summary(planned)
     for line in planned.remarks:
         click.echo(line, err=output_format == "json")
+    if planned.advice and planned.advice.lines:
+        click.echo("\n".join(["", *planned.advice.lines]), err=output_format == "json")
 
 
 def _echo_summary(planned: "Planned") -> None:

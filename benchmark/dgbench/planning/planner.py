@@ -25,6 +25,7 @@ from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Targ
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
 from dgbench.planning.spec import Component, plugin_names
+from dgbench.planning.sweep_file import MAX_RUNS
 from dgbench.planning.training_config import (
     TrainingConfig,
     caches_images,
@@ -35,7 +36,6 @@ from dgbench.plugin_code.planned import outside_code
 from dgbench.plugin_code.source_hash import source_hash_if_outside
 from dgbench.registry import Registry
 
-MAX_RUNS = 1_000_000
 MAX_EVALUATIONS = 100_000
 #: In one run's score histograms, which take 16 bytes a bin while a table reads them.
 MAX_BINS = 2 * 10**8

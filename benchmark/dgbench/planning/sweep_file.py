@@ -22,6 +22,7 @@ from dgbench.planning.spec import Precision
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
 MAX_TRIALS = 10_000
+MAX_RUNS = 1_000_000
 _LIST_EXAMPLE = 'algorithms=["ERM", "CORAL"]'
 
 # Other names that users may try for some keys, from DomainBed or from habit.

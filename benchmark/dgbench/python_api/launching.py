@@ -75,6 +75,8 @@ def plan_sweep(
     workers: Workers | None = None,
     device: Device = "auto",
     estimate: bool = False,
+    pilot: PathLike | None = None,
+    budget: str | int | None = None,
     store: PathLike | None = None,
     data_dir: PathLike | None = None,
     progress: Callback | None = None,
@@ -82,14 +84,21 @@ def plan_sweep(
     """The sweep's runs, with the `state` of each. It changes nothing in the store.
 
     The arguments are those of `launch_sweep`. The SLURM jobs, and with `estimate` the expected time
-    and disk, are reported as messages.
+    and disk, are reported as messages. So is what the sweep would detect, going by its own finished
+    runs or by the sweep `pilot`. `attrs["designs"]` then lists other ways to spend its runs, or a
+    `budget` of runs or of time, such as "8h".
     """
     request, machine = _request(sweep, name, set, data_dir), plan.Machine(on, device, workers)
     with calls.reporting(progress) as reporter:
-        planned = plan.plan_sweep(request, open_store(store), machine, estimate, reporter)
+        design = plan.DesignQuery(None if pilot is None else os.fspath(pilot), budget)
+        planned = plan.plan_sweep(request, open_store(store), machine, estimate, reporter, design)
         for line in planned.remarks:
             reporter.tell(line)
-    return pd.DataFrame(map(_line, planned.runs())).astype({"fold": "Int64"})
+        if planned.advice and planned.advice.lines:
+            reporter.tell("\n".join(planned.advice.lines))
+    runs = pd.DataFrame(map(_line, planned.runs())).astype({"fold": "Int64"})
+    runs.attrs["designs"] = list(planned.advice.designs) if planned.advice else []
+    return runs
 
 
 def _request(

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dgbench import names
 from dgbench.importing.run_source import source_of
@@ -19,6 +19,9 @@ from dgbench.store.runs import FINISHED
 from dgbench.workflow import lookup
 from dgbench.workflow.lookup import SweepRequest
 
+if TYPE_CHECKING:
+    from dgbench.design.advice import Advice
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -30,11 +33,25 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class DesignQuery:
+    """What would this design detect? By default, the sweep's own finished runs are its pilot."""
+
+    pilot: str | None = None
+    #: A number of runs or a time, as typed.
+    budget: str | int | None = None
+
+    @property
+    def is_explicit(self) -> bool:
+        return self != DesignQuery()
+
+
+@dataclass(frozen=True)
 class Planned:
     plan: Plan
     store: Store
     #: Lines about the SLURM jobs and the estimated cost, if those were asked for.
     remarks: list[str] = field(default_factory=list)
+    advice: "Advice | None" = None
 
     @property
     def word_for_unfinished(self) -> str:
@@ -74,7 +91,15 @@ def plan_sweep(
     machine: Machine,
     estimate: bool = False,
     reporter: Reporter = SILENT,
+    design: DesignQuery | None = None,
 ) -> Planned:
+    def advice(plan: Plan) -> "Advice | None":
+        if not design:
+            return None
+        from dgbench.workflow.design import advice_on  # SciPy is slow to import
+
+        return advice_on(plan, store, design.pilot, design.budget, reporter)
+
     name = request.sweep
     if isinstance(name, str) and (stored := lookup.plan_as_stored(name, store)):
         source = source_of(stored)
@@ -82,18 +107,18 @@ def plan_sweep(
             source.require_launchable("it cannot be launched or changed")
         if source.tool:
             reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
-        return Planned(stored, store)
+        return Planned(stored, store, advice=advice(stored))
     with planning(request, store, reporter) as plan:
         plan = given_the_store(plan, store, reporter)
         warn_of_outdated_rows(plan, store, reporter.warn)
-        remarks = []
+        advised, remarks = advice(plan), []
         if machine.on == "slurm":
             from dgbench.workflow import slurm
 
             remarks += slurm.describe(plan, store, machine, reporter)
         if estimate:
             remarks += _estimate(plan, store, machine)
-        return Planned(plan, store, remarks)
+        return Planned(plan, store, remarks, advised)
 
 
 @contextmanager
@@ -136,19 +161,13 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     slots = local_slots(machine.device, workers, plan.threads, plan)[: len(runs)]
     cost = estimate(plan, runs, slots)
     with_workers = f"with {names.count(len(slots), 'worker')} ({slots[0].device})"
-    yield f"Estimate: {_duration(cost.seconds)} on this machine, {with_workers}."
+    yield f"Estimate: {names.duration(cost.seconds)} on this machine, {with_workers}."
     slowest = sorted(cost.run_seconds.items(), key=lambda item: -item[1])[:3]
-    shares = ", ".join(f"{a} on {d} {_duration(seconds)}" for (d, a), seconds in slowest)
-    yield f"Workers' time: {_duration(sum(cost.run_seconds.values()))} in all; {shares}."
+    shares = ", ".join(f"{a} on {d} {names.duration(seconds)}" for (d, a), seconds in slowest)
+    yield f"Workers' time: {names.duration(sum(cost.run_seconds.values()))} in all; {shares}."
     yield (
         f"Disk: {decimal(cost.result_bytes)} of results, {decimal(cost.checkpoint_bytes)} of "
         f"checkpoints while it runs, and {decimal(cost.cache_bytes)} of cache."
     )
     if machine.on == "slurm":
         yield "For a node's own speed, run this on a node, for example under srun."
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 300:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

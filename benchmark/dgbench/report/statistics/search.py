@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +9,8 @@ import pandas as pd
 from dgbench.api.selection import Candidate, Evaluations
 from dgbench.errors import blaming
 from dgbench.report.scores.measures import Measure
-from dgbench.selection import unanswered, views
-from dgbench.selection.selector import Reader, Row, ScoredRun, decide
+from dgbench.selection import ranking, unanswered, views
+from dgbench.selection.selector import Reader, Row
 from dgbench.significance.paired import Floats
 from dgbench.store.results import Result
 
@@ -98,15 +97,13 @@ def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
     """
     plan = measure.plan
     cells: dict[tuple[int, str], dict[int, float]] = {}
-    trials = range(plan.trials)
-    searches = [list(trials)] if plan.select == "across-trials" else [[trial] for trial in trials]
     for label, by_trial in row.scored_runs.items():
-        for search in searches:
-            ranked = _ranked(row, measure, [by_trial[trial] for trial in search])
+        for search in ranking.searches(plan):
+            ranked = ranking.ranked(plan, measure.criteria, row.rule, [by_trial[t] for t in search])
             tried = filter(None, by_trial[search[0]])
             size = len({each.run.candidate for each in tried if each.run.id not in row.excused})
             for i, trial in enumerate(search):
-                cells[trial, label] = best_of([each[i] for each in ranked], max(size, 1))
+                cells[trial, label] = best_of([each[i].value for each in ranked], max(size, 1))
     sizes = range(1, 1 + max(map(len, cells.values()), default=0))
     return _over_targets(
         {key: pd.Series({k: own[min(k, len(own))] for k in sizes}) for key, own in cells.items()}
@@ -125,27 +122,6 @@ def best_of(ranked: Sequence[float], candidates: int) -> dict[int, float]:
         chances = [math.comb(candidates - 1 - rank, k - 1) / subsets for rank in range(len(ranked))]
         found[k] = float(np.average(ranked, weights=chances)) if ranked else math.nan
     return found
-
-
-def _ranked(
-    row: Row, measure: Measure, by_trial: Sequence[Sequence[ScoredRun | None]]
-) -> list[list[float]]:
-    """Each candidate's target score in these trials, in the order that the rule prefers them."""
-    if not all(all(scored_runs) for scored_runs in by_trial):
-        return []
-    rule, ranked = measure.criteria.rules[row.rule], []
-
-    def at_its_best(scored_run: ScoredRun) -> ScoredRun:
-        """Keeps only the run's best step, so that each round need not scan every step again."""
-        with blaming(f"the rule {row.rule}"):
-            best = rule.choose([scored_run.scores])
-        return replace(scored_run, scores={best[1]: scored_run.scores[best[1]]} if best else {})
-
-    left = [[at_its_best(scored_run) for scored_run in filter(None, trial)] for trial in by_trial]
-    while left[0] and (chosen := decide(measure.plan, measure.criteria, row.rule, left)):
-        ranked.append([each.value for each in chosen])
-        left = [[e for e in trial if e.run.candidate != chosen[0].candidate] for trial in left]
-    return ranked
 
 
 def _over_targets(cells: "dict[tuple[int, str], pd.Series[float]]") -> pd.DataFrame:
