@@ -44,7 +44,9 @@ def test_a_new_package_installs_passes_and_reaches_a_table(dgbench, store, pip_i
     assert {check.plugin for check in checks_for(package)} == {name}
     assert dgbench("plugin", "check", name).stdout.endswith(" 0 failed, 0 skipped.\n")
     origin = read_origin(Path(name, f"{name}.toml"))
-    train_into(store, make_plan(origin.model_copy(update={"overrides": ("steps=2",)})))
+    plan = make_plan(origin.model_copy(update={"overrides": ("steps=2",)}))
+    assert len(plan.declared) == (kind != "rule")  # a rule's sweep has one row
+    train_into(store, plan)
     table = dgbench("table", name).stdout
     assert "| ERM " in table
     assert name in table
@@ -52,7 +54,7 @@ def test_a_new_package_installs_passes_and_reaches_a_table(dgbench, store, pip_i
 
 
 def test_the_tutorial_works_as_it_is_printed(dgbench, pip_install):
-    page, printed = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), ""
+    page, printed = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"), []
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
         if language == "python":
             file = Path(code.splitlines()[0].removeprefix("# "))
@@ -63,8 +65,9 @@ def test_the_tutorial_works_as_it_is_printed(dgbench, pip_install):
         for program, *words in map(shlex.split, code.splitlines()):
             if program == "dgbench":
                 shorter = {"sweep": ["--set", "steps=4"], "run": ["--steps", "4"]}
-                printed = dgbench(*words, *shorter.get(words[0], [])).stdout
-    assert re.search(r"ERM +& .*\d.*\n *risk-gap +& .*\d", printed)
+                printed.append(dgbench(*words, *shorter.get(words[0], [])).stdout)
+    assert re.search(r"ERM +& .*\d.*\n *risk-gap +& .*\d", printed[-2])
+    assert re.search(r"10 trials.*\n.*\n +risk-gap against ERM: ", printed[-1])
 
 
 @pytest.mark.parametrize(

@@ -117,9 +117,7 @@ def read_pilot(
 def _scored_like(pilot: Plan, planned: Plan) -> Plan:
     """With the planned sweep's columns and metric, and its rule if the pilot has the runs."""
     wanted, rule = set(columns_of(planned)), planned.first_rule
-    datasets = [
-        d for d in pilot.datasets if any((d.label, t.label) in wanted for t in d.targets[0])
-    ]
+    shared = {dataset for dataset, _ in wanted.intersection(columns_of(pilot))}
     needs_more = any(t.extra_runs.get(rule) for d in planned.datasets for t in d.targets[0])
     chooser = pilot if needs_more and pilot.rules.get(rule) != planned.rules[rule] else planned
     rule = chooser.first_rule
@@ -137,7 +135,7 @@ def _scored_like(pilot: Plan, planned: Plan) -> Plan:
     return pilot.model_copy(
         update={
             "origin": planned.named(pilot.origin.name).origin,
-            "datasets": tuple(map(narrowed, datasets)),
+            "datasets": tuple(narrowed(each) for each in pilot.datasets if each.label in shared),
             "rules": {rule: chooser.rules[rule]},
             "rule_plugins": chooser.rule_plugins,
             "plugin_files": tuple(dict.fromkeys([*planned.plugin_files, *chooser.plugin_files])),
