@@ -267,7 +267,7 @@ def test_advice_that_was_not_asked_for_reads_few_results(store, advice, monkeypa
     [
         (["--pilot", "tyo"], {}, "--pilot: unknown sweep 'tyo'. Did you mean 'toy'?"),
         (["--pilot", "toy"], {"targets": ["c"]}, "toy has none of this sweep's targets"),
-        (["--pilot", "short"], {}, "no row of short has finished 2 trials"),
+        (["--pilot", "short"], {}, "no row of short has all its scores in 2 trials"),
         (["--pilot", "toy"], {"algorithms": ["ERM"], "compare": None}, "big has one row"),
         (["--budget", "100"], {"steps": 3}, "--budget: it needs a pilot"),
         (["--budget", "11"], {}, "too small: 3 trials of one candidate take 12 runs"),

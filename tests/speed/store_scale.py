@@ -56,7 +56,8 @@ def build(runs):
     shape = (5, EVALUATIONS, CLASSES)
     pool = [
         {name: generator.integers(50, 100, shape).astype(float) for name in SUMS}
-        | {"examples": np.full(shape, 100.0), "loss": generator.random(shape)}
+        | dict.fromkeys(["examples", "predicted"], np.full(shape, 100.0))
+        | {"loss": generator.random(shape)}
         for _ in range(50)
     ]
     for number, run in enumerate(plan.runs()):

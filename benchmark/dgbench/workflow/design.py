@@ -18,8 +18,8 @@ from dgbench.store import Store
 from dgbench.workflow import lookup
 from dgbench.workflow.commands import overrides_as_typed
 
-#: Advice that nobody asked for reads about this many results, which takes half a second.
-_MOST_RUNS_UNASKED = 1000
+#: Advice that nobody asked for reads about this many results. A table reads them all.
+_MOST_RUNS_UNASKED = 600
 
 
 def advice_on(
@@ -61,7 +61,7 @@ def _asked_for(
         raise InputError(f"{name} has none of this sweep's targets: {theirs}, and not {ours}", key)
     if advice := _from(pilot, plan, store, budget):
         return advice
-    problem = f"no row of {name} has finished {FEWEST_PILOT_TRIALS} trials, so it shows no noise"
+    problem = f"no row of {name} has all its scores in {FEWEST_PILOT_TRIALS} trials, so it shows no noise"
     raise InputError(problem, key)
 
 
@@ -78,5 +78,8 @@ def _from(
 
 def _how_to_get_a_pilot(plan: Plan) -> str:
     changes = [f"trials={FEWEST_TRIALS}", *["looks=[]"] * (len(plan.looks) > 1)]
-    how = f" with {overrides_as_typed(changes)}" if plan.trials > FEWEST_TRIALS else ""
-    return f"launch it{how} and plan again, or name a finished sweep with {flag('pilot')}"
+    how = ""
+    if plan.trials > FEWEST_TRIALS:
+        late = " (tables will say that those results came first)" * bool(plan.declared)
+        how = f" with {overrides_as_typed(changes)}{late}"
+    return f"name a finished sweep with {flag('pilot')}, or launch it{how} and plan again"
