@@ -54,8 +54,8 @@ class Design:
 
     @property
     def blur(self) -> float:
-        """A search that is too small can move a difference by about as much as it loses."""
-        lost = self.score_lost[0]
+        """A search that is too small can move a difference by about as much as it may lose."""
+        lost = sum(self.score_lost)
         return self.hardest + (lost if lost > 0 else 0)
 
 
@@ -119,8 +119,8 @@ class Forecast:
             )
         for candidates, each in costs.items():
             trials = min(limit.how_many(each), MAX_TRIALS, MAX_RUNS // each.runs)
-            # More candidates for no more runs means that they all draw the same values.
             if trials >= FEWEST_TRIALS:
+                # More candidates for no more runs means that they all draw the same values.
                 found.setdefault(each.runs, (trials, candidates))
         if budget and not found:
             raise InputError(

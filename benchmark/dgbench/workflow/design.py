@@ -61,7 +61,9 @@ def _asked_for(
         raise InputError(f"{name} has none of this sweep's targets: {theirs}, and not {ours}", key)
     if advice := _from(pilot, plan, store, budget):
         return advice
-    problem = f"no row of {name} has all its scores in {FEWEST_PILOT_TRIALS} trials, so it shows no noise"
+    problem = (
+        f"no row of {name} has all its scores in {FEWEST_PILOT_TRIALS} trials, so it shows no noise"
+    )
     raise InputError(problem, key)
 
 
