@@ -139,6 +139,14 @@ def test_other_rows_and_targets_stand_in_for_those_that_the_pilot_lacks(store, a
     assert "36 runs, about 180 s" in text  # of half the pilot's steps
 
 
+def test_a_rule_whose_runs_the_pilot_lacks_is_replaced_and_still_paid_for(store, advice):
+    pilot(store)
+    text = advice("--pilot", "toy", rules=["leave-one-domain-out"])
+    assert "it differs in rule." in text
+    assert f"take {6 * 2 * (2 + 3)} runs" in text  # each target, and each pair of domains
+    assert f"about {by_t_test(2, 6):.1f} points" in text
+
+
 def test_a_baseline_alone_is_a_pilot(store, advice):
     pilot(store, lambda run: 50 + run.spec.trial, algorithms=["ERM"], compare=None)
     text = advice()
@@ -146,18 +154,19 @@ def test_a_baseline_alone_is_a_pilot(store, advice):
     assert "The noise of ERM alone stands in" in text
 
 
-def searched(store, lead=0, scores=(50, 52, 40, 56)):
+def searched(store, lead=0, scores=(50, 52, 40, 56), **keys):
     """Validation prefers the candidates in the order 3, 1, 0, 2."""
 
     def score(run):
         return spread(run) - 50 + scores[run.candidate] + lead * (run.algorithm.label == "Mine")
 
-    pilot(store, score, lambda run: [60, 70, 50, 80][run.candidate], candidates=4)
+    pilot(store, score, lambda run: [60, 70, 50, 80][run.candidate], candidates=4, **keys)
 
 
-def test_smaller_searches_are_replayed_with_the_defaults_among_them(store):
-    searched(store)
-    found = designs(store, candidates=4)
+@pytest.mark.parametrize("keys", [{}, {"draws": "per-target", "select": "across-trials"}])
+def test_smaller_searches_are_replayed_with_the_defaults_among_them(store, keys):
+    searched(store, **keys)
+    found = designs(store, candidates=4, select=keys.get("select"))
     assert {k: each["trials"] for k, each in found.items()} == {4: 6, 3: 8, 2: 12, 1: 24}
     assert {(each["runs"], round(each["seconds"])) for each in found.values()} == {(96, 1920)}
     # Beside candidate 0, one other gives 52, 50 or 56, and two give 52, 56 or 56.

@@ -63,7 +63,7 @@ def _differences(plan: Plan, pilot: Pilot) -> list[str]:
             "hyperparameters": {k: row.settings[0][: row.grid_size] for k, row in rows.items()},
         }
 
-    common, found = pilot.rows.keys() & labels_of(plan), {}
+    common, found = pilot.rows.keys() & labels_of(plan), dict[str, None]()
     for theirs in pilot.plan.datasets:
         [ours] = [traits(plan, each) for each in plan.datasets if each.label == theirs.label]
         found |= {k: None for k, trait in traits(pilot.plan, theirs).items() if trait != ours[k]}

@@ -110,7 +110,7 @@ class Forecast:
 
     def alternatives(self, budget: Budget | None) -> list[Design]:
         """For each of a few numbers of candidates, the most trials that the budget buys."""
-        plan, found = self.plan, {}
+        plan, found = self.plan, dict[int, tuple[int, int]]()
         limit = budget or Budget(self.planned.cost.runs)
         costs = {k: cost_of_a_trial(plan, self.pilot, k) for k in self._candidates()}
         if limit.is_time and not costs[1].seconds > 0:
