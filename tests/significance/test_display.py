@@ -132,10 +132,15 @@ def test_a_stored_baseline_or_a_new_row_or_name_does_not_make_it_late(dgbench, s
     assert verdict(dgbench) == "Mixup is better"
 
 
-def test_adding_trials_after_seeing_results_makes_it_late(dgbench, store):
+def test_adding_trials_after_seeing_results_is_labelled(dgbench, store):
     launched(store)
-    launched(store, trials=4)
-    assert "LATE" in verdict(dgbench)
+    first = dg.read_sweep("toy").declared
+    for _ in range(2):
+        launched(store, trials=4)
+        assert verdict(dgbench) == "Mixup is better (RESIZED)"
+    assert dg.read_sweep("toy").declared.resized_after.item() == 3
+    launched(store)
+    pd.testing.assert_frame_equal(dg.read_sweep("toy").declared, first)
 
 
 def test_dropping_a_comparison_after_its_results_does_not_help_the_others(store):

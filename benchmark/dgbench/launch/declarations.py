@@ -15,24 +15,36 @@ def with_dates(plan: Plan, store: Store, warn: Callable[[str], None]) -> Plan:
     states = store.runs.states() if plan.declared else {}
     dated = tuple(_dated(each, plan, store, states) for each in plan.declared)
     for each in dated:
-        if each.trials_seen:
+        if seen := each.trials_seen or each.resized_after:
+            what = "is declared" if each.trials_seen else "gets other trials, candidates or looks"
             warn(
-                f"{' against '.join(each.rows)} is declared after results of "
-                f"{names.count(each.trials_seen, 'trial')} existed, and its tables will say so"
+                f"{' against '.join(each.rows)} {what} after results of "
+                f"{names.count(seen, 'trial')} existed, and its tables will say so"
             )
     return plan.model_copy(update={"declared": dated})
 
 
 def _dated(new: Declared, plan: Plan, store: Store, states: Mapping[str, State]) -> Declared:
-    """A comparison keeps its date for as long as its runs, its looks and its criteria stay."""
     runs = [list(plan.only([label]).runs()) for label in new.rows]
-    ids = sorted(sorted(run.id for run in row) for row in runs)
+    openings = (
+        sorted(run.id for run in row if not (run.spec.trial or run.candidate or run.extra_for))
+        for row in runs
+    )
     criteria = plan.first_rule, plan.rules[plan.first_rule], plan.select_metric, plan.select
-    key = digest([ids, plan.looks, criteria, plan.score_target])[:20]
+    question = digest([sorted(openings), criteria, plan.score_target])[:20]
+    design = digest([question, sorted(run.id for row in runs for run in row), plan.looks])[:20]
     first, second = ({r.spec.trial for r in row if states.get(r.id) in FINISHED} for row in runs)
-    seen, earlier = len(first & second), store.declarations.find(key)
-    if earlier and (seen or earlier.among == new.among):
-        # Dropping another comparison after seeing the results must not loosen this one's test.
-        return earlier.model_copy(update={"rows": new.rows, "among": max(earlier.among, new.among)})
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    return new.model_copy(update={"key": key, "at": now, "trials_seen": seen})
+    seen, now = len(first & second), datetime.now(UTC).isoformat(timespec="seconds")
+    earlier = store.declarations.find(design) or store.declarations.find(question)
+    if earlier and (seen or (earlier.design, earlier.among) == (design, new.among)):
+        return earlier.model_copy(
+            update={
+                "rows": new.rows,
+                "design": design,
+                "resized_after": earlier.resized_after if earlier.design == design else seen,
+                # Dropping another comparison after seeing the results must not loosen this test.
+                "among": max(earlier.among, new.among),
+            }
+        )
+    update = {"question": question, "design": design, "at": now, "trials_seen": seen}
+    return new.model_copy(update=update)

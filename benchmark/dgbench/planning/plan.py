@@ -47,11 +47,14 @@ class Declared(Record):
     """A comparison that the sweep file names. A launch fills in the rest."""
 
     rows: tuple[str, str]
-    #: A hash of its runs and of how they are tested.
-    key: str = ""
+    #: Two hashes: of what is asked, and of that together with the trials, candidates and looks.
+    question: str = ""
+    design: str = ""
     #: When it was first launched, and in how many trials both rows had results by then.
     at: str = ""
     trials_seen: int = 0
+    #: In how many trials they had results when it got another design.
+    resized_after: int = 0
     #: The most comparisons that it has shared the error rate with, itself included.
     among: int = 1
 

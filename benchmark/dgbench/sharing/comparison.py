@@ -19,7 +19,7 @@ _INCIDENTAL: Any = {
     **dict.fromkeys(["origin", "merged", "threads", "checkpoint_seconds"], True),
     **dict.fromkeys(["plugin_files", "rule_plugins", "metric_plugins"], True),
     "datasets": {"__all__": {"options", "backbone_options", "frozen_options"}},
-    "declared": {"__all__": {"at", "trials_seen"}},
+    "declared": {"__all__": {"at", "trials_seen", "resized_after"}},
 }
 
 

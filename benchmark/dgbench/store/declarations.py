@@ -18,4 +18,5 @@ class Declarations:
         return None
 
     def save(self, declared: Declared) -> None:
-        write_atomically(self._folder / f"{declared.key}.json", declared.model_dump_json().encode())
+        for key in (declared.question, declared.design):
+            write_atomically(self._folder / f"{key}.json", declared.model_dump_json().encode())

@@ -82,6 +82,6 @@ def _how_to_get_a_pilot(plan: Plan) -> str:
     changes = [f"trials={FEWEST_TRIALS}", *["looks=[]"] * (len(plan.looks) > 1)]
     how = ""
     if plan.trials > FEWEST_TRIALS:
-        late = " (tables will say that those results came first)" * bool(plan.declared)
+        late = " (tables will say that it was resized)" * bool(plan.declared)
         how = f" with {overrides_as_typed(changes)}{late}"
     return f"name a finished sweep with {flag('pilot')}, or launch it{how} and plan again"

@@ -25,12 +25,16 @@ def outcome(tests: DeclaredTests, declared: Declared) -> str:
 def cell(tests: DeclaredTests, declared: Declared) -> str:
     word = outcome(tests, declared)
     text = f"{declared.rows[0]} is {word}" if word in ("better", "worse") else word.capitalize()
-    return text + " (DECLARED LATE)" * bool(declared.trials_seen)
+    if declared.trials_seen:
+        return f"{text} (DECLARED LATE)"
+    return f"{text} (RESIZED)" if declared.resized_after else text
 
 
 def sentence(tests: DeclaredTests, declared: Declared, units: Units) -> str:
     (first, second), difference = declared.rows, tests.differences[declared.rows]
     lead = "Declared late" if declared.trials_seen else "Declared in advance"
+    if declared.resized_after and not declared.trials_seen:
+        lead += ", but resized after some results"
     if tests.measure.criteria.rules[tests.plan.first_rule].oracle:
         lead += ", under an ORACLE that selects with target data"
     if (word := outcome(tests, declared)) == "untested":
@@ -81,6 +85,12 @@ def _cautions(tests: DeclaredTests, declared: Declared) -> Iterator[str]:
             f"{pair} was declared on {declared.at[:10]}, when results of "
             f"{names.count(declared.trials_seen, 'trial')} existed. Its error rate holds only if "
             "nobody had looked at them."
+        )
+    elif declared.resized_after:
+        yield (
+            f"{pair} got other trials, candidates or looks when results of "
+            f"{names.count(declared.resized_after, 'trial')} existed. Its error rate holds only if "
+            "that did not depend on which row was ahead."
         )
     if word == "not told apart":
         yield "Not told apart does not mean equal: see the interval for how far apart they may be."

@@ -14,7 +14,7 @@ from dgbench.report.tables.differences import cells_of_test, header_of_test
 
 COLUMNS = [
     *("sweep", "algorithm", "baseline", "rule", "metric", "verdict"),
-    *("trials", "difference", "low", "high", "p", "declared_at", "trials_seen"),
+    *("trials", "difference", "low", "high", "p", "declared_at", "trials_seen", "resized_after"),
 ]
 
 
@@ -45,13 +45,13 @@ def declared_table(tests: DeclaredTests, layout: Layout) -> Table:
 
 
 def declared_frame(every: Sequence[DeclaredTests]) -> pd.DataFrame:
-    """Not rounded. `trials_seen` is 0 unless a comparison was declared late."""
+    """Not rounded. The last two columns are 0 unless a verdict is labelled late or resized."""
     lines = [
         (
             *(tests.plan.origin.name, *declared.rows, tests.plan.first_rule, tests.measure.name),
             *(declared_verdicts.outcome(tests, declared), each.trials),
             *(each.mean if each.trials else math.nan, each.low, each.high, each.p),
-            *(declared.at, declared.trials_seen),
+            *(declared.at, declared.trials_seen, declared.resized_after),
         )
         for tests in every
         for declared, each in zip(tests.plan.declared, tests.differences.values(), strict=True)
