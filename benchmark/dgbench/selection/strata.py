@@ -21,4 +21,4 @@ def in_strata(datasets: Sequence[DatasetPlan], scores: Sequence[Floats]) -> Floa
         for target, by_trial in zip(dataset.targets[0], by_target, strict=True):
             stratum = _TOGETHER if dataset.has_trial_noise else target.draw
             parts[stratum].append(by_trial / len(by_target) / len(datasets))
-    return np.stack([np.sum(each, axis=0) for each in parts.values()], axis=1) * len(parts)
+    return np.stack([len(parts) * np.sum(each, axis=0) for each in parts.values()], axis=1)

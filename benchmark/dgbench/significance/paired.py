@@ -154,7 +154,7 @@ def _explore(
     tests = paired_tests(values[:, None], values[None])
     is_beaten = (tests.p * correction < ALPHA) & (sign * tests.mean < 0)
     differences = {
-        labels[i]: tests.difference((i, j), with_baseline)
+        labels[i]: tests.difference((int(i), int(j)), with_baseline)
         for j in np.flatnonzero(is_baseline)
         for i in np.flatnonzero(~is_baseline)
     }
