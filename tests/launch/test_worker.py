@@ -152,7 +152,7 @@ def test_a_run_that_was_dropped_is_taken_up_before_the_rest(store, monkeypatch):
     plan = plan_of(trials=3)
     first, second, _ = plan.runs()
     offered = worker._unfinished(plan, store)
-    assert [next(offered).id for _ in range(3)] == [first.id, first.id, second.id]
+    assert [next(offered)[0].id for _ in range(3)] == [first.id, first.id, second.id]
 
 
 def test_a_worker_that_cannot_fork_ends_after_its_first_run_of_outside_code(store, monkeypatch):

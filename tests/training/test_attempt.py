@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dgbench.store.run_claims import StoreWriteError
-from dgbench.training.attempt import Attempt
+from dgbench.training.attempt import Attempt, Claimed
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.state import snapshot
 from tests.helpers import TOYS, plan_of
@@ -19,7 +19,7 @@ def attempt(store, plan, stop=False):
     run, events = next(plan.runs()), []
     builder = RunBuilder(plan, torch.device("cpu"))
     with store.claims.acquire(run.id) as claim:
-        events.append(Attempt(run, claim, builder, events.append, lambda: stop).make())
+        Attempt([Claimed(run, claim)], builder, events.append, lambda: stop).make()
     return [(event.kind, event.step) for event in events]
 
 

@@ -52,8 +52,11 @@ class Algorithm(nn.Module):
     compares_domains: ClassVar[bool] = False
     #: Whether it trains on `Batch.coarse` too. Planning then refuses runs with no coarse source.
     uses_hierarchy: ClassVar[bool] = False
-    #: Hyperparameters that count warm-up steps. Planning flags runs that end inside one.
+    #: Hyperparameters that count warm-up steps. Planning flags runs that end inside one, and
+    #: `patience` counts from the end of the longest.
     warmup: ClassVar[tuple[str, ...]] = ()
+    #: Whether a schedule spans `task.steps`. Planning and tables say if `patience` may cut it off.
+    schedules_over_steps: ClassVar[bool] = False
     #: Whether each domain must have the same number of rows. Planning then refuses other samplers.
     needs_even_batches: ClassVar[bool] = False
     #: Planning refuses a smaller `batch_size`, for example one that makes the penalty zero.

@@ -40,6 +40,8 @@ class Metric(ABC):
     """
 
     plugin_kind: ClassVar[str] = "metric"
+    #: Raise it when a change alters scores, so that runs which it ended early are not reused.
+    version: ClassVar[int] = 1
     #: The sums that `compute` reads.
     needs: ClassVar[tuple[str, ...]] = ("examples", "correct")
     higher_is_better: ClassVar[bool] = True

@@ -103,6 +103,8 @@ class SelectionRule(ABC):
     oracle: ClassVar[bool] = False
     #: Sums that it reads beyond those of the sweep's `select_metric`.
     needs: ClassVar[tuple[str, ...]] = ()
+    #: True if it cannot judge a run that ended early. A sweep with `patience` then refuses it.
+    needs_all_steps: ClassVar[bool] = False
 
     def __init__(self, options: options_api.Options | None = None) -> None:
         self.options = self.Options() if options is None else options

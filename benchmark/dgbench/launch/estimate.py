@@ -9,11 +9,11 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from dgbench.launch.worker import start_builder, worker_variables
 from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
+from dgbench.planning.shared_updates import Runs, trainings
 from dgbench.planning.spec import RunSpec
 from dgbench.training.data import frozen
 from dgbench.training.evaluation.evaluate import evaluate
@@ -79,36 +80,41 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
     """Times the same steps in all slots at once, because workers slow each other down."""
     groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
-        groups[run.dataset.label, run.algorithm.label].append(run)
+        groups[_row(run)].append(run)
     extreme_runs = [
         [min(each, key=_batch_rows), max(each, key=_batch_rows)] for each in groups.values()
     ]
-    slots = slots[: len(runs)]
+    together = list(trainings(runs))
+    slots = slots[: len(together)]
     measured = _measure_in_processes(plan, extreme_runs, slots)
-    run_seconds = {
-        key: fmean(
-            sum(_seconds(r, costs[i], data[key[0]]) for r in groups[key])
-            for _, costs, data in measured
-        )
-        for i, key in enumerate(groups)
-    }
+    run_seconds = dict.fromkeys(groups, 0.0)
+    for _, costs, data in measured:
+        cost_of = dict(zip(groups, costs, strict=True))
+        for each in together:
+            for run, seconds in zip(each, _shares(each, cost_of, data), strict=True):
+                run_seconds[_row(run)] += seconds / len(measured)
     startup, costs, data = measured[0]
     trials = len({run.spec.trial for run in runs})
     shared = sum(run_seconds.values()) + sum(each.features for each in data.values())
     loading = trials * sum(each.loading for each in data.values())
     seconds_per_worker = 2 * startup + loading  # the launcher also needs time to start
-    rounds = math.ceil(len(runs) / len(slots))
+    rounds = math.ceil(len(together) / len(slots))
+    sizes = {row: cost.checkpoint_bytes for row, cost in zip(groups, costs, strict=True)}
     return Estimate(
-        seconds=seconds_per_worker + shared / len(runs) * rounds,
+        seconds=seconds_per_worker + shared / len(together) * rounds,
         run_seconds=run_seconds,
         result_bytes=sum(
             cost.result_bytes[0] + cost.result_bytes[1] * _evaluations(run.spec)
             for cost, each in zip(costs, groups.values(), strict=True)
             for run in each
         ),
-        checkpoint_bytes=len(slots) * max(cost.checkpoint_bytes for cost in costs),
+        checkpoint_bytes=len(slots) * max(sum(sizes[_row(r)] for r in each) for each in together),
         cache_bytes=sum(each.cache_bytes for each in data.values()),
     )
+
+
+def _row(run: Run) -> tuple[str, str]:
+    return run.dataset.label, run.algorithm.label
 
 
 def _batch_rows(run: Run) -> int:
@@ -122,13 +128,26 @@ def _evaluations(spec: RunSpec) -> int:
     return math.ceil(spec.steps / spec.eval_every)
 
 
+def _shares(
+    runs: Runs, costs: Mapping[tuple[str, str], _Cost], data: Mapping[str, _DatasetCost]
+) -> list[float]:
+    """The seconds of runs that are trained together. They split the cost of the updates."""
+    common = min(_training_seconds(run, costs[_row(run)]) for run in runs)
+    saved = common - common / len(runs)
+    return [_seconds(run, costs[_row(run)], data[run.dataset.label]) - saved for run in runs]
+
+
+def _training_seconds(run: Run, cost: _Cost) -> float:
+    step = float(np.interp(_batch_rows(run), cost.batch_rows, cost.steps))
+    return cost.setup + run.spec.steps * step
+
+
 def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
     spec = run.spec
-    step = float(np.interp(_batch_rows(run), cost.batch_rows, cost.steps))
     share = 0.2 + (0.8 / spec.fold[1] if spec.fold else 0)
     rows = sum(size * (1 if name in spec.held_out else share) for name, size in data.sizes.items())
     evaluation = cost.evaluation + rows * cost.example
-    return cost.setup + spec.steps * step + _evaluations(spec) * evaluation + data.probe
+    return _training_seconds(run, cost) + _evaluations(spec) * evaluation + data.probe
 
 
 def _measure_in_processes(

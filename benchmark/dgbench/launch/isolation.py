@@ -6,7 +6,7 @@ Importing and loading anew for each run would be slow, so the processes form a t
     the worker             has imported torch and the built-ins, and never runs outside code
       each dataset         has loaded one trial's data, on the CPU
         each plugin        has imported the outside code that some rows use
-          each run         trains, and ends
+          each run         trains, and ends; runs that make the same updates count as one
 
 A process that cannot be forked any more, as on macOS or once a plugin has used the GPU, trains one
 run itself and is then replaced.
@@ -25,6 +25,7 @@ import torch
 
 from dgbench.launch.forks import Fork, ForkDiedError, Next, succeeds_in_a_fork
 from dgbench.planning.plan import Run
+from dgbench.planning.shared_updates import Runs
 from dgbench.plugin_code.records import DATASET_ROLES
 from dgbench.training import devices
 from dgbench.training.run_builder import RunBuilder
@@ -47,17 +48,17 @@ class Isolation:
     def __init__(
         self,
         device: torch.device,
-        train_here: Callable[[Run], Next],
+        train_here: Callable[[Runs], Next],
         guard: Guard,
         levels: Sequence[_Level],
     ) -> None:
         self._device, self._train_here, self._guard = device, train_here, guard
         self._levels = levels
-        self._forks: dict[Hashable, tuple[Hashable, Fork[Run, Next]]] = {}
+        self._forks: dict[Hashable, tuple[Hashable, Fork[Runs, Next]]] = {}
 
     @classmethod
     def of_worker(
-        cls, builder: RunBuilder, train_here: Callable[[Run], Next], guard: Guard
+        cls, builder: RunBuilder, train_here: Callable[[Runs], Next], guard: Guard
     ) -> Self:
         torch.set_num_threads(1)  # each run sets its own
         levels = [
@@ -67,17 +68,17 @@ class Isolation:
         ]
         return cls(builder.device, train_here, guard, levels)
 
-    def train(self, run: Run) -> Next:
+    def train(self, runs: Runs) -> Next:
         if not (self._levels and self._can_fork):
-            return self._train_here(run)
-        level = self._levels[0]
+            return self._train_here(runs)
+        level, run = self._levels[0], runs[0]  # they all have the same data and outside plugins
         key, version = level.key(run), level.version(run)
         if key in self._forks and self._forks[key][0] != version:
             self._forks.pop(key)[1].close()
         if key not in self._forks:
             self._forks[key] = version, self._fork(level, run)
         try:
-            done = self._forks[key][1](run)
+            done = self._forks[key][1](runs)
         except ForkDiedError as death:
             # The run's claim is in the worker's name, so it is free only when the worker has died.
             if len(self._levels) == 1:
@@ -92,15 +93,15 @@ class Isolation:
         while self._forks:
             self._forks.popitem()[1][1].close()
 
-    def _fork(self, level: _Level, first_run: Run) -> Fork[Run, Next]:
+    def _fork(self, level: _Level, first_run: Run) -> Fork[Runs, Next]:
         below = Isolation(self._device, self._train_here, self._guard, self._levels[1:])
         prepare = once(lambda: level.prepare(first_run))
 
-        def train(run: Run) -> Next:
+        def train(runs: Runs) -> Next:
             prepare()
-            return below.train(run)
+            return below.train(runs)
 
-        return Fork(lambda run: self._guard(partial(train, run)), below.close)
+        return Fork(lambda runs: self._guard(partial(train, runs)), below.close)
 
     @cached_property
     def _can_fork(self) -> bool:

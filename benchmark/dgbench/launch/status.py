@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,6 +13,7 @@ from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.launch.slurm.queue import Queue, own_submission, read_queue, survey
 from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.planning.plan import Plan, Run
+from dgbench.planning.shared_updates import updates_key
 from dgbench.store import Store
 from dgbench.store.launches import Launch
 from dgbench.store.results import Failure
@@ -47,7 +48,8 @@ class Overview:
     #: The runs that are not done, although they have a result's file.
     faulty: list[RunStatus]
     causes: list[Cause]
-    #: Assumes that the number of running runs stays the same. None if there is no estimate yet.
+    #: Assumes that the number of running runs stays the same, and that patience ends none.
+    #: None if there is no estimate yet.
     seconds_left: float | None
     queue: Queue
     jobs: list[Job]
@@ -95,7 +97,7 @@ def overview(plan: Plan, store: Store) -> Overview:
         running=running,
         faulty=faulty,
         causes=causes(failed, store),
-        seconds_left=forecast.seconds_left(len(running)),
+        seconds_left=forecast.seconds_left(len({updates_key(each.run) for each in running})),
         queue=queue,
         jobs=queue.jobs(launches),
         is_live=bool(live),
@@ -123,21 +125,25 @@ class _Forecast:
         #: Seconds per step, by dataset and algorithm.
         self._step_seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
         self._longest_seconds_left = 0.0
+        self._counted: set[Hashable] = set()
 
     def add(self, status: RunStatus) -> None:
         run, activity = status.run, status.activity
         kind = run.dataset.label, run.algorithm.label
         if status.state in ("running", "pending"):
             left = run.spec.steps - (activity.step if activity else 0)
-            self._steps_left[kind] += left
+            if (updates := updates_key(run)) not in self._counted:
+                self._counted.add(updates)
+                self._steps_left[kind] += left
             if activity and activity.step and activity.seconds:
                 self._step_seconds[kind].append(pace := activity.seconds / activity.step)
                 self._longest_seconds_left = max(self._longest_seconds_left, left * pace)
         elif status.state == "done" and len(self._step_seconds[kind]) < _TIMED_RUNS:
             with suppress(DamagedFileError, UnreadableFileError):
                 result = self._store.runs.result(run.id, sums=())
-                seconds = result.provenance.get("seconds", 0) if result else 0
-                self._step_seconds[kind].append(seconds / run.spec.steps)
+                recorded = result.provenance if result else {}
+                steps = recorded.get("last_step") or run.spec.steps
+                self._step_seconds[kind].append(recorded.get("seconds", 0) / steps)
 
     def seconds_left(self, running: int) -> float | None:
         step_seconds = {

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +19,7 @@ from typing import IO, TYPE_CHECKING
 from dgbench.errors import InputError, MachineError
 from dgbench.launch.forks import Next, SharedFlag, succeeds_in_a_fork
 from dgbench.planning.plan import Plan, Run
+from dgbench.planning.shared_updates import Runs, trainings
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch, taken_over
 from dgbench.store.lease import Holder
@@ -38,6 +39,7 @@ MOST_SETBACKS = 3
 CLUSTER_POLL_SECONDS = 10.0
 _WATCH_SECONDS = 0.25
 _LOOK_BACK_SECONDS = 60.0
+_GATHER_SECONDS = 1.0
 _WORKER_DIED = "its worker died (out of memory, or a crash in native code)"
 
 
@@ -92,15 +94,15 @@ class Worker:
         store, plan = Store(self.store_root), launch.plan()
         builder = start_builder(plan, lambda: self._working_device(launch, plan))
         holder = Holder.this_process(launch.key, self.name, self.job)
-        train: Callable[[Run], Next] = partial(self._take, launch, store, builder, holder, stop)
+        train: Callable[[Runs], Next] = partial(self._take, launch, store, builder, holder, stop)
         with ExitStack() as held:
             if plan.has_outside_code:
                 from dgbench.launch.isolation import Isolation
 
                 isolation = Isolation.of_worker(builder, train, partial(self._guarded, launch))
                 train = held.enter_context(closing(isolation)).train
-            for run in _unfinished(plan, store):
-                if stop.is_set() or train(run) != Next.GO_ON:
+            for runs in _together_then_alone(_unfinished(plan, store), store, launch):
+                if stop.is_set() or train(runs) != Next.GO_ON:
                     break
                 gc.collect()  # otherwise reference cycles keep old tensors for hundreds of runs
         return Next.END_WORKER
@@ -112,38 +114,43 @@ class Worker:
         builder: "RunBuilder",
         holder: Holder,
         stop: SharedFlag,
-        run: Run,
+        runs: Runs,
     ) -> Next:
-        """Trains the run in this process, unless another worker has it."""
-        from dgbench.training.attempt import REPORT_SECONDS, Attempt
+        """Trains the runs together in this process, except those that another worker has."""
+        from dgbench.training.attempt import REPORT_SECONDS, Attempt, Claimed
+
+        by_id = {run.id: run for run in runs}
 
         def emit(event: Event) -> None:
-            step = f" at step {event.step}" if event.step else ""
+            run, step = by_id[event.run_id], f" at step {event.step}" if event.step else ""
             launch.emit(self.name, event)
             print(f"{time.strftime('%F %T')} {run}: {event.kind}{step} {event.text}".strip())
 
         with ExitStack() as held:
-            if self.turn_file and _is_last_chance(run, store, launch):
+            if self.turn_file and _is_last_chance(runs[0], store, launch):
                 _wait_for_turn(held.enter_context(Path(self.turn_file).open()), stop)
-            if stop.is_set() or not (claim := store.claims.acquire(run.id, holder)):
+            claimed = []
+            for run, claim in _claims(runs, store, holder, stop):
+                held.enter_context(claim)
+                if store.runs.fresh_state(run.id):  # it ended just before it was claimed
+                    continue
+                for plugin in builder.plugins.edited(run):
+                    text = f"the source of {plugin} has changed since the launch"
+                    launch.emit(self.name, Event("notice", text=f"{text}; the new code is used"))
+                emit(Event("claimed", run.id))
+                if ending := _fail_if_too_many_setbacks(claim, launch):
+                    emit(ending)
+                else:
+                    claimed.append(Claimed(run, claim))
+            if not claimed:
                 return Next.GO_ON
-            held.enter_context(claim)
-            if store.runs.fresh_state(run.id):  # it ended just before it was claimed
-                return Next.GO_ON
-            for plugin in builder.plugins.edited(run):
-                text = f"the source of {plugin} has changed since the launch; the new code is used"
-                launch.emit(self.name, Event("notice", text=text))
-            emit(Event("claimed", run.id))
             report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
-            attempt = Attempt(
-                run, claim, builder, emit, stop.is_set, report_seconds, self.shares_gpu
-            )
-            ending = _fail_if_too_many_setbacks(claim, launch) or attempt.make()
-            emit(ending)
-        if ending.kind == "crowded":
+            attempt = Attempt(claimed, builder, emit, stop.is_set, report_seconds, self.shares_gpu)
+            attempt.make()
+        if attempt.was_crowded:
             return Next.END_WORKER
         # A process cannot recover from a CUDA error.
-        is_spoilt = ending.kind == "failed" and builder.device.type == "cuda"
+        is_spoilt = attempt.met_an_error and builder.device.type == "cuda"
         return Next.BE_REPLACED if is_spoilt or builder.plan.has_outside_code else Next.GO_ON
 
     def _working_device(self, launch: Launch, plan: Plan) -> "torch.device":
@@ -235,24 +242,66 @@ def last_lines(log: Path, count: int = 60) -> str:
         return "".join(deque(file, count))
 
 
-def _unfinished(plan: Plan, store: Store) -> Iterator[Run]:
-    """Yields the plan's unfinished runs in order, from one listing of the store.
+def _unfinished(plan: Plan, store: Store) -> Iterator[Runs]:
+    """Yields the plan's unfinished runs in order, grouped by their updates.
 
-    Runs that other workers had claimed are yielded again from time to time, in case those workers
-    dropped them.
+    It lists the store once. Runs that other workers had claimed are yielded again from time to
+    time, in case those workers dropped them.
     """
     ended_before = store.runs.states()
-    offered: list[Run] = []
+
+    def still_open(groups: Iterable[Runs]) -> Iterator[Runs]:
+        for group in groups:
+            if runs := tuple(run for run in group if not store.runs.state(run.id)):
+                yield runs
+
+    offered: list[Runs] = []
     looked_back = time.monotonic()
-    for run in plan.runs():
-        if run.id in ended_before or store.runs.state(run.id):
-            continue
+    for runs in still_open(trainings(run for run in plan.runs() if run.id not in ended_before)):
         if time.monotonic() - looked_back >= _LOOK_BACK_SECONDS:
-            offered = [each for each in offered if not store.runs.state(each.id)]
+            offered = list(still_open(offered))
             yield from offered
             looked_back = time.monotonic()
-        offered.append(run)
-        yield run
+        offered.append(runs)
+        yield runs
+
+
+def _together_then_alone(groups: Iterable[Runs], store: Store, launch: Launch) -> Iterator[Runs]:
+    """Yields each group, then what is left of it, and at last each run that is still left.
+
+    A run that has had a setback is trained alone, so that only the one that causes it fails.
+    """
+
+    def is_free(run: Run) -> bool:
+        return not (store.runs.state(run.id) or store.claims.is_held(run.id))
+
+    def can_share(run: Run) -> bool:
+        is_open = not store.runs.state(run.id)
+        return is_open and not store.claims.count_setbacks(run.id, launch.key)
+
+    for runs in groups:
+        if len(runs) == 1:
+            yield runs
+            continue
+        tried: Runs | None = None
+        while len(together := tuple(filter(can_share, tried or runs))) > 1 and together != tried:
+            yield (tried := together)
+        yield from ((run,) for run in runs if is_free(run))
+
+
+def _claims(
+    runs: Runs, store: Store, holder: Holder, stop: SharedFlag
+) -> Iterator[tuple[Run, Claim]]:
+    """Claims in order. A worker that has won an earlier run gets a moment to claim the rest."""
+    deadline = 0.0
+    for run in runs:
+        while time.monotonic() < deadline and not store.claims.is_held(run.id):
+            if store.runs.state(run.id) or stop.wait(_GATHER_SECONDS / 50):
+                break
+        if not stop.is_set() and (claim := store.claims.acquire(run.id, holder)):
+            yield run, claim
+        elif run is runs[0]:
+            deadline = time.monotonic() + _GATHER_SECONDS
 
 
 def _is_last_chance(run: Run, store: Store, launch: Launch) -> bool:

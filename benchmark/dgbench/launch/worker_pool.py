@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from dgbench.store import Store
@@ -42,7 +42,7 @@ class Process(Protocol):
 class _Member:
     process: Process
     slot: Slot
-    run_id: str | None = None
+    run_ids: set[str] = field(default_factory=set)
     #: True if its exit does not suggest a problem with this machine.
     exit_is_harmless: bool = False
     kill_at: float = math.inf
@@ -66,12 +66,12 @@ class WorkerPool:
 
     @property
     def run_ids(self) -> set[str]:
-        return {member.run_id for member in self._members if member.run_id}
+        return {run_id for member in self._members for run_id in member.run_ids}
 
     def unclaimed(self, open_ids: Set[str], active: Mapping[str, Activity]) -> int:
         """Counts the open runs that nobody has claimed, minus one for each of our idle workers."""
         taken = sum(run_id in open_ids for run_id in active.keys() | self.run_ids)
-        return len(open_ids) - taken - sum(member.run_id is None for member in self._members)
+        return len(open_ids) - taken - sum(not member.run_ids for member in self._members)
 
     def start_workers(self, number: int) -> None:
         for _ in range(min(number, len(self.free_slots))):
@@ -96,9 +96,12 @@ class WorkerPool:
             alive = member.process.is_alive()  # checked first, so that no event is missed
             for event in self._launch.new_events(member.process.name):
                 if event.kind == "claimed":
-                    member.run_id, member.exit_is_harmless, self.idle_exits = event.run_id, True, 0
+                    member.run_ids.add(event.run_id)
+                    member.exit_is_harmless, self.idle_exits = True, 0
+                elif event.kind == "gave-up":
+                    member.run_ids.clear()
                 elif event.kind not in ("training", "notice"):
-                    member.run_id = None
+                    member.run_ids.discard(event.run_id)
                 member.was_crowded |= event.kind == "crowded"
                 yield event
             if not alive:
@@ -116,9 +119,9 @@ class WorkerPool:
         # claiming a run but before reporting the claim.
         self._store.claims.expire_if(lambda by: (by.launch, by.worker) == (self._launch.key, name))
         log = ", ".join(map(str, self._launch.logs(name)))
-        if member.run_id:
-            yield Event("died", member.run_id, text=f"its worker died; see {log}")
-        elif not member.exit_is_harmless:
+        for run_id in sorted(member.run_ids):
+            yield Event("died", run_id, text=f"its worker died; see {log}")
+        if not member.exit_is_harmless:
             self.idle_exits += 1
             if self.idle_exits > self._most_idle_exits:
                 yield Event("gave-up", text=f"workers keep ending without taking a run; see {log}")

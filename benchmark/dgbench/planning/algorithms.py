@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from dgbench import Algorithm, Averaging, Backbone
 
 EVEN_SAMPLERS: tuple[SamplerName, ...] = ("per-domain", "class-balanced")
+#: What a subclass may set without changing its base's updates. Python sets those with underscores.
+_NO_PART_IN_UPDATES = {
+    *("averaging", "version", "table_notes"),
+    *("__module__", "__doc__", "__annotations__", "__firstlineno__", "__static_attributes__"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class AlgorithmEntry:
     @property
     def classes(self) -> list[type]:
         return [self.cls, self.averaging] if self.averaging else [self.cls]
+
+    @property
+    def updating_class(self) -> type:
+        return updating_class(self.cls)
 
     @property
     def warmup(self) -> tuple[str, ...]:
@@ -75,6 +84,12 @@ class AlgorithmEntry:
         if (own := self.cls.fixed_optimizer) not in (None, optimizer):
             notes.append(f"trained with {own}, whichever optimizer the sweep names")
         return notes
+
+
+def updating_class(cls: type) -> type:
+    """The class whose updates it makes: its base, if all that it adds is an averaging."""
+    only_averages = "averaging" in vars(cls) and vars(cls).keys() <= _NO_PART_IN_UPDATES
+    return updating_class(cls.__bases__[0]) if only_averages and len(cls.__bases__) == 1 else cls
 
 
 def algorithm_entry(registry: Registry, typed: str, average: str | None = None) -> AlgorithmEntry:

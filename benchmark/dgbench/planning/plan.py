@@ -17,7 +17,7 @@ from dgbench.api.selection import Domains, ExtraRun
 from dgbench.api.space import Value
 from dgbench.hierarchy.labelling import hierarchy_of_run
 from dgbench.planning.python_inputs import PythonInputs
-from dgbench.planning.spec import Component, Precision, Record, RunSpec
+from dgbench.planning.spec import Component, Patience, Precision, Record, RunSpec
 from dgbench.plugin_code.changes import CodeCheck
 from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry
@@ -69,6 +69,15 @@ class Target(Record):
         return Holdout(tuple(sorted({*self.domains, *extra.hold_out})), extra.fold, self.coarse)
 
 
+class SharedUpdates(Record):
+    """Says that a row's runs may make the same updates as other runs of its dataset."""
+
+    #: The first of the rows whose algorithms differ in nothing but their averaging.
+    row: str
+    #: The hyperparameters that only its averaging reads.
+    scoring_hparams: tuple[str, ...] = ()
+
+
 class AlgorithmPlan(Record):
     """A row of the table."""
 
@@ -88,6 +97,8 @@ class AlgorithmPlan(Record):
     notes: tuple[str, ...] = ()
     #: How many of its settings end training before a warm-up is over.
     inside_warmup: int = 0
+    patience: Patience | None = Field(default=None, exclude_if=lambda value: value is None)
+    updates: SharedUpdates | None = Field(default=None, exclude_if=lambda value: value is None)
 
     def code_check(self) -> CodeCheck:
         return CodeCheck(self.code, self.source_hash)
@@ -158,6 +169,7 @@ class DatasetPlan(Record):
             probe_steps=self.probe_steps,
             hierarchy=hierarchy_of_run(self.class_groups, holdout.coarse),
             average=algorithm.average,
+            patience=algorithm.patience,
             frozen=self.frozen,
             score_histograms=self.score_histograms,
             precision=self.precision,
@@ -221,6 +233,10 @@ class Plan(Record):
     @property
     def has_outside_code(self) -> bool:
         return any(each.code != () for dataset in self.datasets for each in dataset.algorithms)
+
+    @property
+    def has_patience(self) -> bool:
+        return any(each.patience for dataset in self.datasets for each in dataset.algorithms)
 
     def with_data_dir(self, data_dir: str | None) -> "Plan":
         origin = self.origin.model_copy(update={"data_dir": data_dir or self.origin.data_dir})

@@ -16,14 +16,15 @@ from dgbench.caller import flag
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.hierarchy import requirements
 from dgbench.hierarchy.labelling import Labelling, labelling_of
-from dgbench.planning import sweep_file
+from dgbench.planning import patience, sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
 from dgbench.planning.inspection import serious_findings
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
-from dgbench.planning.spec import Component, plugin_names
+from dgbench.planning.shared_updates import shared_updates
+from dgbench.planning.spec import Component, Patience, plugin_names
 from dgbench.planning.training_config import (
     TrainingConfig,
     caches_images,
@@ -248,7 +249,9 @@ class _Planner:
         rows = []
         for label, entry in algorithms.items():
             _check_enough_sources(label, entry, draft, left)
-            rows.append(self._algorithm_plan(label, entry, draft, searches[label], left))
+            row = self._algorithm_plan(label, entry, draft, searches[label], left)
+            updates = shared_updates(label, algorithms, draft.config.seen, backbone)
+            rows.append(row.model_copy(update={"updates": updates}))
         with under_key("datasets"), blaming(draft.label):
             components = tuple(
                 Component(
@@ -286,6 +289,9 @@ class _Planner:
             image_cache=(is_cached := caches_images(draft.config.seen, self.sweep)),
             crops=not is_cached or may_crop(dataset),
         )
+        with under_key("patience"):
+            patience.check_rules(self.rules, [planned])
+        patience.warn_if_idle(planned, self.warn)
         if planned.coarse_domains:
             counts = planned.source_counts()
             requirements.check_exact_sources(draft.label, counts, self.sweep.probe, self.warn)
@@ -354,7 +360,11 @@ class _Planner:
                     "hparams",
                     "batch_size",
                 )
-        used = plugin_names(draft.entry, backbone, draft.config.frozen, entry, entry.average)
+        if (waits := self._patience()) and entry.cls.schedules_over_steps:
+            notes.append("patience may end a run before its schedule, which spans all the steps")
+            self.warn(f"{label} on {draft.label}: {notes[-1]}")
+        data, metric = (draft.entry, backbone, draft.config.frozen), waits.metric if waits else None
+        used = plugin_names(*data, entry, entry.average, metric)
         return AlgorithmPlan(
             label=label,
             component=Component(name=entry.name, version=entry.cls.version),
@@ -364,9 +374,19 @@ class _Planner:
             grid_size=search.grid_size,
             uses_hierarchy=entry.cls.uses_hierarchy,
             average=entry.average,
+            patience=waits,
             transductive=entry.cls.transductive,
             notes=tuple(notes),
             inside_warmup=self._warn_of_warmup(label, entry, draft, [*itertools.chain(*settings)]),
+        )
+
+    def _patience(self) -> Patience | None:
+        if not self.sweep.patience:
+            return None
+        metric = self.registry.find("metric", self.sweep.select_metric).name
+        version = self.registry.load("metric", metric).version
+        return Patience(
+            evaluations=self.sweep.patience, metric=Component(name=metric, version=version)
         )
 
     def _warn_of_warmup(

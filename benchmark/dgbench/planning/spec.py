@@ -36,6 +36,13 @@ class Component(Record):
         )
 
 
+class Patience(Record):
+    """A run ends after this many evaluations with no better `metric` on source validation."""
+
+    evaluations: int
+    metric: Component
+
+
 class RunSpec(Record):
     """Everything that changes a run's evaluations beyond rounding, and nothing else.
 
@@ -62,6 +69,7 @@ class RunSpec(Record):
     average: Component | None = None
     #: The pretrained network whose features replace the inputs. `backbone` is then the head.
     frozen: Component | None = None
+    patience: Patience | None = None
     score_histograms: bool = False
     precision: Precision = "fp32"
     compile: bool = False
@@ -70,7 +78,9 @@ class RunSpec(Record):
 
     @property
     def plugin_names(self) -> dict[Role, str]:
-        return plugin_names(self.dataset, self.backbone, self.frozen, self.algorithm, self.average)
+        data = self.dataset, self.backbone, self.frozen
+        metric = self.patience.metric if self.patience else None
+        return plugin_names(*data, self.algorithm, self.average, metric)
 
     @cached_property
     def id(self) -> str:

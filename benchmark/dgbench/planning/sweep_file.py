@@ -29,6 +29,7 @@ _OTHER_NAMES = {
     "n_hparams": "candidates",
     "test_envs": "targets",
     "checkpoint_freq": "eval_every",
+    "early_stopping": "patience",
     "seed": "trials",
     "seeds": "trials",
 }
@@ -51,6 +52,7 @@ class SweepFile(Options):
     # None stands for the dataset's default.
     steps: Steps | None = None
     eval_every: int | None = Field(default=None, ge=1)
+    patience: int | None = Field(default=None, ge=1)
     backbone: str | None = None
     sampler: SamplerName | None = None
     optimizer: OptimizerName | None = None

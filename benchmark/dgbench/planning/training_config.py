@@ -44,7 +44,8 @@ def resolve_training(
     )
     _check(backbone, dataset, label)
     if not sweep.frozen:
-        notes = [_protocol_note(protocol, defaults, training, backbone, registry)] if fixed else []
+        used = training.model_dump() | {"patience": sweep.patience}
+        notes = [_protocol_note(protocol, defaults, used, backbone, registry)] if fixed else []
         return TrainingConfig(dataset, training, backbone, None, tuple(notes))
     with under_key("frozen"), blaming(label):
         if protocol:
@@ -101,11 +102,11 @@ def _check(backbone: BackboneEntry, dataset: Dataset, label: str) -> None:
 def _protocol_note(
     name: str,
     meant: Mapping[str, Any],
-    training: Training,
+    used: Mapping[str, Any],
     backbone: BackboneEntry,
     registry: Registry,
 ) -> str:
-    changed = {key: value for key, value in training.model_dump().items() if value != meant[key]}
+    changed = {key: value for key, value in used.items() if value != meant.get(key)}
     own = choose_backbone(registry, meant["backbone"], meant["backbone_options"])
     if own.name == backbone.name:
         changed.pop("backbone", None)

@@ -17,6 +17,7 @@ KIND_OF: Mapping[Role, Kind] = {
     "frozen": "backbone",
     "algorithm": "algorithm",
     "average": "algorithm",
+    "metric": "metric",
 }
 
 

@@ -11,8 +11,9 @@ import pydantic
 from dgbench.plugin_code import syntax
 from dgbench.seeds import digest
 
-#: What a plugin is to a run. `average` is an algorithm, and `frozen` a backbone.
-Role: TypeAlias = Literal["dataset", "backbone", "frozen", "algorithm", "average"]
+#: What a plugin is to a run. `average` is an algorithm, and `frozen` a backbone. A `metric` is
+#: part of a run only if its patience watches it.
+Role: TypeAlias = Literal["dataset", "backbone", "frozen", "algorithm", "average", "metric"]
 #: The plugins that all runs on one dataset have in common.
 DATASET_ROLES: tuple[Role, ...] = ("dataset", "backbone", "frozen")
 

@@ -10,6 +10,7 @@ from dgbench.api.selection import SelectionRule, refuse_oracle_on_whole_target
 from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.importing.run_source import RunSource, source_of
+from dgbench.planning import patience
 from dgbench.planning.plan import Plan
 from dgbench.registry import Registry
 
@@ -63,6 +64,7 @@ def load_criteria(
             raise
     for name, rule in criteria.rules.items():
         source_of(plan).require_rule_applies(name, rule)
+    patience.check_rules(criteria.rules, plan.datasets)
     return criteria
 
 

@@ -67,6 +67,7 @@ class Finished(NamedTuple):
     seconds: float
     device: str
     software: str
+    last_step: int = 0
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> "Finished":
@@ -79,6 +80,7 @@ class Finished(NamedTuple):
             math.nan if seconds is None else seconds,
             sys.intern(device),  # saves memory: a million runs may share a few machines
             sys.intern(", ".join(software) or NOT_RECORDED),
+            step if isinstance(step := provenance.get("last_step"), int) else 0,
         )
 
 

@@ -15,6 +15,7 @@ def superseded_built_ins(dataset: DatasetPlan, algorithm: AlgorithmPlan) -> list
         ("backbone", dataset.frozen),
         ("algorithm", algorithm.component),
         ("algorithm", algorithm.average),
+        ("metric", algorithm.patience.metric if algorithm.patience else None),
     ]
     return [
         f"the built-in {kind} {each.name}"

@@ -18,7 +18,12 @@ Provenance = Mapping[str, Any]
 _INCIDENTAL: Any = {
     **dict.fromkeys(["origin", "merged", "threads", "checkpoint_seconds"], True),
     **dict.fromkeys(["plugin_files", "rule_plugins", "metric_plugins"], True),
-    "datasets": {"__all__": {"options", "backbone_options", "frozen_options"}},
+    "datasets": {
+        "__all__": {
+            **dict.fromkeys(["options", "backbone_options", "frozen_options"], True),
+            "algorithms": {"__all__": {"updates"}},
+        }
+    },
 }
 
 

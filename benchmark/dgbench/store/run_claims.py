@@ -172,6 +172,11 @@ class Claims:
         staging, launch = attempt / f"staging-{token}", holder.launch if holder else ""
         return Claim(run_id, staging, lease, self._runs, launch, taken_from)
 
+    def is_held(self, run_id: str) -> bool:
+        """Whether a live worker has the run."""
+        attempt = _latest_attempt(self.folder_of(run_id))
+        return bool(attempt and live_holder(attempt / "lease"))
+
     def count_setbacks(self, run_id: str, launch: str) -> int:
         """Counts the setbacks that the run's next worker would find.
 
@@ -207,9 +212,9 @@ class Claims:
         It does not claim the run, because that would fail on a full disk. The rename stops the
         writes of a worker that is claiming the run at this moment, as it does for a stalled worker.
         """
-        work = self.folder_of(run_id)
-        if (attempt := _latest_attempt(work)) and live_holder(attempt / "lease"):
+        if self.is_held(run_id):
             return False
+        work = self.folder_of(run_id)
         with suppress(FileNotFoundError):
             shutil.rmtree(work.rename(work.with_name(f"deleted-{secrets.token_hex(8)}")))
         return True

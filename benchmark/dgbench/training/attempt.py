@@ -1,96 +1,164 @@
-"""One worker's attempt at a claimed run: resume, train, checkpoint on a timer, record the end."""
+"""One worker's attempt at claimed runs: resume, train, checkpoint on a timer, record the end."""
 
 import errno
 import io
 import re
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Literal, NamedTuple
 
 import torch
 
 from dgbench.errors import MachineError
+from dgbench.planning.algorithms import updating_class
 from dgbench.planning.plan import Run
 from dgbench.store.launches import Event, taken_over
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
 from dgbench.training.run_builder import RunBuilder
+from dgbench.training.scoring import Scoring
 from dgbench.training.trainer import Trainer
 
 REPORT_SECONDS = 1.0
 _LOST_MOUNT = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ESHUTDOWN)
+_NOT_TOGETHER = "it will be trained separately"
+
+
+class Claimed(NamedTuple):
+    run: Run
+    claim: Claim
 
 
 class Attempt:
+    """An attempt at one run, or at several that make the same updates."""
+
     def __init__(
         self,
-        run: Run,
-        claim: Claim,
+        claimed: Sequence[Claimed],
         builder: RunBuilder,
         emit: Callable[[Event], None],
         should_stop: Callable[[], bool],
         report_seconds: float = REPORT_SECONDS,
         shares_gpu: bool = False,
     ) -> None:
-        self._run, self._claim, self._builder = run, claim, builder
-        self._emit, self._should_stop = emit, should_stop
+        #: The runs that have not ended yet, by id.
+        self._open = {each.run.id: each for each in claimed}
+        self._run, self._claim = claimed[0]
+        self._builder, self._emit, self._should_stop = builder, emit, should_stop
         self._report_seconds, self._shares_gpu = report_seconds, shares_gpu
-        self._checkpoint_is_suspect = self._started_over = False
+        self._checkpoint_is_suspect = self._started_over = self._is_shared = False
         self._step = 0
+        #: Whether it ended with an error, from which a GPU may not recover.
+        self.met_an_error = False
+        #: Whether it ran out of memory on a GPU that it shares with other workers.
+        self.was_crowded = False
 
-    def make(self) -> Event:
-        """Trains the run, and returns an event that says how the attempt ended.
+    def make(self) -> None:
+        """Trains the runs, and emits for each an event that says how its attempt ended.
 
-        StoreWriteError and MachineError are raised, and not recorded as a failure of the run.
+        StoreWriteError and MachineError are raised, and not recorded as a failure of a run.
         """
         try:
             try:
                 with self._builder.plugins.watcher.watching():
-                    return self._train()
+                    self._train()
             except (ClaimLostError, StoreWriteError, MachineError):
                 raise
             except (Exception, SystemExit) as error:
-                if is_out_of_room(error) or getattr(error, "errno", None) in _LOST_MOUNT:
-                    traceback.print_exception(error)
-                    raise MachineError(_summary(error)) from error
-                if self._shares_gpu and _is_out_of_gpu_memory(error):
-                    text = "out of GPU memory; it will be tried again with fewer runs on that GPU"
-                    return Event("crowded", self._run.id, self._step, text)
-                return self._fail(error)
-        except ClaimLostError:
-            return taken_over(self._run.id)
+                self._handle(error)
+        except ClaimLostError as lost:
+            self._end(taken_over(*lost.args))
+            self._end_all("left", "a run that it was trained with was taken over")
 
-    def _train(self) -> Event:
-        run, claim = self._run, self._claim
-        trainer = self._resume() or self._builder.trainer(run)
-        claim.report_step(trainer.step, trainer.seconds)
-        self._emit(Event("training", run.id, trainer.step))
+    def _handle(self, error: BaseException) -> None:
+        self.met_an_error = True
+        if is_out_of_room(error) or getattr(error, "errno", None) in _LOST_MOUNT:
+            traceback.print_exception(error)
+            raise MachineError(_summary(error)) from error
+        if self._shares_gpu and _is_out_of_gpu_memory(error):
+            self.was_crowded = True
+            text = "out of GPU memory; it will be tried again with fewer runs on that GPU"
+            self._end_all("crowded", text)
+        elif self._is_shared:
+            # Each goes on alone from its last checkpoint, so that only a faulty one fails.
+            traceback.print_exception(error)
+            for each in self._open.values():
+                each.claim.add_setback(_summary(error))
+            cause = f"training it together with others met {_summary(error)}"
+            self._end_all("left", f"it will be trained alone, since {cause}")
+        else:
+            self._end(self._fail(error))
+            self._end_all("left", _NOT_TOGETHER)
+
+    def _train(self) -> None:
+        trainer = self._resume() or self._builder.trainer(self._run)
+        self._step = trainer.step
+        for each in list(self._open.values())[1:]:
+            if not self._join(trainer, each):
+                self._end(Event("left", each.run.id, text=_NOT_TOGETHER))
+        self._is_shared = len(trainer.scorings) > 1
+        going = {each: self._open[each.spec.id] for each in trainer.scorings}
+        self._report(going)
+        for run_id in self._open:
+            self._emit(Event("training", run_id, trainer.step))
         saved = reported = time.monotonic()
         while True:
             trainer.advance()
             self._step = trainer.step
-            if trainer.ended:
-                break
+            for scoring in list(filter(trainer.has_ended, going)):
+                run, claim = going.pop(scoring)
+                claim.finish(result := trainer.result(self._builder.provenance(run), scoring))
+                self._end(Event(result.state, run.id, trainer.step))
+            if not going:
+                return
             now, stop = time.monotonic(), self._should_stop()
             if stop or now - saved >= self._builder.plan.checkpoint_seconds:
-                self._save(trainer)
+                self._save(trainer, going)
                 saved = time.monotonic()
             if stop:
-                return Event("left", run.id, trainer.step, f"saved at step {trainer.step}")
+                self._end_all("left", f"saved at step {trainer.step}")
+                return
             if now - reported >= self._report_seconds:
-                claim.report_step(trainer.step, trainer.seconds)
+                self._report(going)
                 reported = now
-        result = trainer.result(self._builder.provenance(run))
-        claim.finish(result)
-        return Event(result.state, run.id, trainer.step)
 
-    def _save(self, trainer: Trainer) -> None:
-        with self._claim.writing_checkpoint() as file:
-            trainer.save(file, self._builder.plugins.provenance(self._run))
+    def _join(self, trainer: Trainer, other: Claimed) -> bool:
+        """If anything is amiss, the run is left for an attempt of its own, which will say what."""
+        run, claim = other
+        try:
+            method = self._builder.method(run)
+            # Planning saw to this, but the plugin may have been edited since.
+            if updating_class(method.algorithm) is not updating_class(type(trainer.algorithm)):
+                return False
+            saved = io.BytesIO(claim.checkpoint.read_bytes()) if claim.checkpoint.exists() else None
+            check_code = partial(self._builder.plugins.continue_from, run)
+            return trainer.join(method, saved, check_code) is not None
+        except (Exception, SystemExit):
+            traceback.print_exc()
+            return False
+
+    def _end(self, event: Event) -> None:
+        claim = self._open.pop(event.run_id).claim
+        self._emit(event)
+        claim.release()
+
+    def _end_all(self, kind: Literal["left", "crowded"], text: str) -> None:
+        for run_id in list(self._open):
+            self._end(Event(kind, run_id, self._step, text))
+
+    def _report(self, going: Mapping[Scoring, Claimed]) -> None:
+        for scoring, each in going.items():
+            each.claim.report_step(self._step, scoring.seconds)
+
+    def _save(self, trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
+        for scoring, (run, claim) in going.items():
+            with claim.writing_checkpoint() as file:
+                trainer.save(file, self._builder.plugins.provenance(run), scoring)
+            if not self._started_over:  # after a restart, this checkpoint may be unusable too
+                claim.clear_setbacks()
         self._checkpoint_is_suspect = False
-        if not self._started_over:  # after a restart, this checkpoint may be unusable too
-            self._claim.clear_setbacks()
 
     def _resume(self) -> Trainer | None:
         if not self._claim.checkpoint.exists():

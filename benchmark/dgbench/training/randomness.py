@@ -30,6 +30,16 @@ def get_state(device: torch.device) -> dict[str, Any]:
     return state
 
 
+def is_still(state: dict[str, Any], device: torch.device) -> bool:
+    """Whether nothing has been drawn since `get_state` gave this."""
+    now = get_state(device)
+    return (
+        now["python"] == state["python"]
+        and all(map(np.array_equal, now["numpy"], state["numpy"]))
+        and all(now[name].equal(state[name]) for name in {"cpu", device.type})
+    )
+
+
 def set_state(state: dict[str, Any], device: torch.device) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])

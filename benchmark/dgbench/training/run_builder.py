@@ -24,6 +24,7 @@ from dgbench.training.data.frozen import FrozenFeatures, use_once
 from dgbench.training.data.images import last_edit
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.run_plugins import RunPlugins
+from dgbench.training.scoring import Method
 from dgbench.training.trainer import Trainer, backbone_maker
 
 
@@ -46,17 +47,27 @@ class RunBuilder:
         spec = run.spec
         devices.configure(self.device, self.plan.threads)  # cached features are always in float32
         data = self.trial_data(run)
+        method = self.method(run)
+        backbone = self._backbone(spec.backbone, run.dataset.backbone_options)
+        devices.configure(self.device, self.plan.threads, spec.precision)
+        make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
+        with self.plugins.watcher.watching():
+            return Trainer(
+                spec, method.algorithm, make_backbone, data, method.averaging, method.metric
+            )
+
+    def method(self, run: Run) -> Method:
+        spec = run.spec
         self.plugins.source_hash(run)  # now, while the files are as they were loaded
         average = spec.average.name if spec.average else None
         entry = algorithm_entry(self.registry, spec.algorithm.name, average)
         _require_unchanged(spec.algorithm.name, entry.cls.version == spec.algorithm.version)
         if spec.average:
             _require_unchanged(spec.average.name, entry.average == spec.average)
-        backbone = self._backbone(spec.backbone, run.dataset.backbone_options)
-        devices.configure(self.device, self.plan.threads, spec.precision)
-        make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
-        with self.plugins.watcher.watching():
-            return Trainer(spec, entry.cls, make_backbone, data, entry.averaging)
+        metric = (
+            self.registry.load("metric", spec.patience.metric.name)() if spec.patience else None
+        )
+        return Method(spec, entry.cls, entry.averaging, metric)
 
     def provenance(self, run: Run) -> dict[str, Any]:
         code = self.plugins.provenance(run)

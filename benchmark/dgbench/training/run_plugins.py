@@ -35,7 +35,8 @@ class RunPlugins:
         for dataset in self._plan.datasets:
             for row in dataset.algorithms:
                 data = dataset.components[0], dataset.backbone, dataset.frozen
-                for role, name in plugin_names(*data, row.component, row.average).items():
+                metric = row.patience.metric if row.patience else None
+                for role, name in plugin_names(*data, row.component, row.average, metric).items():
                     if self.registry.has(KIND_OF[role], name):
                         self.registry.load(KIND_OF[role], name)
 
@@ -96,7 +97,7 @@ class RunPlugins:
             changes = [*check.changes, *map(check.name_of, disagreements([earlier, now]))]
         if changes:
             raise ValueError(f"it was saved with another version of {changes[0]}")
-        self._used_earlier = {run.id: earlier.files if earlier else ()}
+        self._used_earlier[run.id] = earlier.files if earlier else ()
 
     def _include(self, plugins: Collection[str] | None) -> None:
         """None stands for all."""

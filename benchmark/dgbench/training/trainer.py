@@ -1,39 +1,45 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn.parameter import is_lazy
 
 from dgbench.api.algorithm import Algorithm, Setup
-from dgbench.api.averaging import Averaging, averaged_tensors
+from dgbench.api.averaging import Averaging
 from dgbench.api.backbone import Backbone
-from dgbench.api.metric import GROUP_SUMS, SUMS
+from dgbench.api.metric import Metric
 from dgbench.api.options import Options
 from dgbench.api.selection import Split
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
-from dgbench.store.results import Probe, Result
+from dgbench.store.results import Result
 from dgbench.training import randomness
 from dgbench.training.acceleration import accelerated
 from dgbench.training.data.run_data import RunData
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.evaluation.evaluate import empty_sums, evaluate
 from dgbench.training.evaluation.probe import probe
+from dgbench.training.scoring import Method, NotSharedError, Scoring
 from dgbench.training.state import snapshot
-from dgbench.training.state.undo import Undo
+
+#: Takes the code that saved a checkpoint, and raises if the run cannot go on from it.
+CheckCode: TypeAlias = Callable[[Mapping[str, Any]], None]
+
+
+def _accept(code: Mapping[str, Any]) -> None:
+    pass
 
 
 class Trainer:
     """A run in progress. Call `advance` until it has `ended`; between calls it can be saved.
 
-    It owns the global random generators, so a process trains one run at a time.
+    Other runs that make the same updates can `join` it, each with a `Scoring` of its own. It owns
+    the global random generators, so a process has one trainer at a time.
     """
 
     def __init__(
@@ -43,6 +49,7 @@ class Trainer:
         make_backbone: Callable[..., Backbone],
         data: TrialData,
         averaging: type[Averaging] | None = None,
+        metric: Metric | None = None,
     ) -> None:
         self.spec = spec
         self._data = data
@@ -65,25 +72,31 @@ class Trainer:
             optimizer=spec.optimizer,
         )
         self.algorithm = algorithm.create(setup, data.device)
-        averaging = averaging or algorithm.averaging
-        # An average that began earlier would hold weights from before the method took effect.
-        warmups = [int(spec.hparams[name]) for name in algorithm.warmup]
-        self._unaveraged_steps = max(0, self.algorithm.first_scored_step - 1, *warmups)
-        rest = replace(setup.task, steps=spec.steps - self._unaveraged_steps)
-        self._averaging = averaging(rest, spec.hparams).to(data.device) if averaging else None
+        #: The run that it was built for, and after that any that have joined.
+        self.scorings = [self._scoring(Method(spec, algorithm, averaging, metric))]
         self.step = 0
         self.diverged = False
-        self.seconds = 0.0
-        self.resumed_at: list[int] = []
         self._initial_weights = self._predicting_weights()
-        self.evaluated_steps: list[int] = []
-        self.log: list[dict[str, float]] = []
-        self._sums: list[dict[str, NDArray[Any]]] = []
-        self._probe: Probe | None = None
+        self._saved_with: Sequence[str] = ()
+
+    @property
+    def own(self) -> Scoring:
+        return self.scorings[0]
+
+    @property
+    def evaluated_steps(self) -> list[int]:
+        return self.own.evaluated_steps
+
+    @property
+    def log(self) -> list[dict[str, float]]:
+        return self.own.log
 
     @property
     def ended(self) -> bool:
-        return self.diverged or self.step >= self.spec.steps
+        return all(map(self.has_ended, self.scorings))
+
+    def has_ended(self, scoring: Scoring) -> bool:
+        return self.diverged or self.step >= self.spec.steps or scoring.is_out_of_patience
 
     @property
     def untrained(self) -> bool:
@@ -91,9 +104,34 @@ class Trainer:
         before, now = self._initial_weights, self._predicting_weights()
         return bool(now) and len(before) == len(now) and all(map(torch.equal, before, now))
 
+    def join(
+        self, method: Method, checkpoint: IO[bytes] | None = None, check_code: CheckCode = _accept
+    ) -> Scoring | None:
+        """Takes on a run that makes the same updates. Call it after any `restore`.
+
+        Returns None unless both are at the start, or their checkpoints were saved together. The
+        runs that have already joined are not harmed, even if it raises.
+        """
+        with randomness.isolated(0, self._data.device):
+            scoring = self._scoring(method)
+        if not (self.own.can_share and scoring.can_share) or bool(checkpoint) != bool(self.step):
+            return None
+        if checkpoint:
+            with self._as_class(method.algorithm):
+                state = snapshot.Saved(self.algorithm, self._data.device, checkpoint).rest
+            if state["step"] != self.step or method.spec.id not in self._saved_with:
+                return None
+            check_code({key: state.get(key) for key in ("source_hash", "code")})
+            scoring.restore(state)
+        for other in self.scorings:
+            other.trained_with.append(method.spec.id)
+            scoring.trained_with.append(other.spec.id)
+        self.scorings.append(scoring)
+        return scoring
+
     def advance(self, evaluating: bool = True) -> None:
         """Makes one update, and evaluates if that is due. Evaluation does not affect training."""
-        started = time.perf_counter()
+        started, scorings = time.perf_counter(), self._going_on()
         try:
             returned = self.algorithm.update(self.run_data.draw("main"))
         except Exception:
@@ -106,104 +144,117 @@ class Trainer:
             self.algorithm.log(**returned)
         self.step += 1
         self.algorithm.step = self.step
-        if self._averaging and (since := self.step - self._unaveraged_steps) > 0:
-            self._averaging.observe(since, averaged_tensors(self.algorithm), self._validation_loss)
-        if self.step % self.spec.eval_every == 0 or self.step == self.spec.steps:
+        is_due = self.step % self.spec.eval_every == 0 or self.step == self.spec.steps
+        if is_due:
             self.diverged = not self._is_finite()
-            first_scored = min(self.algorithm.first_scored_step, self.spec.steps)
-            if evaluating and not self.diverged and self.step >= first_scored:
-                self.evaluate()
         elif self._data.device.type == "cpu":  # on a GPU, this check would stall every step
             self.diverged = not self.algorithm.logged.losses_are_finite()
-        self.seconds += time.perf_counter() - started
+        updating = time.perf_counter() - started
+        for scoring in scorings:
+            started = time.perf_counter()
+            scoring.observe(self.step, self._validation_loss)
+            scoring.seconds += updating + time.perf_counter() - started
+        first_scored = min(self.algorithm.first_scored_step, self.spec.steps)
+        if evaluating and is_due and not self.diverged and self.step >= first_scored:
+            self.evaluate()
 
     def evaluate(self) -> None:
-        with self.scored_weights():
-            seeds = self._evaluation_seeds(self.run_data.evaluated)
-            self._sums.append(evaluate(self.algorithm, self.run_data, seeds))
-            if self.spec.probe_steps and self.step == self.spec.steps:
-                steps, seed = self.spec.probe_steps, self._seed("probe")
-                self._probe = probe(self.algorithm, self.run_data, steps, seed)
-        self.evaluated_steps.append(self.step)
-        self.log.append(self.algorithm.logged.take())
+        scorings, seeds = self._going_on(), self._evaluation_seeds(self.run_data.evaluated)
+        for scoring in scorings:
+            started = time.perf_counter()
+            with scoring.scored_weights(self.step), self._predicting():
+                scoring.add(self.step, evaluate(self.algorithm, self.run_data, seeds))
+                is_last = self.step == self.spec.steps or scoring.is_out_of_patience
+                if self.spec.probe_steps and is_last:
+                    steps, seed = self.spec.probe_steps, self._seed("probe")
+                    scoring.probe = probe(self.algorithm, self.run_data, steps, seed)
+            scoring.seconds += time.perf_counter() - started
+        means = self.algorithm.logged.take()
+        for scoring in scorings:
+            scoring.log.append(means)
 
-    def result(self, provenance: Mapping[str, Any]) -> Result:
-        by_step = self._sums or [empty_sums(self.run_data)]
-        sums = {
-            name: np.stack([each[name] for each in by_step], axis=1)[:, : len(self._sums)]
-            for name in by_step[0]
-        }
+    def result(self, provenance: Mapping[str, Any], scoring: Scoring | None = None) -> Result:
+        """Take a run's result as soon as it has ended, since the others may train on."""
+        scoring = scoring or self.own
         return Result(
             state="diverged" if self.diverged else "done",
-            spec=self.spec.model_dump(mode="json"),
+            spec=scoring.spec.model_dump(mode="json"),
             provenance={
                 **provenance,
-                "seconds": round(self.seconds, 3),
+                "seconds": round(scoring.seconds, 3),
                 "last_step": self.step,
-                "resumed_at": self.resumed_at,
+                "resumed_at": scoring.resumed_at,
                 "untrained": self.untrained,
+                **({"trained_with": scoring.trained_with} if scoring.trained_with else {}),
             },
-            steps=self.evaluated_steps,
+            steps=scoring.evaluated_steps,
             splits=list(self.run_data.evaluated),
-            sums=sums,
-            log=self.log,
-            probe=self._probe,
+            sums=scoring.stacked_sums(empty_sums(self.run_data)),
+            log=scoring.log,
+            probe=scoring.probe,
         )
 
-    def save(self, file: IO[bytes], code: Mapping[str, Any] = {}) -> None:
-        state = {
+    def save(
+        self, file: IO[bytes], code: Mapping[str, Any] = {}, scoring: Scoring | None = None
+    ) -> None:
+        """Each run gets a whole checkpoint, from which it can also go on alone."""
+        scoring = scoring or self.own
+        state = scoring.state() | {
             "source_hash": code.get("source_hash"),
             "code": code.get("code"),
-            "resumed_at": self.resumed_at,
             "generators": randomness.get_state(self._data.device),
             "drawn": dict(self.run_data.drawn),
             "backbones_made": self._backbones_made,
-            "averaging": self._averaging,
             "step": self.step,
-            "seconds": self.seconds,
-            "evaluated_steps": self.evaluated_steps,
-            "log": self.log,
-            "sums_by_step": self._sums,
         }
-        snapshot.save(self.algorithm, state, self._data.device, file)
+        with self._as_class(scoring.method.algorithm):
+            snapshot.save(self.algorithm, state, self._data.device, file)
 
-    def restore(
-        self, file: IO[bytes], check_code: Callable[[Mapping[str, Any]], None] = lambda _: None
-    ) -> None:
+    def restore(self, file: IO[bytes], check_code: CheckCode = _accept) -> None:
         """Loads a checkpoint. If it raises, this trainer is half restored and must not be used."""
         saved = snapshot.Saved(self.algorithm, self._data.device, file)
         state = saved.rest
         check_code({key: state.get(key) for key in ("source_hash", "code")})
         saved.restore_algorithm()
-        self.resumed_at = [*state["resumed_at"], state["step"]]
+        self.own.restore(state)
         randomness.set_state(state["generators"], self._data.device)
         self.run_data.drawn.clear()
         self.run_data.drawn.update(state["drawn"])
         self._backbones_made = state["backbones_made"]
-        self._averaging = state["averaging"] if self._averaging else None
-        self.step, self.seconds = state["step"], state["seconds"]
-        self.evaluated_steps, self.log = state["evaluated_steps"], state["log"]
-        self._sums = state["sums_by_step"] if "sums_by_step" in state else _from_arrays(state)
+        self.step, self._saved_with = state["step"], state.get("trained_with", ())
+
+    def scored_weights(self) -> AbstractContextManager[None]:
+        """In the block, the algorithm has the weights to evaluate: the averaged ones, if any."""
+        return self.own.scored_weights(self.step)
+
+    def _scoring(self, method: Method) -> Scoring:
+        return Scoring(method, self.algorithm, self.run_data)
+
+    def _going_on(self) -> list[Scoring]:
+        return [each for each in self.scorings if not each.is_out_of_patience]
 
     @contextmanager
-    def scored_weights(self) -> Iterator[None]:
-        """In the block, the algorithm has the weights to evaluate: the averaged ones, if any."""
-        has_begun = self.step > self._unaveraged_steps
-        average = self._averaging.weights() if self._averaging and has_begun else None
-        if average is None:
-            yield
-            return
-        undo = Undo(self.algorithm)
-        for weight, value in zip(averaged_tensors(self.algorithm), average, strict=True):
-            weight.copy_(value)
+    def _as_class(self, cls: type[Algorithm]) -> Iterator[None]:
+        """A checkpoint names its run's own class. The classes differ only in their `averaging`."""
+        own, self.algorithm.__class__ = type(self.algorithm), cls
         try:
             yield
         finally:
-            undo()
+            self.algorithm.__class__ = own
+
+    @contextmanager
+    def _predicting(self) -> Iterator[None]:
+        """Evaluation restores the algorithm's state, but cannot take back what it was handed."""
+        before = self.run_data.drawn.total(), self._backbones_made
+        yield
+        if len(self.scorings) > 1 and before != (self.run_data.drawn.total(), self._backbones_made):
+            raise NotSharedError("predicting draws a batch or builds a backbone")
 
     def _validation_loss(self) -> float:
         splits = [(source, "out") for source in self.run_data.training]
-        sums = evaluate(self.algorithm, self.run_data, self._evaluation_seeds(splits), plain=True)
+        seeds = self._evaluation_seeds(splits)
+        with self._predicting():
+            sums = evaluate(self.algorithm, self.run_data, seeds, plain=True)
         return float(np.mean(sums["loss"].sum(axis=1) / sums["examples"].sum(axis=1)))
 
     def _evaluation_seeds(self, splits: Iterable[Split]) -> dict[Split, int]:
@@ -233,16 +284,3 @@ def backbone_maker(
         return backbone(tuple(input_shape), len(data.classes), options, spec.hparams)
 
     return make
-
-
-def _from_arrays(state: Mapping[str, Any]) -> list[dict[str, NDArray[Any]]]:
-    """Reads the sums from a checkpoint that has no "sums_by_step".
-
-    Such a checkpoint holds two arrays of [steps, splits, sums, classes or groups].
-    """
-    by_step: list[dict[str, NDArray[Any]]] = [{} for _ in state["sums"]]
-    for key, names in [("sums", SUMS), ("group_sums", GROUP_SUMS)]:
-        for sums, stacked in zip(by_step, state.get(key, ()), strict=False):
-            if stacked.size:
-                sums.update(zip(names, stacked.swapaxes(0, 1), strict=True))
-    return by_step

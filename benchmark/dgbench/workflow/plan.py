@@ -11,6 +11,7 @@ from dgbench.importing.run_source import source_of
 from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.launch.status import statuses
 from dgbench.planning.plan import Plan
+from dgbench.planning.shared_updates import trainings
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
 from dgbench.store.runs import FINISHED
@@ -118,10 +119,17 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
         return
     fetch_weights(plan)
     workers = 1 if machine.on == "slurm" else machine.workers  # a cluster's are not this machine's
-    slots = local_slots(machine.device, workers, plan.threads, plan)[: len(runs)]
+    n_trainings = sum(1 for _ in trainings(runs))
+    slots = local_slots(machine.device, workers, plan.threads, plan)[:n_trainings]
     cost = estimate(plan, runs, slots)
     with_workers = f"with {names.count(len(slots), 'worker')} ({slots[0].device})"
-    yield f"Estimate: {_duration(cost.seconds)} on this machine, {with_workers}."
+    bound = "at most " * plan.has_patience
+    yield f"Estimate: {bound}{_duration(cost.seconds)} on this machine, {with_workers}."
+    if plan.has_patience:
+        yield "Times and sizes are for runs that take all their steps. Patience may end them sooner."
+    if n_trainings < len(runs):
+        times = names.count(n_trainings, "training")
+        yield f"Runs that make the same updates are trained together: {len(runs):,} runs in {times}."
     slowest = sorted(cost.run_seconds.items(), key=lambda item: -item[1])[:3]
     shares = ", ".join(f"{a} on {d} {_duration(seconds)}" for (d, a), seconds in slowest)
     yield f"Workers' time: {_duration(sum(cost.run_seconds.values()))} in all; {shares}."

@@ -103,4 +103,6 @@ def _train(builder: RunBuilder, run: Run, reporter: Reporter) -> Result:
         reporter.warn(f"the run diverged at step {trainer.step}")
     elif trainer.untrained:
         reporter.warn(f"the run {UNTRAINED}")
+    if not trainer.diverged and trainer.step < run.spec.steps:
+        reporter.tell(f"Patience ended the run at step {trainer.step}.")
     return trainer.result(builder.provenance(run))

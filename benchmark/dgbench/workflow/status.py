@@ -68,7 +68,8 @@ class Status:
             yield f"The queue cannot be read, so a dead job may show for minutes: {problem}"
         if now.seconds_left is not None:
             left = timedelta(seconds=round(now.seconds_left))
-            yield f"Time left: about {left}, with {counts['running']:,} running at a time"
+            bound = "at most about" if plan.has_patience else "about"
+            yield f"Time left: {bound} {left}, with {counts['running']:,} running at a time"
         yield from self._running()
         yield from self._faults()
         yield from self._failures()
@@ -98,7 +99,8 @@ class Status:
         for each in running[:_MOST_LISTED]:
             assert each.activity
             holder, step = each.activity.holder, each.activity.step
-            line = f"  {each.run}: step {step:,} of {each.run.spec.steps:,}, on {holder.host}"
+            steps = f"{'at most ' * bool(each.run.spec.patience)}{each.run.spec.steps:,}"
+            line = f"  {each.run}: step {step:,} of {steps}, on {holder.host}"
             job = self.now.queue.job_of(holder)
             yield f"{line}, job {job.id} ({job.time_left} to its limit)" if job else line
         if len(running) > _MOST_LISTED:

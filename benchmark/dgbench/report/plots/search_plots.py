@@ -53,7 +53,7 @@ def curves(standings: Standings, read: Reader) -> Block:
         if baseline in found and label != baseline:
             reference = scale * found[baseline][search.TARGET]
             by_panel[label][f"{short(baseline)}'s target"] = reference, GREY, ":"
-    text = f"{_ANALYSIS} The runs that the rule chose: {_averaging(standings)}"
+    text = f"{_ANALYSIS} {_chosen_runs(standings)}"
     return _panel_per_algorithm(standings, "training curves", "step", measure.label, by_panel, text)
 
 
@@ -62,7 +62,7 @@ def logged(standings: Standings, read: Reader, typed: str) -> Block:
     with under_flag("log"):
         name = names.match(typed, {name: 0 for each in found.values() for name in each}, "curve")
     by_panel = {k: {name: (each[name], BLUE, "-")} for k, each in found.items() if name in each}
-    text = f"The runs that the rule chose: {_averaging(standings)} Each panel has its own scale."
+    text = f"{_chosen_runs(standings)} Each panel has its own scale."
     return _panel_per_algorithm(
         standings, f"{name} in training", "step", name, by_panel, text, shared=False
     )
@@ -206,6 +206,12 @@ def _band(axes: Axes, curve: _Curve, marker: str = ".") -> Artist:
         axes.fill_between(x, mean - error, mean + error, color=colour, alpha=0.15, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     return line
+
+
+def _chosen_runs(standings: Standings) -> str:
+    has_patience = any(row.algorithm.patience for row in standings.rows.values())
+    held = " A run that patience ended keeps its last value." * has_patience
+    return f"The runs that the rule chose: {_averaging(standings)}{held}"
 
 
 def _averaging(standings: Standings) -> str:

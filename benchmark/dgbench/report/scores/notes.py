@@ -11,6 +11,7 @@ from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 from dgbench.planning.spec import Component
 from dgbench.report.scores.axis import Axis, has
+from dgbench.report.scores.patience_note import patience_note
 from dgbench.selection.criteria import Criteria
 from dgbench.selection.selector import Row
 from dgbench.store.results import UNTRAINED
@@ -66,8 +67,9 @@ def budget_sentence(dataset: DatasetPlan) -> str:
     if dataset.frozen:
         backbone = f"{dataset.frozen.title}, FROZEN, with {backbone} trained on its features"
     most, bound = _candidates(dataset)
+    at_most = "up to " * any(algorithm.patience for algorithm in dataset.algorithms)
     return (
-        f"Backbone: {backbone}; {names.count(dataset.steps, 'step')}; "
+        f"Backbone: {backbone}; {at_most}{names.count(dataset.steps, 'step')}; "
         f"{bound}{names.count(most, 'candidate')} per trial."
     )
 
@@ -159,6 +161,7 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
         found.append(Note(f"Rule: {', '.join(rule_options)}."))
     if dataset.frozen:
         found.append(Note("Frozen features are computed once, without augmentation."))
+    found += map(Note, patience_note(rows, rule.oracle))
     found += map(Note, dataset.table_notes)
     if any(len(target.domains) > 1 for target in dataset.targets[0]):
         found.append(Note("Domains that are held out together are scored as one pooled set."))

@@ -35,7 +35,7 @@ def chosen_results(row: Row, read: Reader) -> dict[tuple[int, str], Result]:
 def score_curves(row: Row, measure: Measure, read: Reader) -> dict[str, pd.DataFrame]:
     """The metric of the chosen runs, on the `TARGET` and in `VALIDATION`, as steps × trials."""
     target, validation, criteria = {}, {}, measure.criteria
-    for (trial, label), result in chosen_results(row, read).items():
+    for (trial, label), result in (results := chosen_results(row, read)).items():
         [domains] = [each.domains for each in row.dataset.targets[trial] if each.label == label]
         scores = views.target_scores(criteria, domains, measure.plan.score_target, result)
         target[trial, label] = pd.Series(scores)
@@ -54,17 +54,22 @@ def score_curves(row: Row, measure: Measure, read: Reader) -> dict[str, pd.DataF
         signed = unanswered.masked(signed, main.pooled(sources, "out"))
         sign = 1 if measure.higher_is_better else -1
         validation[trial, label] = pd.Series(sign * signed, index=list(result.steps))
-    return {TARGET: _over_targets(target), VALIDATION: _over_targets(validation)}
+    ended = _ended_by_patience(results)
+    return {TARGET: _over_targets(target, ended), VALIDATION: _over_targets(validation, ended)}
 
 
 def logged_curves(row: Row, read: Reader) -> dict[str, pd.DataFrame]:
     """What the chosen runs logged, by name, as steps × trials."""
+    results = chosen_results(row, read)
     logs = {
         key: pd.DataFrame(list(result.log), index=list(result.steps)[: len(result.log)])
-        for key, result in chosen_results(row, read).items()
+        for key, result in results.items()
     }
+    ended = _ended_by_patience(results)
     return {
-        name: _over_targets({key: log.reindex(columns=[name])[name] for key, log in logs.items()})
+        name: _over_targets(
+            {key: log.reindex(columns=[name])[name] for key, log in logs.items()}, ended
+        )
         for name in dict.fromkeys(name for log in logs.values() for name in log.columns)
     }
 
@@ -148,10 +153,21 @@ def _ranked(
     return ranked
 
 
-def _over_targets(cells: "dict[tuple[int, str], pd.Series[float]]") -> pd.DataFrame:
-    """Averages each trial over its targets. NaN where any target is NaN, as after a divergence."""
+def _ended_by_patience(results: dict[tuple[int, str], Result]) -> list[tuple[int, str]]:
+    return [key for key, r in results.items() if r.spec.get("patience") and r.state == "done"]
+
+
+def _over_targets(
+    cells: "dict[tuple[int, str], pd.Series[float]]", held: Sequence[tuple[int, str]] = ()
+) -> pd.DataFrame:
+    """Averages each trial over its targets. NaN where any target is NaN, as after a divergence.
+
+    The cells in `held` keep their last value to the end, or the mean would end with the shortest.
+    """
     if not cells:
         return pd.DataFrame()
     frame = pd.DataFrame(cells).sort_index()
+    for key in held:
+        frame[key] = cells[key].reindex(frame.index, method="ffill")
     trials = dict.fromkeys(trial for trial, _ in cells)
     return pd.DataFrame({t: pd.DataFrame(frame[t]).mean(axis=1, skipna=False) for t in trials})
