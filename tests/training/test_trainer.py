@@ -212,7 +212,7 @@ def test_an_accelerator_agrees_with_the_cpu(algorithm, precision, device):
 @pytest.mark.parametrize("algorithm", sorted({*Registry().names("algorithm")} - {"CIDDG", "SWAD"}))
 def test_a_step_keeps_everything_on_the_device_and_reads_nothing_back(algorithm, monkeypatch):
     """The meta device has no data, so a stray CPU tensor or an `.item()` raises."""
-    for function in ("seed_all", "get_state", "set_state"):  # it has no generator either
+    for function in ("seed_all", "get_state", "set_state", "is_still"):  # it has no generator
         monkeypatch.setattr(f"dgbench.training.randomness.{function}", lambda *_: None)
     trainer = trainer_of(**everywhere(algorithm), device="meta")
     for _ in range(3):

@@ -126,10 +126,10 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     bound = "at most " * plan.has_patience
     yield f"Estimate: {bound}{_duration(cost.seconds)} on this machine, {with_workers}."
     if plan.has_patience:
-        yield "Times and sizes are for runs that take all their steps. Patience may end them sooner."
+        yield "Times and sizes assume that patience ends no run early."
     if n_trainings < len(runs):
         times = names.count(n_trainings, "training")
-        yield f"Runs that make the same updates are trained together: {len(runs):,} runs in {times}."
+        yield f"Runs with the same updates are trained together: {len(runs):,} runs in {times}."
     slowest = sorted(cost.run_seconds.items(), key=lambda item: -item[1])[:3]
     shares = ", ".join(f"{a} on {d} {_duration(seconds)}" for (d, a), seconds in slowest)
     yield f"Workers' time: {_duration(sum(cost.run_seconds.values()))} in all; {shares}."
