@@ -46,3 +46,20 @@ def test_a_splits_fixed_cost_is_not_charged_to_each_example(dgbench):
     # 20 evaluations of 5 splits, which hold the target's 80 examples and a fifth of the other 155.
     # That is 20 × (5 × 100 + 111 × 5) = 21,100 s.
     assert "Estimate: 5.9 h on this machine" in said
+
+
+def test_shared_updates_count_once_and_patience_makes_it_an_upper_bound(dgbench):
+    Path("slow.py").write_text(
+        "import time\n"
+        "from dgbench_plugins.algorithms.erm import ERM\n"
+        "class Dear(ERM):\n"
+        "    def loss(self, batch):\n"
+        "        time.perf_counter = lambda now=time.perf_counter() + 10: now\n"
+        "        return super().loss(batch)\n"
+    )
+    keys = {"plugins": [str(TOYS), "slow.py"], "steps": 1080, "eval_every": 360, "patience": 1}
+    variant = "[algorithm.Mean]\nbase = 'Dear'\naverage = 'sma'"
+    sweep = write_sweep(variant, **keys, algorithms=["Dear", "Mean"])
+    said = dgbench("sweep", "plan", sweep, "--estimate").stdout
+    assert "Estimate: at most 3.0 h on this machine, with 1 worker" in said
+    assert "2 runs in 1 training" in said
