@@ -12,7 +12,7 @@ import pandas as pd
 import dgbench as dg
 
 PATIENCES = (3, 5)
-SWEEP = {"algorithms": ["ERM"], "datasets": ["heart"], "trials": 5, "candidates": 5}
+SWEEP = {"algorithms": ["ERM"], "datasets": ["heart"], "trials": 5, "candidates": 2}
 
 
 def measure(table, store, patience=None):

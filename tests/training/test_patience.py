@@ -122,7 +122,8 @@ def test_the_count_starts_after_every_warm_up(algorithm, tables, last_step):
 def test_it_resumes_exactly_in_the_middle_of_a_wait():
     keys = LONG | {"algorithms": ["Stateful"], "patience": 3}
     whole = finish(trainer_of(**keys))
-    assert (last := whole.steps[-1]) < 40
+    last = whole.steps[-1]
+    assert last < 40
     for step in (last - 5, last - 1):
         assert_same_evaluations(finish(interrupted_at(step, **keys)), whole)
 

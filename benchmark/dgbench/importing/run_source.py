@@ -47,7 +47,7 @@ class RunSource:
     records_device = True
     time_per_run = (
         "the median wall-clock time of those that did not diverge. It depends on the drawn batch "
-        "size, and on what else the machine was doing."
+        "size, and on what else the machine was doing. Updates that runs shared count in each."
     )
     #: Sentences to add to the description of the tests, to the verdict, and to a report's
     #: provenance.
