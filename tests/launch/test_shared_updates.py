@@ -17,7 +17,7 @@ from tests.helpers import TOYS, assert_same_evaluations, finish, ledger, plan_of
 from tests.launch.test_worker import launch_of, work
 
 PERIODS = "[hparams]\nswad_every = 2\nswad_n_converge = 2\nsma_start_iter = 3\n"
-BUILT_IN = {"tables": PERIODS, "algorithms": ["SWAD", "ERM", "SMA"]}
+BUILT_IN = {"tables": PERIODS, "eval_every": 6, "algorithms": ["SWAD", "ERM", "SMA"]}
 PLUGIN = """
 from dgbench_plugins.algorithms.erm import ERM
 
@@ -102,7 +102,7 @@ def assert_as_if_alone(store, plan):
         assert_same_evaluations(stored, alone)
         assert (stored.state, stored.log, stored.probe) == (alone.state, alone.log, alone.probe)
         assert stored.provenance["last_step"] == alone.provenance["last_step"]
-    assert not list(store.root.rglob("checkpoint*"))
+        assert not store.claims.folder_of(run.id).exists()
 
 
 def test_runs_are_grouped_only_where_everything_but_the_averaging_agrees():
@@ -248,6 +248,6 @@ def test_only_the_variant_that_kills_its_worker_fails(dgbench, store):
 @pytest.mark.usefixtures("keeping_ledger")
 def test_two_workers_share_out_the_trainings(dgbench, store, monkeypatch):
     monkeypatch.setenv("TOY_SECONDS", "0.05")
-    plan_of(**variants("Slow"), trials=2, steps=4)
+    plan_of(**variants("Slow"), trials=2, steps=4, eval_every=4)
     dgbench("sweep", "launch", "toy.toml", "--workers", 2)
     assert (len(ledger()), len(store.runs.states())) == (2 * 4, 6)

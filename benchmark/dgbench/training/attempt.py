@@ -94,13 +94,12 @@ class Attempt:
 
     def _train(self) -> None:
         trainer = self._resume() or self._builder.trainer(self._run)
-        self._step = trainer.step
         for each in list(self._open.values())[1:]:
             if not self._join(trainer, each):
                 self._end(Event("left", each.run.id, text=_NOT_TOGETHER))
         self._is_shared = len(trainer.scorings) > 1
         going = {each: self._open[each.spec.id] for each in trainer.scorings}
-        self._report(going)
+        _report(trainer.step, going)
         for run_id in self._open:
             self._emit(Event("training", run_id, trainer.step))
         saved = reported = time.monotonic()
@@ -121,7 +120,7 @@ class Attempt:
                 self._end_all("left", f"saved at step {trainer.step}")
                 return
             if now - reported >= self._report_seconds:
-                self._report(going)
+                _report(trainer.step, going)
                 reported = now
 
     def _join(self, trainer: Trainer, other: Claimed) -> bool:
@@ -147,10 +146,6 @@ class Attempt:
     def _end_all(self, kind: Literal["left", "crowded"], text: str) -> None:
         for run_id in list(self._open):
             self._end(Event(kind, run_id, self._step, text))
-
-    def _report(self, going: Mapping[Scoring, Claimed]) -> None:
-        for scoring, each in going.items():
-            each.claim.report_step(self._step, scoring.seconds)
 
     def _save(self, trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
         for scoring, (run, claim) in going.items():
@@ -194,6 +189,11 @@ class Attempt:
         )
         self._claim.fail(failure)
         return Event("failed", self._run.id, self._step, failure.error)
+
+
+def _report(step: int, going: Mapping[Scoring, Claimed]) -> None:
+    for scoring, each in going.items():
+        each.claim.report_step(step, scoring.seconds)
 
 
 def _is_memory_or_gpu_error(error: BaseException) -> bool:
