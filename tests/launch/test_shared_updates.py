@@ -1,6 +1,7 @@
 """Runs that make the same updates are trained once, and end as if each were trained alone."""
 
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,12 @@ from dgbench.planning.shared_updates import trainings
 from dgbench.sharing.comparison import is_same_sweep
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
-from tests.helpers import TOYS, assert_same_evaluations, finish, ledger, plan_of
+from tests import helpers
+from tests.helpers import TOYS, assert_same_evaluations, finish, ledger
 from tests.launch.test_worker import launch_of, work
+
+SMALL = "backbone_options.hidden_layers=1"
+plan_of = partial(helpers.plan_of, overrides=[SMALL])
 
 PERIODS = "[hparams]\nswad_every = 2\nswad_n_converge = 2\nsma_start_iter = 3\n"
 BUILT_IN = {"tables": PERIODS, "eval_every": 6, "algorithms": ["SWAD", "ERM", "SMA"]}
@@ -240,7 +245,7 @@ def test_only_the_variant_that_kills_its_worker_fails(dgbench, store):
     plan = plan_of(
         **own("Stateful", "Halved", tables="[hparams]\nfault = 'crash'"), checkpoint_seconds=0
     )
-    dgbench("sweep", "launch", "toy.toml", "--workers", 1, exits=1)
+    dgbench("sweep", "launch", "toy.toml", "--workers", 1, "--set", SMALL, exits=1)
     assert [store.runs.state(run.id) for run in plan.runs()] == ["done", "failed"]
     assert_as_if_alone(store, plan.only(["Stateful"]))
 
@@ -249,5 +254,5 @@ def test_only_the_variant_that_kills_its_worker_fails(dgbench, store):
 def test_two_workers_share_out_the_trainings(dgbench, store, monkeypatch):
     monkeypatch.setenv("TOY_SECONDS", "0.05")
     plan_of(**variants("Slow"), trials=2, steps=4, eval_every=4)
-    dgbench("sweep", "launch", "toy.toml", "--workers", 2)
+    dgbench("sweep", "launch", "toy.toml", "--workers", 2, "--set", SMALL)
     assert (len(ledger()), len(store.runs.states())) == (2 * 4, 6)
