@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+from dgbench.launch import estimate
 from tests.helpers import TOYS, plan_of, train_into, write_sweep
 
 # Each call moves the clock by 100 s, and by 5 s for each example.
@@ -48,18 +49,13 @@ def test_a_splits_fixed_cost_is_not_charged_to_each_example(dgbench):
     assert "Estimate: 5.9 h on this machine" in said
 
 
-def test_shared_updates_count_once_and_patience_makes_it_an_upper_bound(dgbench):
-    Path("slow.py").write_text(
-        "import time\n"
-        "from dgbench_plugins.algorithms.erm import ERM\n"
-        "class Dear(ERM):\n"
-        "    def loss(self, batch):\n"
-        "        time.perf_counter = lambda now=time.perf_counter() + 10: now\n"
-        "        return super().loss(batch)\n"
-    )
-    keys = {"plugins": [str(TOYS), "slow.py"], "steps": 1080, "eval_every": 360, "patience": 1}
-    variant = "[algorithm.Mean]\nbase = 'Dear'\naverage = 'sma'"
-    sweep = write_sweep(variant, **keys, algorithms=["Dear", "Mean"])
+def test_shared_updates_count_once_and_patience_gives_an_upper_bound(dgbench, monkeypatch):
+    costs = [estimate._Cost(0, [24], [step], 300, 0, (0, 0), 1000) for step in (10, 15)]
+    measured = 0, costs, {"Blobs": estimate._DatasetCost({}, 0, 0, 0, 0)}
+    monkeypatch.setattr(estimate, "_measure_in_processes", lambda *_: [measured])
+    sweep = write_sweep(algorithms=["ERM", "SMA"], steps=1080, eval_every=360, patience=1)
     said = dgbench("sweep", "plan", sweep, "--estimate").stdout
-    assert "Estimate: at most 3.0 h on this machine, with 1 worker" in said
+    # Each step takes 10 s for the update and 5 s for the average. Each run is evaluated 3 times.
+    assert "Estimate: at most 5.0 h on this machine, with 1 worker" in said
     assert "2 runs in 1 training" in said
+    assert "2.0 kB of checkpoints" in said
