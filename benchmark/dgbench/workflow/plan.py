@@ -15,6 +15,7 @@ from dgbench.launch.environment import environment
 from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.launch.status import statuses
 from dgbench.planning.plan import Plan
+from dgbench.planning.shared_updates import trainings
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
 from dgbench.store.runs import FINISHED
@@ -161,10 +162,17 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
         return
     fetch_weights(plan)
     workers = 1 if machine.on == "slurm" else machine.workers  # a cluster's are not this machine's
-    slots = local_slots(machine.device, workers, plan.threads, plan)[: len(runs)]
+    n_trainings = sum(1 for _ in trainings(runs))
+    slots = local_slots(machine.device, workers, plan.threads, plan)[:n_trainings]
     cost = estimate(plan, runs, slots)
     with_workers = f"with {names.count(len(slots), 'worker')} ({slots[0].device})"
-    yield f"Estimate: {names.duration(cost.seconds)} on this machine, {with_workers}."
+    bound = "at most " * plan.has_patience
+    yield f"Estimate: {bound}{names.duration(cost.seconds)} on this machine, {with_workers}."
+    if plan.has_patience:
+        yield "Times and sizes assume that patience ends no run early."
+    if n_trainings < len(runs):
+        times = names.count(n_trainings, "training")
+        yield f"Runs with the same updates are trained together: {len(runs):,} runs in {times}."
     slowest = sorted(cost.run_seconds.items(), key=lambda item: -item[1])[:3]
     shares = ", ".join(f"{a} on {d} {names.duration(seconds)}" for (d, a), seconds in slowest)
     yield f"Workers' time: {names.duration(sum(cost.run_seconds.values()))} in all; {shares}."

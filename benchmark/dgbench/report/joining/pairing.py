@@ -56,7 +56,7 @@ def why_unpaired(lead: Entry, other: Entry) -> list[Contrast]:
 def has_same_runs(first: AlgorithmPlan, second: AlgorithmPlan) -> bool:
     """For rows of entries that are paired and `store_alike`."""
     ours, theirs = first.own_settings, second.own_settings
-    fields = ["component", "grid_size", "average", *([] if ours else ["settings"])]
+    fields = ["component", "grid_size", "average", "patience", *([] if ours else ["settings"])]
     return all(getattr(first, name) == getattr(second, name) for name in fields) and all(
         ours[draw] == theirs[draw] for draw in ours.keys() & theirs.keys()
     )

@@ -31,6 +31,9 @@ def terms(plan: Plan, dataset: DatasetPlan) -> dict[str, str]:
         "select": plan.select,
         "select_metric": plan.select_metric,
         "score_target": plan.score_target,
+        "patience": max(
+            (a.patience.evaluations for a in dataset.algorithms if a.patience), default="none"
+        ),
         "eval_every": dataset.eval_every,
         "sampler": dataset.sampler,
         "optimizer": dataset.optimizer,

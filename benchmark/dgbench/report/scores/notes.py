@@ -11,6 +11,7 @@ from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 from dgbench.planning.spec import Component
 from dgbench.report.scores.axis import Axis, has
+from dgbench.report.scores.patience_note import patience_note
 from dgbench.selection.criteria import Criteria
 from dgbench.selection.selector import Row
 from dgbench.store.results import UNTRAINED
@@ -76,8 +77,9 @@ def budget_sentence(dataset: DatasetPlan) -> str:
     if dataset.frozen:
         backbone = f"{dataset.frozen.title}, FROZEN, with {backbone} trained on its features"
     most, bound = _candidates(dataset)
+    at_most = "up to " * any(algorithm.patience for algorithm in dataset.algorithms)
     return (
-        f"Backbone: {backbone}; {names.count(dataset.steps, 'step')}; "
+        f"Backbone: {backbone}; {at_most}{names.count(dataset.steps, 'step')}; "
         f"{bound}{names.count(most, 'candidate')} per trial."
     )
 
@@ -171,6 +173,7 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
     if dataset.frozen:
         text = "Frozen features are computed once, without augmentation."
         found.append(Note(text, is_routine=True))
+    found += map(Note, patience_note(rows, rule.oracle))
     found += map(Note, dataset.table_notes)
     if rule.oracle and plan.select == "across-trials" and plan.trials > 1:
         found.append(Note("Across trials, the oracle selects on examples that other trials score."))
