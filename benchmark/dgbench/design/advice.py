@@ -56,6 +56,7 @@ def _differences(plan: Plan, pilot: Pilot) -> list[str]:
             "data": dataset.components[0],
             "backbone": (dataset.backbone, dataset.frozen),
             "steps": dataset.steps,
+            "patience": {k: row.patience for k, row in rows.items()},
             "sampler": dataset.sampler,
             "optimizer": dataset.optimizer,
             "rule": sweep.first_rule,
