@@ -179,6 +179,7 @@ def test_tables_and_reports_lead_with_the_select_metric_and_data_do_not(store, d
     for table in dgbench("table", "toy").stdout, sweep.table():
         assert cells(table)[1][1] == "62.5"
     assert cells(dg.read_sweep("toy", store.root, metric="accuracy").table())[1][1] == "85.0"
+    assert cells(dgbench("table", "toy", "--classes", "cat,dog").stdout)[1][1] == "85.0"
     assert [line["value"] for line in lines_of(dgbench)] == ["0.85"]
     assert sweep.scores["value"].tolist() == [0.85]
     assert sweep.table("csv").endswith(",accuracy,0,0.85\n")

@@ -9,7 +9,7 @@ from statistics import fmean
 import pytest
 
 from dgbench.importing import known
-from dgbench.planning.spec import Component
+from dgbench.planning.spec import Component, Patience
 from dgbench.registry import Registry
 from dgbench.report.reported.sources import read_published
 from tests.importing import sweeps as domainbed
@@ -174,6 +174,11 @@ def test_the_note_tells_domainbeds_network_from_a_frozen_or_changed_one(store, p
     assert "differs: frozen false (here true); steps" in differences(frozen=resnet)
     unfrozen = differences(backbone=resnet, backbone_options={"freeze_bn": False})
     assert "backbone ResNet-50 (here ResNet-50 with unfrozen batch norm)" in unfrozen
+    patience = Patience(evaluations=3, metric=Component(name="accuracy"))
+    rows = tuple(a.model_copy(update={"patience": patience}) for a in plan.datasets[0].algorithms)
+    assert "patience none (here 3)" in differences(algorithms=rows)
+    coarse = plan.datasets[0].domains[0]
+    assert f"none (here {coarse})" in differences(coarse_domains=(coarse,))
 
 
 def test_domainbeds_averages_are_those_of_its_targets():

@@ -12,6 +12,8 @@ from scipy import stats
 import dgbench as dg
 from dgbench.launch.declarations import with_dates
 from dgbench.launch.prepare import prepare
+from dgbench.planning.plan import Declared
+from dgbench.store import Store
 from tests.helpers import TOYS, compile_latex, made_up_result, plan_of
 from tests.significance.test_draws import RIGGED
 
@@ -172,6 +174,67 @@ def test_a_pack_keeps_the_declaration(dgbench, store):
     pd.testing.assert_frame_equal(
         dg.read_sweep("toy", "theirs").declared, dg.read_sweep("toy").declared
     )
+
+
+def test_a_merged_declaration_is_not_late_when_the_sweep_is_launched_there(dgbench, store):
+    launched(store)
+    dgbench("store", "pack", "toy", "--out", "toy.zip")
+    dgbench("store", "merge", "toy.zip", "--store", "theirs")
+    launched(Store(Path("theirs").resolve()), name="toy")
+    assert verdict(dgbench, "--store", "theirs") == "Mixup is better"
+
+
+def test_a_declaration_cannot_name_a_file_outside_the_store():
+    with pytest.raises(ValueError, match="question"):
+        Declared(rows=("A", "B"), question="../plan")
+
+
+@pytest.mark.parametrize("kind", ["scores", "differences"])
+def test_a_late_arrow_is_labelled_where_the_verdict_is_not_shown(dgbench, store, kind):
+    launched(store, compare=None)
+    launched(store)
+    text = dgbench("table", "toy", "--show", kind).stdout
+    assert "↑" in "".join(cells(text, "Mixup"))
+    assert "Mixup against ERM (DECLARED LATE)" in text
+
+
+def test_the_verdict_alone_is_never_about_a_part_and_names_what_is_unfair(dgbench, store):
+    launched(store, "[hparams.Mixup]\nlr = [0.1, 0.2]", select="across-trials")
+    alone = "table", "toy", "--show", "declared"
+    assert "about the whole sweep" in dgbench(*alone, "--target", "b", exits=2).stderr
+    text = dgbench(*alone).stdout
+    assert "Mixup and ERM tried unequal numbers of settings" in text
+    assert "The trials share one search" in text
+
+
+def test_an_early_look_does_not_inflate_the_trials_that_a_difference_takes(dgbench, store):
+    def trials_for_a_point(*flags):
+        return cells(dgbench("table", "toy", *flags).stdout, "Mixup − ERM")[6]
+
+    launched(store)
+    without_looks = trials_for_a_point()
+    launched(store, trials=6, looks=[3], trials_done=3)
+    assert trials_for_a_point("--trials", "3") == without_looks
+
+
+def test_planning_says_that_other_draws_reuse_no_run(dgbench, store):
+    launched(store, draws="shared")
+    assert "other `draws`" not in dgbench("sweep", "plan", "toy.toml").stderr
+    again = dgbench("sweep", "plan", "toy.toml", "--set", "draws=per-target")
+    assert "none of the runs that it has so far" in again.stderr
+
+
+def test_a_later_sweeps_verdict_sets_the_arrow_only_on_its_own_targets(dgbench, store):
+    def arrows(*arguments):
+        table = dgbench("table", *arguments).stdout.split("| Algorithm")[1]
+        return [row for row in ("Mixup", "CORAL") if "↑" in cells(table, row)[-1]]
+
+    launched(store, "[algorithm.Base]\nbase = 'ERM'", name="old", algorithms=["Base"], compare=None)
+    launched(store)
+    assert arrows("old", "toy", "--baseline", "Base") == ["Mixup"]
+    launched(store, name="part", targets=["b"], compare=[["CORAL", "ERM"]])
+    text = dgbench("table", "toy", "part").stdout
+    assert "another 5%: Mixup against ERM." in text
 
 
 def test_a_joint_table_keeps_it_and_pairs_only_equal_draws(dgbench, store):

@@ -124,7 +124,7 @@ def _better_tests(forecast: Forecast, units: Units) -> Iterator[str]:
         if (declared := hardest(tests)) < so_far:
             yield f"If it alone were declared, with `compare`: about {units.amount(declared)}."
             so_far = declared
-    if not plan.datasets[0].targets[0][0].draw and plan.among <= MOST_WITH_STRATA:
+    if not plan.datasets[0].has_own_draws and plan.among <= MOST_WITH_STRATA:
         own = hardest([replace(test, as_if_per_target=True) for test in tests])
         if own < so_far:
             both = "" if plan.declared else "`compare` and "

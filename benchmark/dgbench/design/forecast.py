@@ -14,11 +14,11 @@ from dgbench.design.pilot import Pilot, labels_of
 from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
 from dgbench.planning.sweep_file import MAX_RUNS, MAX_TRIALS
+from dgbench.report.statistics.standings import DEFAULT_BASELINE
 from dgbench.significance import power
 from dgbench.significance.limits import FEWEST_TRIALS, MOST_WITH_STRATA
 from dgbench.significance.paired import corrections
 
-BASELINE = "ERM"
 _ROUND_CANDIDATES = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500)
 #: A pilot is too rough to justify a change for less than this share.
 _WORTH_A_CHANGE = 0.1
@@ -64,7 +64,7 @@ def planned_trials(plan: Plan) -> int:
 
 
 def baseline_of(plan: Plan) -> str | None:
-    return names.find(BASELINE, labels_of(plan))
+    return names.find(DEFAULT_BASELINE, labels_of(plan))
 
 
 class Forecast:
@@ -106,7 +106,7 @@ class Forecast:
         """The pilot's pairs of rows whose noise is taken for this test's."""
         if test.rows and self.pilot.rows.keys() >= set(test.rows):
             return [test.rows]
-        return noise.pairs_for(self.pilot, test.rows, baseline_of(self.plan) or BASELINE)
+        return noise.pairs_for(self.pilot, test.rows, baseline_of(self.plan) or DEFAULT_BASELINE)
 
     def alternatives(self, budget: Budget | None) -> list[Design]:
         """For each of a few numbers of candidates, the most trials that the budget buys."""

@@ -39,7 +39,7 @@ def _orders(pilot: Pilot, candidates: int) -> NDArray[np.intp]:
     columns, others = len(pilot.columns), pilot.candidates - 1
     if candidates in (1, pilot.candidates):
         return np.arange(candidates).reshape(1, 1, 1, -1)
-    has_own_draws = bool(pilot.plan.datasets[0].targets[0][0].draw)
+    has_own_draws = pilot.plan.datasets[0].has_own_draws
     shape = columns if has_own_draws else 1, pilot.trials if pilot.plan.select == "per-trial" else 1
     most = max(1, _MOST_VALUES // (columns * pilot.trials * candidates))
     # Every rotation of a shuffled order is used, so that each candidate is tried equally often.

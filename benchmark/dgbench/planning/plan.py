@@ -31,6 +31,7 @@ ScoreTarget: TypeAlias = Literal["split", "whole"]
 Settings: TypeAlias = tuple[dict[str, Value], ...]
 
 MAIN_RUN = ExtraRun()
+_HASH = r"^[0-9a-f]{0,64}$"
 
 
 class Holdout(NamedTuple):
@@ -48,8 +49,9 @@ class Declared(Record):
 
     rows: tuple[str, str]
     #: Two hashes: of what is asked, and of that together with the trials, candidates and looks.
-    question: str = ""
-    design: str = ""
+    #: They name files in the store, and may come from a pack.
+    question: str = Field(default="", pattern=_HASH)
+    design: str = Field(default="", pattern=_HASH)
     #: When it was first launched, and in how many trials both rows had results by then.
     at: str = ""
     trials_seen: int = 0
@@ -172,6 +174,11 @@ class DatasetPlan(Record):
     crops: bool = Field(default=True, exclude_if=bool)
     #: True if, although each target has its own draws, a trial's examples or targets are random.
     has_trial_noise: bool = Field(default=False, exclude_if=operator.not_)
+
+    @property
+    def has_own_draws(self) -> bool:
+        """Whether it was planned with `draws = "per-target"`."""
+        return bool(self.targets[0][0].draw)
 
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return roles(self.domains, targets, self.coarse_domains)

@@ -73,6 +73,9 @@ def merge(
         content = incoming.content_of(offer := incoming.offers[run_id])
         displaced.take_run(run_id)  # also a failure, or a damaged result
         write_atomically(store.runs.path(run_id, offer.file.state), content)
+    # A launch of the same comparison here would otherwise count as declared after its results.
+    for declared in (each for plan in incoming.plans for each in plan.declared):
+        store.declarations.adopt(declared)
     sweeps, renamed = [], {}
     for plan in found.new_sweeps:
         displaced.take_sweep(plan.origin.name)

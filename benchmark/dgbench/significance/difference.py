@@ -32,6 +32,8 @@ class Difference:
     trials: int = 0
     freedom: float = math.nan
     correction: float = math.nan
+    #: The share of its error rate that this look had, which `correction` includes.
+    share: float = 1
 
     @property
     def is_real(self) -> bool:
@@ -56,14 +58,15 @@ class Tests(NamedTuple):
     #: Not yet corrected.
     p: Floats
 
-    def difference(self, index: tuple[int, ...], correction: float) -> Difference:
+    def difference(self, index: tuple[int, ...], among: float, share: float = 1) -> Difference:
+        correction = among / share
         mean, deviation, freedom, p = (float(each[index]) for each in self[1:])
         half = critical(freedom, correction) * deviation / math.sqrt(self.trials)
         if not half and _sign_test(self.trials) * correction >= ALPHA:
             half = math.inf
         p = min(1.0, p * correction)
         low, high = mean - half, mean + half
-        return Difference(mean, deviation, low, high, p, self.trials, freedom, correction)
+        return Difference(mean, deviation, low, high, p, self.trials, freedom, correction, share)
 
 
 def paired_tests(first: Floats, second: Floats) -> Tests:

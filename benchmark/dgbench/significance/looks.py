@@ -28,6 +28,6 @@ def at_looks(first: Floats, second: Floats, looks: Sequence[int], among: int) ->
         if len(ours) < trials or not np.isfinite([ours, theirs]).all():
             break
         if trials >= FEWEST_TRIALS:
-            now = paired_tests(ours, theirs).difference((), among / share)
+            now = paired_tests(ours, theirs).difference((), among, share)
             found = now if now.is_real or not found.is_real else found
     return found

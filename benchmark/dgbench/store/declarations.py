@@ -20,3 +20,8 @@ class Declarations:
     def save(self, declared: Declared) -> None:
         for key in (declared.question, declared.design):
             write_atomically(self._folder / f"{key}.json", declared.model_dump_json().encode())
+
+    def adopt(self, declared: Declared) -> None:
+        """Takes another store's record, unless this one has its own of that question."""
+        if not self.find(declared.question):
+            self.save(declared)

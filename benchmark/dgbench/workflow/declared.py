@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dgbench.caller import flags
 from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
 from dgbench.report.scores.declared import DeclaredTests
@@ -17,6 +18,9 @@ from dgbench.workflow.scores import Query
 
 def read_declared(plan: Plan, store: Store, query: Query) -> list[DeclaredTests]:
     """Those of each of the query's sweeps. Of its other choices, only `trials` applies."""
+    if query.datasets or query.targets or query.candidates:
+        narrowing = flags("dataset", "target", "candidates")
+        raise InputError(f"a declared comparison is about the whole sweep; leave out {narrowing}")
     if not (plans := [each for each in query.sweeps(plan) if each.declared]):
         example = 'compare = [["Mine", "ERM"]]'
         raise InputError(f"{plan.origin.name} declares no comparison, as in {example}")
@@ -28,7 +32,7 @@ def with_declared(
 ) -> list[ScoreSet]:
     """Adds the comparisons that are about these scores, and not about a part or other ones."""
     found = [
-        replace(_tests(each, store, query), sets_marks=each.origin.name == plan.origin.name)
+        replace(_tests(each, store, query), labels=_labels(each, score_sets))
         for each in query.sweeps(plan)
         if each.declared and _is_about(each, score_sets, query)
     ]
@@ -45,6 +49,20 @@ def _is_about(plan: Plan, score_sets: Sequence[ScoreSet], query: Query) -> bool:
     }
     declared = {(each.label, target.label) for each in plan.datasets for target in each.targets[0]}
     return declared <= shown and (query.candidates or plan.candidates) >= plan.candidates
+
+
+def _labels(plan: Plan, score_sets: Sequence[ScoreSet]) -> dict[str, str]:
+    targets = {each.label: {target.label for target in each.targets[0]} for each in plan.datasets}
+    own = [each for each in score_sets if each.dataset in targets]
+    if any(set(each.targets) != targets[each.dataset] for each in own):
+        return {}
+    found = {}
+    for row in plan.compared_rows:
+        key = plan.origin.name, row
+        label, *others = {e.joint.labels.get(key) if e.joint.members else row for e in own}
+        if label and not others:
+            found[row] = label
+    return found
 
 
 def _tests(plan: Plan, store: Store, query: Query) -> DeclaredTests:

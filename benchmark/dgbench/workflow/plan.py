@@ -3,11 +3,12 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from dgbench import names
+from dgbench.errors import InputError
 from dgbench.importing.run_source import source_of
 from dgbench.launch import looks
 from dgbench.launch.declarations import with_dates
@@ -142,12 +143,23 @@ def given_the_store(
     plan: Plan, store: Store, reporter: Reporter, rerun: Collection[str] = ()
 ) -> Plan:
     """With the dates of its comparisons, and without the trials that they no longer need."""
+    _warn_of_other_draws(plan, store, reporter)
     plan = looks.as_far_as_needed(
         with_dates(plan, store, reporter.warn), store, reporter.warn, rerun
     )
     if plan.is_cut_short:
         reporter.tell(looks.why_it_stops(plan))
     return plan
+
+
+def _warn_of_other_draws(plan: Plan, store: Store, reporter: Reporter) -> None:
+    with suppress(InputError):  # a launch replaces a damaged plan
+        earlier = store.sweeps.plan(plan.origin.name)
+        if earlier and earlier.datasets[0].has_own_draws != plan.datasets[0].has_own_draws:
+            reporter.warn(
+                f"{plan.origin.name} was launched with other `draws`, so none of the runs that it "
+                "has so far can be used"
+            )
 
 
 def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Query:
     """Which scores to read, and how to compare them. An empty sequence stands for all."""
 
     rules: Sequence[str] = ()
-    #: None stands for the sweep's `select_metric`.
+    #: None stands for the sweep's `select_metric`, and in a table by class for accuracy.
     metric: str | None = None
     datasets: Sequence[str] = ()
     targets: Sequence[str] = ()
@@ -56,7 +56,8 @@ class Query:
     reported: Sequence[str] = ()
 
     def metric_of(self, plan: Plan) -> str:
-        return self.metric or plan.select_metric
+        is_by_class = self.classes or self.per_class  # not every metric can be split by class
+        return self.metric or (DATA_METRIC if is_by_class else plan.select_metric)
 
     def sweeps(self, first: Plan) -> list[Plan]:
         return list({plan.origin.name: plan for plan in (first, *self.others)}.values())

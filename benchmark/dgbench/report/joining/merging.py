@@ -71,6 +71,7 @@ def merged(members: Sequence[Member], repeats: Sequence[Repeat], absent: Sequenc
         joint=Joint(
             members=[each.score_set for each in [*shown, *apart]],
             sweeps={label: e.entry.sweep for e in shown[::-1] for label in e.score_set.scores},
+            labels=_labels([each.entry for each in paired], repeats),
             unpaired=[row for each in apart for row in _unpaired_rows(table, each)],
             caveats=caveats,
         ),
@@ -92,6 +93,11 @@ def why_no_summary(leads: Sequence[Entry]) -> str:
                 f"{first.sweep}: {'; '.join(map(str, found))}"
             )
     return ""
+
+
+def _labels(paired: Sequence[Entry], repeats: Sequence[Repeat]) -> dict[tuple[str, str], str]:
+    own = {(e.sweep, e.own_labels.get(label, label)): label for e in paired for label in e.labels}
+    return own | {(sweep, label): twin for sweep, label, twin in repeats if twin in own.values()}
 
 
 def _on(table: ScoreSet, own: ScoreSet, label: str) -> dict[str, Scores]:

@@ -43,6 +43,7 @@ def footer(standings: Standings, *sentences: str) -> str:
         found.append(f"It leaves out {left_out} of the sweep's targets.")
     if len(score_sets) > 1 and (left_out := len(score_sets[0].omitted.datasets)):
         found.append(f"It leaves out {left_out} of the sweep's datasets.")
+    found += filter(None, [verdicts.declared_pairs(standings)])
     found += verdicts.never_held_out(standings)
     if any(score_set.has_unequal_budgets for score_set in score_sets):
         found.append("Budgets are unequal.")
@@ -82,8 +83,8 @@ def differences(standings: Standings) -> Block:
         axes.grid(alpha=0.25)
 
     legend = verdicts.why_untested(standings) or (
-        f"Lines are {CONFIDENCE} intervals, corrected for {comparison.size} algorithms"
-        f"{' unless declared' * bool(comparison.declared)}. A filled circle is a real difference."
+        f"Lines are {CONFIDENCE} intervals, corrected for {comparison.size} algorithms. "
+        "A filled circle is a real difference."
     )
     text = f"A circle is the mean over targets and {names.count(comparison.trials, 'trial')}"
     return Block(

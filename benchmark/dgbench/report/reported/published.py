@@ -24,6 +24,8 @@ _WORDS = (
     "sampler",
     "optimizer",
     "precision",
+    "patience",
+    "coarse_domains",
 )
 _TERMS = (*_COUNTS, *_SWITCHES, *_WORDS)
 _ABOUT = ("algorithm", "dataset", "citation", "rule", "metric", "note", "transductive", "options")

@@ -17,6 +17,8 @@ from dgbench.report.scores.score_sets import ScoreSet
 
 #: A note says so if a source leaves out one of these.
 _ESSENTIAL = ("rule", "backbone", "steps", "trials", "candidates")
+#: And also one of these, if it has another value here.
+_USUAL = {"frozen": "false", "patience": "none", "coarse_domains": "none"}
 _ORACLE = "oracle"
 _MOST_NAMED = 8
 
@@ -108,6 +110,7 @@ def _against(score_set: ScoreSet, line: Published) -> str:
     dataset = score_set.rows[0].dataset
     ours = {key: as_text(value) for key, value in dataset.components[0].options.items()}
     ours |= terms(score_set.measure.plan, dataset) | {"rule": score_set.rule}
+    ours["coarse_domains"] = ", ".join(dataset.coarse_domains) or "none"
     theirs = {**({"rule": line.rule} if line.rule else {}), **line.protocol}
     if "backbone" in theirs:
         theirs["backbone"] = published_backbone(theirs["backbone"])
@@ -119,7 +122,7 @@ def _against(score_set: ScoreSet, line: Published) -> str:
         sentences.append(f"Its protocol differs: {listed}.")
     elif theirs:
         sentences.append("What it states of its protocol is the same as here.")
-    essential = [*_ESSENTIAL, *(["frozen"] if dataset.frozen else [])]
+    essential = [*_ESSENTIAL, *(key for key, usual in _USUAL.items() if ours[key] != usual)]
     if unstated := [key for key in essential if key not in theirs]:
         sentences.append(f"Not stated: {', '.join(unstated)}.")
     return " ".join([*sentences, *([_sentence(line.note)] if line.note else [])])

@@ -1,6 +1,7 @@
 """A sweep's declared comparisons, with their results."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from dgbench.planning.plan import Plan
 from dgbench.report.scores.measures import Measure
@@ -15,8 +16,8 @@ class DeclaredTests:
     #: For each of the plan's declared pairs, the first row's score minus the second's.
     differences: dict[tuple[str, str], Difference]
     outdated: frozenset[str]
-    #: Whether they decide the arrows of their pairs. In a table of several sweeps, the first's do.
-    sets_marks: bool = False
+    #: The table's label for each row that it tests on the same runs and targets.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def plan(self) -> Plan:

@@ -44,6 +44,8 @@ class Joint:
     members: Sequence["ScoreSet"] = ()
     #: The sweep of each paired row, by label.
     sweeps: Mapping[str, str] = field(default_factory=dict)
+    #: The label of each paired row, hidden or repeated ones too, by its sweep and its label there.
+    labels: Mapping[tuple[str, str], str] = field(default_factory=dict)
     unpaired: Sequence[UnpairedRow] = ()
     reported: Sequence[ReportedRow] = ()
     #: Sentences that a verdict and a plot need too.

@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator
 
 from dgbench import names
-from dgbench.planning.plan import Declared
+from dgbench.planning.plan import Declared, Plan
 from dgbench.report.layout import Units
 from dgbench.report.scores.declared import DeclaredTests
+from dgbench.report.scores.notes import unequal_budgets
 from dgbench.significance.limits import ALPHA, FEWEST_TRIALS
 
 CONFIDENCE = f"{1 - ALPHA:.0%}"
+SHARED_SEARCH = "The trials share one search, whose variance the tests leave out."
 
 
 def outcome(tests: DeclaredTests, declared: Declared) -> str:
@@ -25,9 +27,14 @@ def outcome(tests: DeclaredTests, declared: Declared) -> str:
 def cell(tests: DeclaredTests, declared: Declared) -> str:
     word = outcome(tests, declared)
     text = f"{declared.rows[0]} is {word}" if word in ("better", "worse") else word.capitalize()
-    if declared.trials_seen:
-        return f"{text} (DECLARED LATE)"
-    return f"{text} (RESIZED)" if declared.resized_after else text
+    return text + flaw(declared)
+
+
+def flaw(declared: Declared) -> str:
+    """The label that follows its verdict, if any."""
+    return (
+        " (DECLARED LATE)" if declared.trials_seen else " (RESIZED)" * bool(declared.resized_after)
+    )
 
 
 def sentence(tests: DeclaredTests, declared: Declared, units: Units) -> str:
@@ -57,6 +64,7 @@ def notes(tests: DeclaredTests) -> list[str]:
     if in_time := sorted({each.at[:10] for each in plan.declared if not each.trials_seen}):
         which = "The rest: declared" if any(d.trials_seen for d in plan.declared) else "Declared"
         found.append(f"{which} on {names.listing(in_time)}, before the results existed.")
+    found += _unfairness(plan)
     if plan.among > len(plan.declared):
         found.append(f"It is still corrected for the {plan.among} comparisons once declared.")
     if any(0 < each.trials < plan.looks[-1] for each in tests.differences.values() if each.is_real):
@@ -76,6 +84,18 @@ def method(tests: DeclaredTests) -> str:
         text += f", after {names.listing(map(str, plan.looks))} trials"
     whose = "The declared comparisons share" if plan.among > 1 else "This comparison has"
     return f"{text}. {whose} an error rate of {ALPHA:.0%}, whatever other rows there are."
+
+
+def _unfairness(plan: Plan) -> Iterator[str]:
+    """The leaderboard says these too, but the verdicts may be printed without it."""
+    compared = plan.only(plan.compared_rows).datasets
+    if using := dict.fromkeys(a.label for d in compared for a in d.algorithms if a.transductive):
+        yield f"Draws on unlabelled target data as it predicts: {names.listing(using)}."
+    for each in plan.declared:
+        if any(unequal_budgets(d.algorithms) for d in plan.only(each.rows).datasets):
+            yield f"{' and '.join(each.rows)} tried unequal numbers of settings."
+    if plan.select == "across-trials":
+        yield SHARED_SEARCH
 
 
 def _cautions(tests: DeclaredTests, declared: Declared) -> Iterator[str]:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from dgbench import names
 from dgbench.caller import under_flag
+from dgbench.planning.plan import Declared
 from dgbench.report.layout import Layout, Units
 from dgbench.report.scores.measures import WHOLE, Measure
 from dgbench.report.scores.notes import CONSTANT_MARK, marked
@@ -21,6 +23,12 @@ HIGHER, LOWER = "↑", "↓"
 _TIE = 1e-12
 
 
+class DeclaredPair(NamedTuple):
+    sweep: str
+    declared: Declared
+    difference: Difference
+
+
 @dataclass(frozen=True)
 class Standings:
     score_sets: Sequence[ScoreSet]
@@ -31,6 +39,8 @@ class Standings:
     shown: Sequence[str]
     #: The tests, made on each trial's mean over the datasets.
     comparison: Comparison
+    #: The pairs that a declared test decides, by their labels here.
+    declared: dict[tuple[str, str], DeclaredPair]
 
     @property
     def measure(self) -> Measure:
@@ -127,13 +137,23 @@ def _outdated(score_sets: Sequence[ScoreSet]) -> set[str]:
     return {label for score_set in score_sets for label in score_set.outdated}
 
 
-def _declared(score_sets: Sequence[ScoreSet]) -> dict[tuple[str, str], Difference]:
-    """The declared comparisons whose test is about exactly these datasets and this rule."""
+def _declared(score_sets: Sequence[ScoreSet]) -> dict[tuple[str, str], DeclaredPair]:
+    """The declared comparisons whose test is about exactly these datasets and this rule.
+
+    If several sweeps declare a pair, the first one's test decides it.
+    """
     covered = {(each.dataset, each.rule) for each in score_sets}
-    for tests in (each for each in score_sets[0].declared if each.sets_marks):
-        if covered == {(each.label, tests.plan.first_rule) for each in tests.plan.datasets}:
-            return tests.differences
-    return {}
+    found: dict[tuple[str, str], DeclaredPair] = {}
+    for tests in score_sets[0].declared:
+        plan = tests.plan
+        if covered != {(each.label, plan.first_rule) for each in plan.datasets}:
+            continue
+        for each in plan.declared:
+            first, second = map(tests.labels.get, each.rows)
+            if first and second and first != second and (second, first) not in found:
+                pair = DeclaredPair(plan.origin.name, each, tests.differences[each.rows])
+                found.setdefault((first, second), pair)
+    return found
 
 
 def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | None) -> Standings:
@@ -147,14 +167,13 @@ def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | N
         label: np.array([s[label].to_numpy().mean(axis=0) if label in s else lacking for s in each])
         for label in dict.fromkeys(label for on_dataset in each for label in on_dataset)
     }
-    outdated = _outdated(score_sets)
+    outdated, declared = _outdated(score_sets), _declared(score_sets)
     comparison = compare_around(
-        {pair: each for pair, each in _declared(score_sets).items() if scores.keys() >= {*pair}},
+        {pair: each.difference for pair, each in declared.items()},
         {k: lacking if k in outdated else values.mean(axis=0) for k, values in scores.items()},
         baseline if baseline in scores else None,
         measure.higher_is_better,
     )
     shown = list(dict.fromkeys(label for score_set in score_sets for label in score_set.scores))
-    return Standings(
-        score_sets, layout, scores, layout.ordered(shown, comparison.means), comparison
-    )
+    ordered = layout.ordered(shown, comparison.means)
+    return Standings(score_sets, layout, scores, ordered, comparison, declared)

@@ -9,7 +9,7 @@ from dgbench.importing.run_source import source_of
 from dgbench.report.scores.constant_answer import constant_notes
 from dgbench.report.scores.notes import TRANSDUCTIVE_MARK, Note
 from dgbench.report.statistics import stray_runs
-from dgbench.report.statistics.declared_verdicts import CONFIDENCE
+from dgbench.report.statistics.declared_verdicts import CONFIDENCE, SHARED_SEARCH, flaw
 from dgbench.report.statistics.standings import DEFAULT_BASELINE, HIGHER, LOWER, Standings
 from dgbench.significance import paired
 
@@ -29,6 +29,7 @@ def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
         ]
         return [*map(Note, filter(None, found)), *strays]
     found += [
+        declared_pairs(standings),
         *_limits(standings),
         _hidden(standings),
         _incomplete(standings),
@@ -66,6 +67,20 @@ def verdict(standings: Standings) -> list[str]:
     found += filter(None, [_power(standings), _hidden(standings), _incomplete(standings)])
     found += [*_narrowed(standings), *never_held_out(standings), *counted_twice(standings)]
     return [*found, *_trivial(standings), *_strays(standings), *_caveats(standings)]
+
+
+def declared_pairs(standings: Standings) -> str | None:
+    """Their marks can be shown without their verdicts, so this repeats what qualifies those."""
+    if not standings.declared:
+        return None
+    pairs = []
+    for rows, (_, declared, difference) in standings.declared.items():
+        is_early = 0 < difference.trials < standings.comparison.trials
+        when = f" after {difference.trials} trials" * is_early
+        pairs.append(f"{' against '.join(rows)}{when}{flaw(declared)}")
+    is_shared = len({each.sweep for each in standings.declared.values()}) == 1
+    whose = "" if is_shared else " for each sweep"
+    return f"Declared, and so given another {paired.ALPHA:.0%}{whose}: {'; '.join(pairs)}."
 
 
 def never_held_out(standings: Standings) -> list[str]:
@@ -118,7 +133,7 @@ def _arrow_legend(standings: Standings) -> list[str]:
         return []
     level = f"(paired t-tests, {paired.ALPHA:.0%} for the whole table)"
     if comparison.declared:
-        level = f"({paired.ALPHA:.0%} for what was declared, and {paired.ALPHA:.0%} for the rest)"
+        level = f"({paired.ALPHA:.0%} for the pairs that were not declared)"
     if not any(each.is_real for each in comparison.differences.values()):
         return [f"No row differs significantly from {comparison.baseline} {level}."]
     higher, lower = ("better", "worse") if comparison.higher_is_better else ("worse", "better")
@@ -142,7 +157,7 @@ def _limits(standings: Standings) -> list[str]:
     plan = standings.measure.plan
     found = list(source_of(plan).test_notes)
     if plan.select == "across-trials":
-        found.append("The trials share one search, whose variance the tests leave out.")
+        found.append(SHARED_SEARCH)
     if standings.comparison.baseline is None:
         wanted = standings.layout.baseline or DEFAULT_BASELINE
         found.append(f"There is no {wanted} to compare with; {flag('baseline')} names another.")
@@ -296,7 +311,7 @@ def _caveats(standings: Standings) -> list[str]:
     if early:
         found.append(f"Some runs never left their warm-up: {_listed(standings, early)}.")
     if plan.select == "across-trials":
-        found.append("The trials share one search, whose variance the tests leave out.")
+        found.append(SHARED_SEARCH)
     return [*found, *source_of(plan).verdict_notes]
 
 

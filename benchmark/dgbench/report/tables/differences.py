@@ -78,9 +78,10 @@ def cells_of_test(difference: Difference, units: Units, wanted: float) -> list[s
         tested = [units.interval(difference.low, difference.high), _p_value(difference.p)]
     if difference.deviation > 0:
         deviation = unbiased(difference.deviation, difference.freedom)
-        test = difference.correction, difference.strata
-        seen = paired.detectable(deviation, difference.trials, *test)
-        trials = paired.trials_needed(wanted, deviation, *test)
+        correction, strata = difference.correction, difference.strata
+        seen = paired.detectable(deviation, difference.trials, correction, strata)
+        # A sweep of that many trials would not be held to an early look's share.
+        trials = paired.trials_needed(wanted, deviation, correction * difference.share, strata)
         planning = [units.number(seen), f"{trials or paired.MOST_TRIALS:,}{'+' * (not trials)}"]
     return [*tested, *planning]
 
