@@ -235,7 +235,11 @@ def test_a_pack_still_shows_that_two_rows_had_different_datasets(dgbench):
     assert scores(dgbench) == {"ERM": (CHANCE, True), "CORAL": (RIGHT, False)}
     assert "another version of helper.py" in dgbench("store", "pack", "s", "--out", "s.zip").stderr
     dgbench("store", "merge", "s.zip", "--store", "theirs")
-    assert scores(dgbench, "--store", "theirs") == {"ERM": (CHANCE, True), "CORAL": (RIGHT, True)}
+    assert scores(dgbench, "--store", "theirs") == {"ERM": (CHANCE, True), "CORAL": (RIGHT, False)}
+    Path("data.py").unlink()  # now nothing tells which version is the present one
+    dgbench("store", "merge", "results/store", "--store", "later")
+    assert scores(dgbench, "--store", "later") == {"ERM": (CHANCE, True), "CORAL": (RIGHT, True)}
+    assert dgbench.json("sweep", "status", "s", "--store", "later")["outdated"] == ["ERM", "CORAL"]
 
 
 @pytest.mark.parametrize(
@@ -277,6 +281,7 @@ def test_a_built_in_is_outdated_once_its_version_has_risen(dgbench, monkeypatch)
     monkeypatch.setitem(RISEN, ("algorithm", "CORAL"), 99)
     assert scores(dgbench) == {"ERM": (RIGHT, False), "CORAL": (RIGHT, True)}
     assert "another version of the built-in algorithm CORAL" in dgbench("table", "s").stdout
+    assert dgbench.json("sweep", "status", "s")["outdated"] == ["CORAL"]
 
 
 def test_the_list_of_risen_versions_is_that_of_the_built_ins():

@@ -114,7 +114,7 @@ def test_packing_outdated_results_gives_the_command_that_trains_them(dgbench, st
     file = Path("code1/mine.py")
     file.write_text(file.read_text().replace("1 *", "2 *"))
     warning = dgbench("store", "pack", "toy", "--out", "toy.zip").stderr
-    assert "their tables may not mark that. To train Mine again: dgbench sweep launch" in warning
+    assert "readers will mark that. To train Mine again: dgbench sweep launch" in warning
     assert "--rerun Mine" in warning
 
 

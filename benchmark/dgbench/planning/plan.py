@@ -6,7 +6,7 @@ without any plugin. A launch stores it; workers, `status` and `table` read it ba
 
 import itertools
 import operator
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -19,7 +19,7 @@ from dgbench.api.space import Value
 from dgbench.hierarchy.labelling import hierarchy_of_run
 from dgbench.planning.python_inputs import PythonInputs
 from dgbench.planning.spec import Component, Patience, Precision, Record, RunSpec
-from dgbench.plugin_code.changes import CodeCheck
+from dgbench.plugin_code.changes import CodeCheck, Marks
 from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry
 
@@ -112,6 +112,8 @@ class AlgorithmPlan(Record):
     source_hash: str
     #: The outside plugins that its runs use. None in a plan from before these were recorded.
     code: tuple[PluginCode, ...] | None = None
+    #: What was outdated where it was packed or merged from. Only the files there could show that.
+    marks: Marks = Field(default={}, exclude_if=operator.not_)
     #: By trial. If each target has its own draws, these are the first target's.
     settings: tuple[Settings, ...]
     #: By draw, then trial.
@@ -137,7 +139,7 @@ class AlgorithmPlan(Record):
         return own or list(self.settings)
 
     def code_check(self) -> CodeCheck:
-        return CodeCheck(self.code, self.source_hash)
+        return CodeCheck(self.code, self.source_hash, self.marks)
 
 
 class DatasetPlan(Record):
@@ -321,6 +323,23 @@ class Plan(Record):
         inputs = inputs.model_copy(update={"folder": str(folder)})
         origin = self.origin.model_copy(update={"python": inputs})
         return self.model_copy(update={"origin": origin, "datasets": datasets})
+
+    def with_marks(self, marks: Mapping[tuple[str, str], Marks]) -> "Plan":
+        """Adds marks to each row's own. The keys are the labels of a dataset and a row."""
+        datasets = []
+        for dataset in self.datasets:
+            rows = tuple(
+                row.model_copy(update={"marks": marks[dataset.label, row.label] | row.marks})
+                for row in dataset.algorithms
+            )
+            datasets.append(dataset.model_copy(update={"algorithms": rows}))
+        return self.model_copy(update={"datasets": tuple(datasets)})
+
+    def rows(self) -> list[tuple[DatasetPlan, AlgorithmPlan]]:
+        return [(dataset, row) for dataset in self.datasets for row in dataset.algorithms]
+
+    def row_runs(self, dataset: DatasetPlan, algorithm: AlgorithmPlan) -> Iterator[Run]:
+        return self.model_copy(update={"datasets": (dataset,)}).only([algorithm.label]).runs()
 
     def only(self, algorithms: Collection[str]) -> "Plan":
         """The part of this plan that trains the algorithms with these labels."""

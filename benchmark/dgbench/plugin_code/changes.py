@@ -1,9 +1,10 @@
 """Tells whether results came from a row's present code. It imports none of that code."""
 
 import functools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pydantic
 
@@ -19,12 +20,19 @@ from dgbench.seeds import digest
 
 _UNNAMED = "its source"
 
+#: By `_shared_version`, for each outdated version of a row's code: what has changed since.
+Marks: TypeAlias = dict[str, tuple[str, ...]]
+
 
 class CodeCheck:
     """Compares one row's results with its plan, with the files on disk, and with each other."""
 
-    def __init__(self, plugins: Sequence[PluginCode] | None, source_hash: str) -> None:
+    def __init__(
+        self, plugins: Sequence[PluginCode] | None, source_hash: str, marks: Marks | None = None
+    ) -> None:
         """`plugins` is None for a plan from before plugins were recorded."""
+        #: Those that came with the plan, and those of the results seen so far.
+        self.marks = dict(marks or {})
         self._source_hash = source_hash
         self._plugins = None if plugins is None else {each.role: each for each in plugins}
         self._hash_on_disk = functools.cache(hash_on_disk)
@@ -41,7 +49,9 @@ class CodeCheck:
             return False
         key = digest(provenance.get("code") or provenance.get("source_hash") or "")[:12]
         if key not in self._verdicts:
-            found = self._changes_in(provenance)
+            version = _shared_version(provenance)
+            if found := (*self._changes_in(provenance), *self.marks.get(version, ())):
+                self.marks[version] = tuple(dict.fromkeys(found))
             self._changes |= dict.fromkeys(found)
             self._verdicts[key] = bool(found)
         return self._verdicts[key]
@@ -97,7 +107,8 @@ class CodeCheck:
         """A file that this machine lacks, as in a copied store, is not held against the run."""
         if not (plugin := (self._plugins or {}).get(file.role)):
             return False
-        is_here = bool(plugin.folder) and Path(plugin.folder, plugin.file).exists()
+        own_file = Path(plugin.folder, plugin.file)
+        is_here = plugin.folder and os.path.exists(own_file)  # noqa: PTH110 (Path.exists can raise)
         if not is_here or not (file.path or plugin.file):
             return not file.path and file.hash != plugin.file_hash
         now = self._hash_on_disk(Path(plugin.folder, file.path or plugin.file), file.names)
@@ -118,6 +129,12 @@ def read_record(provenance: Mapping[str, Any]) -> CodeRecord | None:
         return CodeRecord.model_validate(provenance.get("code"))
     except pydantic.ValidationError:
         return None
+
+
+def _shared_version(provenance: Mapping[str, Any]) -> str:
+    """A short hash of a result's code, which packing does not change."""
+    record = read_record(provenance)
+    return digest(record.portable().to_json() if record else provenance.get("source_hash"))[:12]
 
 
 def differ_in_code(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:

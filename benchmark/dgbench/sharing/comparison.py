@@ -22,7 +22,7 @@ _INCIDENTAL: Any = {
     "datasets": {
         "__all__": {
             **dict.fromkeys(["options", "backbone_options", "frozen_options"], True),
-            "algorithms": {"__all__": {"updates"}},
+            "algorithms": {"__all__": {"updates", "marks"}},
         }
     },
 }
@@ -132,7 +132,5 @@ def _name_by_rows(found: Comparison, plans: Iterable[Plan]) -> None:
 def _rows(plans: Iterable[Plan]) -> Iterator[set[str]]:
     """The run ids of each algorithm on each dataset."""
     for plan in plans:
-        for dataset in plan.datasets:
-            table = plan.model_copy(update={"datasets": (dataset,)})
-            for algorithm in dataset.algorithms:
-                yield {run.id for run in table.only([algorithm.label]).runs()}
+        for dataset, algorithm in plan.rows():
+            yield {run.id for run in plan.row_runs(dataset, algorithm)}

@@ -81,13 +81,14 @@ def read_incoming(source: Source, reporter: Reporter) -> Incoming:
     incoming = Incoming(source)
     for name in source.plans:
         try:
-            plan = checked_plan(source.read(name), packs.MAX_RUNS if source.is_pack else MAX_RUNS)
+            content = source.read(name)
+            plan = checked_plan(content, packs.MAX_RUNS if source.is_pack else MAX_RUNS)
         except ValueError as error:
             if source.is_pack:
                 raise InputError(f"{source.path}: its plan cannot be used: {error}") from error
             incoming.refused.append(f"{name}: {error}")
         else:
-            incoming.plans.append(plan)
+            incoming.plans.append(plan if source.is_pack else Plan.model_validate_json(content))
     planned = {run.id for run in incoming.plans[0].runs()} if source.is_pack else None
     for done, file in enumerate(source.results):
         reporter.send(Count("Checking", done, len(source.results)))
@@ -102,7 +103,22 @@ def read_incoming(source: Source, reporter: Reporter) -> Incoming:
         else:
             if file.state == "done" or file.run_id not in incoming.offers:
                 incoming.offers[file.run_id] = offer
+    if not source.is_pack:  # a pack was marked when it was made
+        marked = (_with_outdated_marked(plan, incoming.offers) for plan in incoming.plans)
+        incoming.plans = [without_local_paths(plan) for plan in marked]
     return incoming
+
+
+def _with_outdated_marked(plan: Plan, offers: Mapping[str, Offer]) -> Plan:
+    """Hashes the plugin files that the plan names, as a table of their store would."""
+    marks = {}
+    for dataset, row in plan.rows():
+        check = row.code_check()
+        for run in plan.row_runs(dataset, row) if row.code != () else ():
+            if offer := offers.get(run.id):
+                check.is_outdated(offer.provenance)
+        marks[dataset.label, row.label] = check.marks
+    return plan.with_marks(marks)
 
 
 def checked_plan(content: bytes, most_runs: int) -> Plan:

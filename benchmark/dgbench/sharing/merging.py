@@ -1,7 +1,7 @@
 """Carries out a merge. Plans are saved last, and a merge that was killed can be run again."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -91,6 +91,7 @@ def merge(
         elif name := _second_name(theirs, ours, "theirs", store):
             store.sweeps.save(theirs.named(name))
             sweeps.append(name)
+    _mark_earlier_merges(incoming.plans, store)
     return Merged(
         taken=len(taken),
         already_here=len(found.same),
@@ -101,6 +102,15 @@ def merge(
         refused=incoming.refused,
         set_aside=displaced.folder,
     )
+
+
+def _mark_earlier_merges(plans: Sequence[Plan], store: Store) -> None:
+    """A sweep that was merged before may have become outdated since."""
+    for theirs in plans:
+        marks = {(d.label, row.label): row.marks for d, row in theirs.rows()}
+        for ours in store.sweeps.readable_plans() if any(marks.values()) else ():
+            if ours.merged and is_same_sweep(ours, theirs):
+                store.sweeps.save(ours.with_marks(marks))
 
 
 def _second_name(loser: Plan, winner: Plan, side: Side, store: Store) -> str | None:

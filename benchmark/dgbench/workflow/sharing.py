@@ -8,7 +8,7 @@ from pathlib import Path
 from dgbench import names
 from dgbench.caller import flag
 from dgbench.errors import InputError
-from dgbench.launch.outdated import outdated_rows
+from dgbench.launch.outdated import outdated_rows, with_outdated_marked
 from dgbench.launch.prepare import writing_to
 from dgbench.launch.slurm.queue import read_queue
 from dgbench.planning.plan import Plan
@@ -41,7 +41,7 @@ def pack_sweep(
         raise InputError(
             f"{out} exists; choose another {flag('out')}, or add {flag('force', True)}"
         )
-    name, portable = plan.origin.name, without_local_paths(plan)
+    name, portable = plan.origin.name, without_local_paths(with_outdated_marked(plan, store))
     if len(run_ids := [run.id for run in plan.runs()]) > packs.MAX_RUNS:
         raise InputError(f"a pack can have at most {packs.MAX_RUNS:,} runs, and {name} has more")
     packed = []
@@ -66,7 +66,7 @@ def pack_sweep(
         )
     for label, sentence in outdated_rows(plan, store):
         reporter.warn(
-            f"{sentence}. The pack's readers lack your files, so their tables may not mark that. "
+            f"{sentence}. The tables of the pack's readers will mark that. "
             f"To train {label} again: {relaunch_command(plan, store, ['--rerun', label])}"
         )
     if paths := paths_in_ids(portable):

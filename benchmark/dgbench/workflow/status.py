@@ -12,6 +12,7 @@ from dgbench.errors import LaunchError
 from dgbench.importing.run_source import source_of
 from dgbench.launch import status as launches
 from dgbench.launch.outcome import out_of_room
+from dgbench.launch.outdated import outdated_rows
 from dgbench.launch.slurm.cluster import SlurmError
 from dgbench.launch.slurm.queue import holds_in_words, in_words, pending_reasons
 from dgbench.planning.plan import Plan
@@ -28,12 +29,15 @@ class Status:
     plan: Plan
     store: Store
     now: launches.Overview
+    #: By label: a sentence that says what has changed.
+    outdated: dict[str, str]
 
     def as_dict(self) -> dict[str, Any]:
         now = self.now
         jobs = dict(Counter(job.state.lower() for job in now.jobs))
         return self._counts() | {
             "diverged": now.states["diverged"],
+            "outdated": list(self.outdated),
             "total": now.states.total(),
             "seconds_left": None if now.seconds_left is None else round(now.seconds_left),
             "jobs": None if now.queue.problem else jobs,
@@ -75,6 +79,10 @@ class Status:
         yield from self._failures()
         if counts["failed"]:
             yield f"Tracebacks: {command('sweep logs', plan.origin.name, store)}"
+        yield from (f"Outdated: {sentence}" for sentence in self.outdated.values())
+        if self.outdated:
+            reruns = [word for label in self.outdated for word in ("--rerun", label)]
+            yield f"To train them again: {relaunch_command(plan, store, reruns)}"
         for launch in now.launches if unfinished else []:
             notes = [out_of_room(store)] if launch.ran_out_of_room() else launch.notes()
             yield from (f"Note: {note}" for note in notes[:_MOST_LISTED])
@@ -124,7 +132,7 @@ class Status:
 
 
 def sweep_status(plan: Plan, store: Store) -> Status:
-    return Status(plan, store, launches.overview(plan, store))
+    return Status(plan, store, launches.overview(plan, store), dict(outdated_rows(plan, store)))
 
 
 def watch_sweep(plan: Plan, store: Store) -> Iterator[Status]:

@@ -148,6 +148,73 @@ def test_clutter_raises_no_alarm():
     assert alarms(photos()) == {}
 
 
+def test_hidden_folders_of_images_are_named_unless_they_are_a_tools():
+    root = image_tree()
+    for tool in (".ipynb_checkpoints", ".git", ".thumbnails", ".Trash-1000", "day/.@__thumb"):
+        shutil.copytree(root / "day/red", root / tool / "some")
+    (root / ".notes").mkdir()
+    (root / ".notes/._0.png").touch()
+    assert alarms(photos()) == {}
+    shutil.copytree(root / "dusk", root / ".dawn")
+    shutil.copytree(root / "day/red", root / "day/.22")
+    assert "dot: .dawn, day/.22." in alarms(photos())["hidden-folders"]
+    assert alarms(photos(domains=["dusk", "night"])) == {}
+
+
+def test_archives_that_are_not_extracted_are_named():
+    root = image_tree()
+    for name in ("D.zip", "dusk/green.TAR.GZ", "Night.tar.gz", "photos.zip", "._D.zip"):
+        (root / name).touch()
+    assert "not read: D.zip, dusk/green.TAR.GZ." in alarms(photos())["archives"]
+    assert alarms(photos(domains=["day", "night"])) == {}
+
+
+@pytest.mark.parametrize(("start", "size"), [(0, 512), (2048, 512), (2048, 200_000)])
+def test_a_block_of_nul_bytes_is_refused(start, size):
+    whole = visits().to_csv(index=False).encode()
+    Path("visits.csv").write_bytes(whole[:start] + bytes(size) + whole[start + size :])
+    line = whole[:start].count(b"\n") + 1
+    with pytest.raises(dg.InputError, match=f"line {line} has {size:,} NUL bytes"):
+        opened()
+
+
+def test_utf_16_is_not_taken_for_damage():
+    Path("visits.csv").write_bytes(visits().replace("Zürich", "Z").to_csv().encode("utf-16-le"))
+    with pytest.raises(dg.InputError, match="set `encoding`"):
+        opened()
+    assert len(opened(encoding="utf-16-le").x) == 240
+
+
+@pytest.mark.parametrize("prefix", ["", "P-"])
+def test_groups_that_lost_their_leading_zeros_are_named(prefix):
+    frame = visits()
+    oslo = [f"{prefix}{i:03}" for i in range(80)]
+    others = [[f"{prefix}{i}" for i in range(first, first + 80)] for first in (70, 1000)]
+    frame.assign(patient=np.column_stack([oslo, *others]).ravel()).to_csv("visits.csv")
+    (found,) = serious_findings(opened(group="patient"))
+    assert "kept apart: 10." in found.text
+    assert "70" not in found.text  # tables print it
+    assert f"'{prefix}70' and '{prefix}070'" in found.private
+    assert alarms(opened(group="patient", spellings="keep")) == {}
+
+
+def test_a_column_that_a_site_lacks_is_named():
+    frame = visits()
+    frame.loc[frame.site == "Oslo", ["age", "smoker"]] = None
+    frame.loc[frame.site != "NA", "cost"] = None
+    frame.to_csv("visits.csv")
+    named = "domains: age (Oslo), cost (Oslo, Zürich), smoker (Oslo)."
+    assert named in alarms(opened())["lacking-columns"]
+    assert "lacking-columns" not in alarms(opened(drop=["age", "cost", "smoker"]))
+
+
+def test_a_channel_that_a_domain_lacks_is_named_unless_chance_explains_it():
+    x = np.random.default_rng(0).normal(size=(42, 2, 8))
+    x[:20, 1] = x[::2, 0] = x[40:, 0] = np.nan  # c's two examples lack what half of all lack
+    np.savez("a.npz", x=x, y=[0, 1] * 21, domain=np.repeat(["a", "b", "c"], [20, 20, 2]))
+    assert "domains: channel 1 (a)." in alarms(opened("arrays", path="a.npz"))["lacking-columns"]
+
+
 def test_unreadable_images_of_every_domain_are_named():
     for file in image_tree().glob("*/red/2.png"):
         file.write_bytes(file.read_bytes()[:200])

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 import dgbench as dg
 from dgbench_plugins.datasets.own.base import OwnData, OwnOptions
+from dgbench_plugins.datasets.own.lacking_columns import domains_without, lacking_columns
 from dgbench_plugins.datasets.own.words import Words
 
 Channels: TypeAlias = Literal["first", "last", "none"]
@@ -70,6 +71,11 @@ class Arrays(OwnData):
         if share := np.isnan(self.x).mean():
             text = f"Missing values: {100 * share:.3g}% of x."
             self._found.append(dg.Finding("missing-values", text))
+            word = "feature" if self.x.ndim == 2 else "channel"
+            columns = np.transpose(np.isnan(self.x).all(axis=tuple(range(2, self.x.ndim))))
+            self._found += lacking_columns(
+                {f"{word} {i}": domains_without(c, self._spans) for i, c in enumerate(columns)}
+            )
 
     def fit_preprocessing(self, x: torch.Tensor) -> dg.Scaling | None:
         return dg.Scaling.standardizing(x) if self.options.scale else None

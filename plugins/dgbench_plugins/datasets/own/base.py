@@ -13,7 +13,7 @@ from pydantic import Field
 
 import dgbench as dg
 from dgbench_plugins.datasets.own.class_overlap import unshared_classes
-from dgbench_plugins.datasets.own.spellings import LetterCase, Speller, Spellings
+from dgbench_plugins.datasets.own.spellings import LetterCase, Speller, Spellings, padded_groups
 from dgbench_plugins.datasets.own.words import Words, key, match
 
 MAX_CLASSES = MAX_DOMAINS = 10_000
@@ -109,7 +109,10 @@ class OwnData(dg.Dataset):
         )
 
     def findings(self) -> Sequence[dg.Finding]:
-        return [*self._found, *(self._shared_groups(self._group) if self._group else ())]
+        if not self._group:
+            return list(self._found)
+        padded = () if self.options.spellings == "keep" else padded_groups(self._group.levels)
+        return [*self._found, *self._shared_groups(self._group), *padded]
 
     def _shared_groups(self, group: Words) -> Iterator[dg.Finding]:
         pairs = np.unique(group.codes.astype(np.int64) * len(self.domains) + self._domain)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import dgbench as dg
 from dgbench_plugins.datasets.files.nesting import Place, folders_of
+from dgbench_plugins.datasets.own.passed_over import hidden_folders, unextracted_archives
 from dgbench_plugins.datasets.own.words import key
 
 USUAL_LAYOUT = "DOMAIN/CLASS"
@@ -34,10 +35,12 @@ class ImageTree:
     def __init__(self, root: Path, layout: str) -> None:
         self.root, self.layout, self._levels = root, layout, layout.split("/")
         self._domain_level, self._class_level = map(self._levels.index, ("DOMAIN", "CLASS"))
-        self._above_domains: list[Path] = []
+        #: Folders, each with the level of the layout that it holds.
+        self._above_domains: dict[Path, str] = {}
+        self._above_classes: dict[Path, str] = {}
         folders = [root]
         for level in self._levels[: self._domain_level + 1]:
-            self._above_domains += folders
+            self._above_domains |= dict.fromkeys(folders, level)
             folders = _inside(folders, level)
         self._domain_folders: dict[str, list[Path]] = defaultdict(list)
         for folder in folders:
@@ -60,7 +63,11 @@ class ImageTree:
                     listed.domains += [folder.name] * len(images)
                     listed.classes += [place[self._class_level]] * len(images)
                     filled.add(self.root.joinpath(*place[: len(self._levels)]))
-            self._without_images += self._unfilled(folder, filled)
+            innermost = [folder]
+            for level in self._levels[self._domain_level + 1 :]:
+                self._above_classes |= dict.fromkeys(innermost, level)
+                innermost = _inside(innermost, level)
+            self._without_images += _unfilled(folder, innermost, filled)
         return listed
 
     def findings(self, has_every_domain: bool) -> Iterator[dg.Finding]:
@@ -79,6 +86,18 @@ class ImageTree:
         if loose := [f for f in beside if dg.is_visible(f.name) and dg.is_image(f.name)]:
             text = f"Images that are in no domain's folder are left out: {self._named(loose)}."
             yield dg.Finding("loose-images", text, serious=has_every_domain)
+        yield from self._passed_over(has_every_domain)
+
+    def _passed_over(self, has_every_domain: bool) -> Iterator[dg.Finding]:
+        parents = (self._above_domains if has_every_domain else {}) | self._above_classes
+        folders = [folder for folder, level in parents.items() if level in _ANY_NAME]
+        if hidden := [each for folder in folders for each in hidden_folders(folder)]:
+            text = f"Folders of images are left out for their leading dot: {self._named(hidden)}."
+            advice = "Rename them to read them, or else move them away."
+            yield dg.Finding("hidden-folders", text, True, advice)
+        if archives := [each for folder in folders for each in unextracted_archives(folder)]:
+            text = f"Archives with no folder of their name are not read: {self._named(archives)}."
+            yield dg.Finding("archives", text, True, "Extract them, or else move them away.")
 
     def _images_in(self, place: Place, files: Sequence[str]) -> list[str]:
         if not all(map(_fits, place, self._levels)):
@@ -94,20 +113,18 @@ class ImageTree:
             )
         return images
 
-    def _unfilled(self, domain: Path, filled: set[Path]) -> list[Path]:
-        """A disk that is not mounted leaves an empty folder. A folder of notes is no domain."""
-        if not filled:
-            entries = [each for each in domain.iterdir() if dg.is_visible(each.name)]
-            is_notes = entries and not dg.subfolders(domain) and dg.data_files(domain) == [[]]
-            return [] if is_notes else [domain]
-        folders = [domain]
-        for level in self._levels[self._domain_level + 1 :]:
-            folders = _inside(folders, level)
-        return [folder for folder in folders if folder not in filled]
-
     def _named(self, paths: Iterable[Path]) -> str:
         """Without the root, since findings are printed under tables."""
         return dg.listing((path.relative_to(self.root).as_posix() for path in paths), 8)
+
+
+def _unfilled(domain: Path, innermost: Sequence[Path], filled: set[Path]) -> list[Path]:
+    """A disk that is not mounted leaves an empty folder. A folder of notes is no domain."""
+    if not filled:
+        entries = [each for each in domain.iterdir() if dg.is_visible(each.name)]
+        is_notes = entries and not dg.subfolders(domain) and dg.data_files(domain) == [[]]
+        return [] if is_notes else [domain]
+    return [folder for folder in innermost if folder not in filled]
 
 
 def _inside(folders: Sequence[Path], level: str) -> list[Path]:

@@ -14,6 +14,7 @@ LetterCase: TypeAlias = Literal["ignore", "keep"] | None
 Spellings: TypeAlias = Literal["merge", "keep"] | None
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)")
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[ _-]+(?=[^\W\d_])")
 
 
@@ -76,6 +77,18 @@ class Speller:
                 'the same, or "keep" if not'
             )
         return words.renamed(spellings)
+
+
+def padded_groups(groups: Sequence[str]) -> Iterator[dg.Finding]:
+    """A spreadsheet turns 001 into 1. Findings are published, so only the detail has names."""
+    if alike := _collisions(groups, [_LEADING_ZEROS.sub("", name) for name in groups]):
+        text = (
+            "Groups that are written with and without leading zeros, and are kept apart: "
+            f"{len(alike):,}. A model may be tested on groups that it was trained on."
+        )
+        which = _some([" and ".join(map(repr, same[:2])) for same in alike], 3)
+        advice = 'If they are the same, write them alike. If not, set spellings = "keep".'
+        yield dg.Finding("padded-groups", text, True, f"They are {which}. {advice}")
 
 
 def _in_one_width(name: str) -> str:

@@ -18,6 +18,7 @@ import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
 from dgbench_plugins.datasets.own.base import ImageOptions, OwnData, OwnOptions, naming
 from dgbench_plugins.datasets.own.encoder import Encoder
+from dgbench_plugins.datasets.own.lacking_columns import domains_without, lacking_columns
 from dgbench_plugins.datasets.own.new_rows import image_paths, read_new_rows
 from dgbench_plugins.datasets.own.suspects import suspects
 from dgbench_plugins.datasets.own.table_files import Cells, FileOptions, arrow_table, open_cells
@@ -175,17 +176,20 @@ class Table(OwnData):
                 )
         if not (inputs := [i for i in inputs if i not in dates]):
             raise dg.InputError("no column is left to be an input")
-        self.x, absent = np.empty((len(columns.lines), len(inputs)), np.float32), {}
+        self.x = np.empty((len(columns.lines), len(inputs)), np.float32)
+        absent, lacking = {}, {}
         for place, i in enumerate(inputs):
             if i in columns.numbers:
                 values, self._levels[header[i]] = columns.take_numbers(i, cells), None
-                absent[header[i]] = np.isnan(values).mean()
+                is_missing = np.isnan(values)
             else:
                 words = columns.words[i].with_gaps_empty(options.missing)
                 words = self._speller.tidied(words, header[i], "input")
                 values, self._levels[header[i]] = words.codes, words.levels
-                absent[header[i]] = words.is_among([""]).mean()
-            self.x[:, place] = values
+                is_missing = words.is_among([""])
+            self.x[:, place], absent[header[i]] = values, is_missing.mean()
+            lacking[header[i]] = domains_without(is_missing, self._spans)
+        self._found += lacking_columns(lacking)
         if worst := sorted(filter(absent.get, absent), key=lambda name: -absent[name]):
             shares = dg.listing(f"{name} {100 * absent[name]:.3g}%" for name in worst)
             self._found.append(

@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -243,7 +243,7 @@ def _cell_text(cell: object) -> str:
 
 def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     with _as_input_errors(), path.open(encoding=encoding, newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(_undamaged(file), delimiter=delimiter, skipinitialspace=True)
         start = 1
         for row in reader:
             # After an unclosed quote, all rows up to the next quote are read as one cell.
@@ -251,6 +251,19 @@ def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int,
                 raise _UnclosedQuoteError(f"a quote on line {start} is not closed in its cell")
             yield start, row
             start = reader.line_num + 1
+
+
+def _undamaged(lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            if number == 1 and "\0" * 4 not in line:  # UTF-16 and UTF-32 have shorter runs
+                raise dg.InputError(_NOT_TEXT)
+            nuls = dg.count(line.count("\0"), "NUL byte")
+            raise dg.InputError(
+                f"line {number} has {nuls}. A crash or a broken copy leaves those in place of "
+                "rows, so copy or export the file again. If they are only padding, remove them"
+            )
+        yield line
 
 
 class _UnclosedQuoteError(dg.InputError):
@@ -280,8 +293,6 @@ def _find_headers(
     if not found:
         if not nearest:
             raise dg.InputError("it is empty")
-        if any("\0" in cell for cell in nearest):
-            raise dg.InputError(_NOT_TEXT)
         advice = " If another character separates them, set `delimiter`." * (len(nearest) == 1)
         _require_columns(required, [tidy(cell)[:60] for cell in nearest], advice)
     return found
