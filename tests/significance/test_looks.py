@@ -1,6 +1,8 @@
 """Declaring comparisons, and launches that stop at a look."""
 
+import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -45,7 +47,9 @@ def test_one_pair_needs_no_outer_list():
 
 def test_a_launch_stops_at_the_deciding_look_and_finishes_the_other_rows(dgbench, store):
     rows = ["Guess", "Right", "Same"]
-    write_sweep(**KEYS | {"algorithms": rows, "trials": 60, "looks": [30, 6]})
+    plugin = Path(shutil.copy(RIGGED, "mine.py"))
+    keys = {"algorithms": rows, "trials": 60, "looks": [30, 6], "plugins": [plugin.name]}
+    write_sweep(**KEYS | keys)
     began = datetime.now(UTC).replace(microsecond=0)
     first = dgbench(*LAUNCH)
     assert "decided after 6 of 60 trials" in first.stderr
@@ -58,6 +62,12 @@ def test_a_launch_stops_at_the_deciding_look_and_finishes_the_other_rows(dgbench
     assert "36 runs, 36 done, nothing to train" in again.stderr
     assert again.stdout == first.stdout == dgbench("table", "toy").stdout
     assert store.sweeps.plan("toy") == plan
+    assert "Right is better" in first.stdout
+    plugin.write_text(plugin.read_text().replace("column = 0", "column = 1"))
+    edited = dgbench(*LAUNCH)
+    assert "nothing to train" in edited.stderr
+    assert "Right is better" not in edited.stdout
+    assert "not tested, as the runs of Right are outdated" in edited.stdout
 
 
 def test_a_launch_goes_on_until_every_comparison_is_decided(dgbench, store):

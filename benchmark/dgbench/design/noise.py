@@ -14,6 +14,7 @@ import numpy as np
 
 from dgbench.design.pilot import Column, Pilot
 from dgbench.planning.plan import DatasetPlan, Plan
+from dgbench.selection.strata import stratum_of
 from dgbench.significance import power
 from dgbench.significance.difference import Floats, gaps, unbiased
 
@@ -33,13 +34,13 @@ class Noise:
 
 
 def strata_of(plan: Plan, as_if_per_target: bool = False) -> Strata:
-    """The strata of `selection.strata.in_strata`."""
+    """Each stratum's targets, with their weights in the mean."""
     found: dict[object, dict[Column, float]] = defaultdict(dict)
     for dataset in plan.datasets:
         for target in dataset.targets[0]:
             column, weight = (dataset.label, target.label), 1 / len(dataset.targets[0])
             is_own = as_if_per_target and not _is_seen_to_be_redrawn(dataset)
-            stratum = column if is_own else "" if dataset.has_trial_noise else target.draw
+            stratum = column if is_own else stratum_of(dataset, target)
             found[stratum][column] = weight / len(plan.datasets)
     return list(found.values())
 

@@ -22,7 +22,10 @@ def compared_rows(plan: Plan, store: Store, criteria: Criteria) -> list[Row]:
 
 
 def declared_differences(plan: Plan, rows: Sequence[Row]) -> dict[tuple[str, str], Difference]:
-    """For each declared pair, the first row's score minus the second's."""
+    """For each declared pair, the first row's score minus the second's.
+
+    Outdated rows count here, so that an edit does not send a stopped sweep on to all its trials.
+    """
     scores = {
         label: in_strata(plan.datasets, [_values(r) for r in rows if r.algorithm.label == label])
         for label in plan.compared_rows
@@ -34,10 +37,6 @@ def declared_differences(plan: Plan, rows: Sequence[Row]) -> dict[tuple[str, str
 
 
 def _values(row: Row) -> Floats:
-    """Targets × trials. An outdated row decides nothing."""
-    return np.array(
-        [
-            [each.value if each and not row.code_changes else math.nan for each in by_trial]
-            for by_trial in row.selections.values()
-        ]
-    )
+    """Targets × trials."""
+    by_target = row.selections.values()
+    return np.array([[each.value if each else math.nan for each in trials] for trials in by_target])

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dgbench.planning.plan import DatasetPlan
+from dgbench.planning.plan import DatasetPlan, Target
 from dgbench.significance.difference import Floats
 
-_TOGETHER = ""
+
+def stratum_of(dataset: DatasetPlan, target: Target) -> str:
+    """All the targets that are not independent have the same one."""
+    return "" if dataset.has_trial_noise else target.draw
 
 
 def in_strata(datasets: Sequence[DatasetPlan], scores: Sequence[Floats]) -> Floats:
@@ -19,6 +22,5 @@ def in_strata(datasets: Sequence[DatasetPlan], scores: Sequence[Floats]) -> Floa
     parts: dict[str, list[Floats]] = defaultdict(list)
     for dataset, by_target in zip(datasets, scores, strict=True):
         for target, by_trial in zip(dataset.targets[0], by_target, strict=True):
-            stratum = _TOGETHER if dataset.has_trial_noise else target.draw
-            parts[stratum].append(by_trial / len(by_target) / len(datasets))
+            parts[stratum_of(dataset, target)].append(by_trial / len(by_target) / len(datasets))
     return np.stack([len(parts) * np.sum(each, axis=0) for each in parts.values()], axis=1)

@@ -1,5 +1,6 @@
 """Reading the results of declared comparisons, for tables, plots and reports."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.selection import scope
 from dgbench.selection.criteria import load_criteria
 from dgbench.selection.declared import compared_rows, declared_differences
+from dgbench.significance.difference import Difference
 from dgbench.store import Store
 from dgbench.workflow.scores import Query
 
@@ -70,4 +72,8 @@ def _tests(plan: Plan, store: Store, query: Query) -> DeclaredTests:
     criteria = load_criteria(plan, [plan.first_rule], plan.select_metric, query.plugins)
     rows = compared_rows(plan, store, criteria)
     outdated = frozenset(row.algorithm.label for row in rows if row.code_changes)
-    return DeclaredTests(Measure(plan, criteria), declared_differences(plan, rows), outdated)
+    differences = {
+        pair: Difference(math.nan) if outdated.intersection(pair) else difference
+        for pair, difference in declared_differences(plan, rows).items()
+    }
+    return DeclaredTests(Measure(plan, criteria), differences, outdated)
