@@ -66,7 +66,7 @@ def test_the_tutorial_works_as_it_is_printed(dgbench, pip_install):
             if program == "dgbench":
                 shorter = {"sweep": ["--set", "steps=4"], "run": ["--steps", "4"]}
                 printed.append(dgbench(*words, *shorter.get(words[0], [])).stdout)
-    assert re.search(r"ERM +& .*\d.*\n *risk-gap +& .*\d", printed[-2])
+    assert re.search(r"ERM\S* +& .*\d.*\n *risk-gap\S* +& .*\d", printed[-2])
     assert re.search(r"10 trials.*\n.*\n +risk-gap against ERM: ", printed[-1])
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -93,6 +94,7 @@ def gaps(first: Floats, second: Floats) -> Floats:
     return np.where(np.isclose(first, second, rtol=_ROUNDING, atol=0), 0, first - second)
 
 
+@lru_cache
 def critical(freedom: float, correction: float) -> float:
     return -float(special.stdtrit(freedom, ALPHA / correction / 2))
 

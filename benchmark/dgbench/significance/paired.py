@@ -94,7 +94,7 @@ def compare(
     every = np.atleast_3d(np.array(list(scores.values()), dtype=np.float64))
     by_label, looks = dict(zip(scores, every, strict=True)), sorted(looks) or [every.shape[1]]
     tested = {(a, b): at_looks(by_label[a], by_label[b], looks, len(declared)) for a, b in declared}
-    averages = {label: each.mean(axis=1) for label, each in by_label.items()}
+    averages = dict(zip(scores, every.mean(axis=2), strict=True))
     return compare_around(tested, averages, baseline, higher_is_better)
 
 
@@ -107,9 +107,10 @@ def compare_around(
     """Tests the pairs that `tested`, the results of the declared comparisons, leaves open."""
     if baseline is not None and baseline not in scores:
         raise KeyError(baseline)
-    trials, sign = len(next(iter(scores.values()))), 1 if higher_is_better else -1
-    whole = {label: each for label, each in scores.items() if np.isfinite(each).all()}
-    means = {label: float(each.mean()) for label, each in whole.items()}
+    every, sign = np.array(list(scores.values())), 1 if higher_is_better else -1
+    by_label, trials = zip(scores, every.mean(axis=1).tolist(), strict=True), every.shape[1]
+    means = {label: mean for label, mean in by_label if math.isfinite(mean)}
+    whole = {label: scores[label] for label in means}
     differences: dict[str, Difference] = {}
     unbeaten: frozenset[str] = frozenset()
     if trials >= FEWEST_TRIALS and len(whole) > 1:
