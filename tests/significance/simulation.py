@@ -86,7 +86,7 @@ def error_table():
         "6 trials": ([6], 1),
         "Looks at 3, 6": ([3, 6], 1),
         "Looks at 3, 6, 12": ([3, 6, 12], 1),
-        "3 declared": ([6], 3),
+        "5 declared": ([6], 5),
         "13 declared": ([6], 13),
     }
     lines = [

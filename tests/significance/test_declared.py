@@ -50,9 +50,9 @@ def test_pairs_that_were_not_declared_get_no_strata():
 
 def test_declared_comparisons_share_their_error_rate_and_many_lose_their_strata():
     alone = declared(GAINS).declared[PAIR]
-    assert declared(GAINS, rows=2, more=2).declared[PAIR].p == pytest.approx(3 * alone.p)
+    assert declared(GAINS, rows=4, more=4).declared[PAIR].p == pytest.approx(5 * alone.p)
     together = stats.ttest_1samp(GAINS.mean(axis=1), 0).pvalue
-    assert declared(GAINS, rows=3, more=3).declared[PAIR].p == pytest.approx(4 * together)
+    assert declared(GAINS, rows=5, more=5).declared[PAIR].p == pytest.approx(6 * together)
 
 
 def test_a_pair_that_names_the_baseline_first_is_turned_round():

@@ -5,4 +5,4 @@ ALPHA = 0.05
 POWER = 0.8
 FEWEST_TRIALS, MOST_TRIALS = 3, 10_000
 #: With more declared comparisons than this, strata make too many false claims on skewed noise.
-MOST_WITH_STRATA = 3
+MOST_WITH_STRATA = 5
