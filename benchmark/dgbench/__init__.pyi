@@ -24,6 +24,13 @@ from .api.metric import Metric as Metric
 from .api.metric import Scores as Scores
 from .api.metric import Sums as Sums
 from .api.options import Options as Options
+from .api.refinement import Base as Base
+from .api.refinement import Inputs as Inputs
+from .api.refinement import Labels as Labels
+from .api.refinement import Member as Member
+from .api.refinement import Refinement as Refinement
+from .api.refinement import Rows as Rows
+from .api.refinement import Sources as Sources
 from .api.selection import Candidate as Candidate
 from .api.selection import Domains as Domains
 from .api.selection import Evaluations as Evaluations

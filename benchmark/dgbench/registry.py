@@ -26,9 +26,9 @@ from dgbench.import_scopes import own_imports
 from dgbench.seeds import digest
 
 if TYPE_CHECKING:
-    from dgbench import Algorithm, Backbone, Dataset, Metric, SelectionRule
+    from dgbench import Algorithm, Backbone, Dataset, Metric, Refinement, SelectionRule
 
-Kind: TypeAlias = Literal["algorithm", "dataset", "rule", "backbone", "metric"]
+Kind: TypeAlias = Literal["algorithm", "dataset", "rule", "backbone", "metric", "refinement"]
 
 #: Each kind's hook and base class.
 KINDS: Mapping[Kind, tuple[str, str]] = {
@@ -37,8 +37,9 @@ KINDS: Mapping[Kind, tuple[str, str]] = {
     "rule": ("dgbench_selection_rules", "SelectionRule"),
     "backbone": ("dgbench_backbones", "Backbone"),
     "metric": ("dgbench_metrics", "Metric"),
+    "refinement": ("dgbench_refinements", "Refinement"),
 }
-_BASE_CLASSES = "dgbench.Algorithm, Dataset, SelectionRule, Backbone or Metric"
+_BASE_CLASSES = "dgbench.Algorithm, Dataset, SelectionRule, Backbone, Metric or Refinement"
 
 
 @dataclass
@@ -161,6 +162,8 @@ class Registry:
     def load(self, kind: Literal["backbone"], typed: str) -> "type[Backbone]": ...
     @overload
     def load(self, kind: Literal["metric"], typed: str) -> "type[Metric]": ...
+    @overload
+    def load(self, kind: Literal["refinement"], typed: str) -> "type[Refinement]": ...
     @overload
     def load(self, kind: Kind, typed: str) -> type: ...
     def load(self, kind: Kind, typed: str) -> type:

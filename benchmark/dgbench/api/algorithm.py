@@ -73,6 +73,9 @@ class Algorithm(nn.Module):
     averaging: ClassVar[type[Averaging] | None] = None
     #: True if its `forward` already uses averaged weights. A sweep's `average` then refuses it.
     averages_itself: ClassVar[bool] = False
+    #: The names of refinements, in order. Its row then scores what they make of its runs. If a
+    #: subclass adds only these and a search space, its runs are those of the class that it extends.
+    refine: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
@@ -105,7 +108,7 @@ class Algorithm(nn.Module):
             raise InputError("it defines neither `loss(batch)` nor `update(batch)`")
         if hasattr(cls, "predict") and cls.forward is Algorithm.forward:
             raise InputError("it defines `predict`, but `forward` is what is evaluated; rename it")
-        for name in ("warmup", "table_notes"):
+        for name in ("warmup", "table_notes", "refine"):
             if isinstance(getattr(cls, name), str):
                 raise InputError(f"its `{name}` should be a tuple of strings, and not one string")
         try:

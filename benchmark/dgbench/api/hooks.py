@@ -1,4 +1,4 @@
-"""The five hooks. Each returns names mapped to classes, or to "module:Class" strings."""
+"""The six hooks. Each returns names mapped to classes, or to "module:Class" strings."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -35,3 +35,8 @@ def dgbench_backbones() -> Offers:
 @hookspec
 def dgbench_metrics() -> Offers:
     """Subclasses of `Metric`."""
+
+
+@hookspec
+def dgbench_refinements() -> Offers:
+    """Subclasses of `Refinement`."""
