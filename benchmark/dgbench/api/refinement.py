@@ -33,7 +33,9 @@ class Member:
 class Inputs:
     """Rows without labels, in a fixed random order. They are preprocessed, and not augmented."""
 
-    def __init__(self, size: int, read: Callable[[Sequence[slice]], Iterator[torch.Tensor]]) -> None:
+    def __init__(
+        self, size: int, read: Callable[[Sequence[slice]], Iterator[torch.Tensor]]
+    ) -> None:
         self._size, self._read = size, read
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from dgbench import names
-from dgbench.checks import algorithms, backbones, datasets, metrics, rules
+from dgbench.checks import algorithms, backbones, datasets, metrics, refinements, rules
 from dgbench.checks.check import Check, CheckFailed, CheckSkipped, Suite, require
 from dgbench.errors import InputError
 from dgbench.registry import Kind, Offer, Plugin, Registry
@@ -27,6 +27,7 @@ SUITES: dict[Kind, Suite[Any]] = {
     "rule": rules.suite,
     "backbone": backbones.suite,
     "metric": metrics.suite,
+    "refinement": refinements.suite,
 }
 
 

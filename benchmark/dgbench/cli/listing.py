@@ -10,7 +10,8 @@ from dgbench.cli import options
 if TYPE_CHECKING:
     from dgbench.store import Store
 
-_WHAT = ["algorithms", "datasets", "rules", "backbones", "metrics", "sweeps", "plugins"]
+_KINDS = ["algorithms", "datasets", "rules", "backbones", "metrics", "refinements"]
+_WHAT = [*_KINDS, "sweeps", "plugins"]
 
 
 @click.command("list")

@@ -39,20 +39,22 @@ class Waiting:
             self._waited += 1
 
     def _score(self, sums: Mapping[str, NDArray[Any]]) -> float:
-        """The mean over sources, as the default rule takes it. Higher is better."""
-        seen = {name: each[self._rows, None].astype(np.float64) for name, each in sums.items()}
-        result = Result(
-            state="done", spec={}, provenance={}, steps=[0], splits=self._splits, sums=seen
-        )
-        if unanswered.domains(result):
-            return math.nan
-        by_split = views.completed(result, self._metric.needs).by_split()
-        candidate = Candidate(
-            hparams={},
-            sources=self._sources,
-            targets=(),
-            main=Evaluations(result.steps, by_split),
-            extra={},
-            metric=self._metric,
-        )
-        return float(candidate.mean_score(list(by_split.values()))[0])
+        own = {name: each[self._rows] for name, each in sums.items()}
+        return validation_score(self._metric, self._sources, own)
+
+
+def validation_score(
+    metric: Metric, sources: Sequence[str], sums: Mapping[str, NDArray[Any]], pooled: bool = False
+) -> float:
+    """As the default rule takes it, from one evaluation's sums by source. Higher is better."""
+    seen = {name: each[:, None].astype(np.float64) for name, each in sums.items()}
+    splits = [(source, "out") for source in sources]
+    result = Result(state="done", spec={}, provenance={}, steps=[0], splits=splits, sums=seen)
+    if unanswered.domains(result):
+        return math.nan
+    run = Evaluations(result.steps, views.completed(result, metric.needs).by_split())
+    candidate = Candidate(
+        hparams={}, sources=tuple(sources), targets=(), main=run, extra={}, metric=metric
+    )
+    scored = [run.pooled(sources, "out")] if pooled else list(run.sums.values())
+    return float(candidate.mean_score(scored)[0])

@@ -47,7 +47,7 @@ class TrialData:
         ends = np.cumsum([len(each.y) for each in examples]).tolist()
         self.spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
         self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
-        self._units = _in_every_domain([each.unit for each in examples], "unit")
+        self.units = _in_every_domain([each.unit for each in examples], "unit")
         self.subgroups = _in_every_domain([each.subgroup for each in examples], "subgroup")
 
     def moved_to(self, device: torch.device) -> Self:
@@ -67,11 +67,9 @@ class TrialData:
         return self.x.index_select(0, rows if torch.is_tensor(rows) else send(rows, self.device))
 
     def by_units(self, spec: RunSpec, labels: Rows) -> UnitSplit | None:
-        if self._units is None:
+        if self.units is None:
             return None
-        return UnitSplit(
-            self._units, self.spans, spec.randomness, labels if spec.stratify else None
-        )
+        return UnitSplit(self.units, self.spans, spec.randomness, labels if spec.stratify else None)
 
     def split(self, domain: str, spec: RunSpec, labels: Rows) -> tuple[Rows, Rows]:
         """The rows of `x` in the "in" and "out" splits of a domain that has no units."""

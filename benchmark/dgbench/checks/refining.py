@@ -1,0 +1,89 @@
+"""Running refinements on an easy task, through the same code as a sweep but without a store."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import torch
+import torch.nn.functional as F
+
+from dgbench.api.algorithm import Algorithm
+from dgbench.api.batch import Batch
+from dgbench.api.metric import Metric, Scores, Sums
+from dgbench.api.refinement import Base, Member
+from dgbench.api.space import Value
+from dgbench.checks.easy_tasks import INPUT_SHAPES
+from dgbench.checks.harness import SOURCE_SIZE, Harness
+from dgbench.planning.algorithms import AlgorithmEntry
+from dgbench.planning.chains import Chain
+from dgbench.training.data.run_data import RunData
+from dgbench.training.refining.chain import best_first
+from dgbench.training.refining.refiner import Refiner
+from dgbench.training.refining.rows import RefiningData, data_of
+
+_LEARNING_RATES = (1e-3, 3e-3, 3e-4)
+
+
+class _Plain(Algorithm):
+    def loss(self, batch: Batch) -> torch.Tensor:
+        return F.cross_entropy(self(batch.x), batch.y)
+
+
+class _Accuracy(Metric):
+    def compute(self, sums: Sums) -> Scores:
+        return sums["correct"].sum(axis=-1) / sums["examples"].sum(axis=-1)
+
+
+@dataclass(frozen=True)
+class FinishedRuns:
+    """Three short runs from one set of initial weights, with batch norm and dropout.
+
+    refiner = FinishedRuns().refiner(chain_of(registry, ["ensemble"]))
+    refiner.logits((TARGET, "in")), refiner.made.model
+    """
+
+    shape: tuple[int, ...] = INPUT_SHAPES["vectors"]
+    steps: int = 8
+    metric: Metric = field(default_factory=_Accuracy)
+
+    @cached_property
+    def harness(self) -> Harness:
+        entry = AlgorithmEntry("plain", _Plain)
+        return Harness(entry, self.shape, [SOURCE_SIZE] * 3, steps=self.steps)
+
+    @cached_property
+    def data(self) -> RefiningData:
+        return data_of(RunData(self.harness.spec, self.harness.data), self.harness.data)
+
+    @cached_property
+    def members(self) -> list[Member]:
+        sources, found = self.data.sources(self.data.facts.validation, self.metric), []
+        for lr in _LEARNING_RATES:
+            trainer = replace(self.harness, hparams={"lr": lr}).trained()
+            network = trainer.algorithm.backbone.eval()
+            network.zero_grad()
+            load, score = partial(copy.deepcopy, network), sources.score(network)
+            found.append(Member(hparams=trainer.spec.hparams, score=score, load=load))
+        return [found[i] for i in best_first([each.score for each in found])]
+
+    @property
+    def base(self) -> Base:
+        """What planning would pass to `Refinement.check`."""
+        return Base(
+            algorithm=_Plain,
+            settings=[each.hparams for each in self.members],
+            is_pretrained=False,
+            networks=lambda: iter([self.harness.trainer().algorithm.backbone]),
+        )
+
+    def refiner(self, chain: Chain, hparams: Mapping[str, Value] = {}) -> Refiner:
+        """Settings that are not given have their defaults."""
+        defaults = {name: each.default for name, each in chain.space.items()}
+        return Refiner(
+            chain=chain,
+            hparams=defaults | dict(hparams),
+            members=self.members,
+            data=self.data,
+            metric=self.metric,
+        )

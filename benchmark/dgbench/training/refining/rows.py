@@ -1,0 +1,141 @@
+"""The rows of one run, and the parts of them that a refinement is shown."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from dgbench.api import refinement as api
+from dgbench.api.metric import HISTOGRAM_SUMS, SUMS, Metric
+from dgbench.api.selection import Split
+from dgbench.seeds import derive_seed
+from dgbench.selection.patience import validation_score
+from dgbench.training.data.run_data import RunData
+from dgbench.training.data.splits import Rows
+from dgbench.training.data.trial_data import TrialData
+from dgbench.training.evaluation.sums import class_sums, histogram_sums, subgroup_sums
+
+#: Gives the inputs of each batch of rows.
+Read = Callable[[Sequence[Rows]], Iterator[torch.Tensor]]
+#: By source.
+Parts = Mapping[str, Rows]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowFacts:
+    """What is known of a run's rows without their inputs. Each array is indexed by row."""
+
+    classes: tuple[str, ...]
+    labels: Rows
+    #: None if the dataset has no subgroups.
+    subgroups: Rows | None
+    subgroup_names: tuple[str, ...]
+    #: Rows of one unit, such as a patient, stay together. None if each row is its own.
+    units: Rows | None
+    #: The validation rows of the exactly labelled sources.
+    validation: Parts
+
+    def labels_of(self, parts: Parts) -> api.Labels:
+        rows = np.concatenate(list(parts.values()))
+        domain = np.repeat(np.arange(len(parts)), [len(each) for each in parts.values()])
+        subgroup = domain if self.subgroups is None else self.subgroups[rows]
+        return api.Labels(
+            y=torch.tensor(self.labels[rows], dtype=torch.int64),
+            domain=torch.tensor(domain, dtype=torch.int64),
+            subgroup=torch.tensor(subgroup, dtype=torch.int64),
+            classes=self.classes,
+            domains=tuple(parts),
+            subgroups=tuple(parts) if self.subgroups is None else self.subgroup_names,
+        )
+
+    def halves(self, randomness: int) -> tuple[Parts, Parts]:
+        """Deals the validation rows into two, evenly within each class and subgroup."""
+        rows, known = (
+            np.concatenate(list(self.validation.values())),
+            self.labels_of(self.validation),
+        )
+        units = np.arange(len(rows)) if self.units is None else self.units[rows]
+        _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
+        # RandomState, because NumPy promises that its stream will never change.
+        shuffle = np.random.RandomState(derive_seed("halves", randomness)).permutation(len(first))
+        keys = [each.numpy()[first] for each in (known.domain, known.subgroup, known.y)]
+        half_of = np.argsort(np.lexsort([shuffle, *keys]))[unit_of] % 2
+        domain = known.domain.numpy()
+        one, other = (
+            {name: rows[(domain == i) & (half_of == half)] for i, name in enumerate(known.domains)}
+            for half in (0, 1)
+        )
+        return one, other
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefiningData:
+    facts: RowFacts
+    evaluated: Mapping[Split, Rows]
+    #: None where rows stand for their kept predictions.
+    training: Parts | None
+    read: Read
+    device: torch.device
+
+    def inputs(self, rows: Rows) -> api.Inputs:
+        read = self.read
+        return api.Inputs(len(rows), lambda batches: read([rows[each] for each in batches]))
+
+    def sources(self, validation: Parts, metric: Metric) -> api.Sources:
+        shown = self._rows(validation)
+        known = self.facts.labels_of(validation)  # a copy that the refinement cannot edit
+        has_subgroups = self.facts.subgroups is not None
+
+        def score(model: nn.Module, pooled: bool) -> float:
+            logits = shown.x.apply(model.eval())
+            return score_of(logits, known, has_subgroups, metric, pooled)
+
+        return api.Sources(self._rows(self.training) if self.training else None, shown, score)
+
+    def _rows(self, parts: Parts) -> api.Rows:
+        x = self.inputs(np.concatenate(list(parts.values())))
+        return api.Rows(x=x, **vars(self.facts.labels_of(parts)))
+
+
+def facts_of(data: TrialData, labels: Rows, validation: Parts) -> RowFacts:
+    return RowFacts(
+        classes=data.classes,
+        labels=labels,
+        subgroups=data.subgroups,
+        subgroup_names=tuple(data.dataset.subgroups),
+        units=data.units,
+        validation=validation,
+    )
+
+
+def data_of(run: RunData, data: TrialData) -> RefiningData:
+    validation = {source: run.evaluated[source, "out"] for source in run.training}
+    return RefiningData(
+        facts=facts_of(data, run.labels, validation),
+        evaluated=run.evaluated,
+        training=run.training,
+        read=run.in_batches,
+        device=run.device,
+    )
+
+
+def score_of(
+    logits: torch.Tensor, known: api.Labels, has_subgroups: bool, metric: Metric, pooled: bool
+) -> float:
+    """As the default rule would score these rows."""
+    by_source: dict[str, dict[str, NDArray[Any]]] = {}
+    for number in known.domain.unique().tolist():
+        own = known.domain == number
+        scored = logits[own], known.y[own].numpy()
+        sums = dict(zip(SUMS, class_sums(*scored), strict=True))
+        if set(metric.needs) & set(HISTOGRAM_SUMS):
+            sums |= histogram_sums(*scored)
+        if has_subgroups:
+            sums |= subgroup_sums(*scored, known.subgroup[own].numpy(), len(known.subgroups))
+        by_source[known.domains[number]] = sums
+    stacked = {name: np.stack([each[name] for each in by_source.values()]) for name in sums}
+    return validation_score(metric, list(by_source), stacked, pooled)
