@@ -10,7 +10,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -137,6 +137,15 @@ class Registry:
 
     def has(self, kind: Kind, typed: str) -> bool:
         return any(name.casefold() == typed.casefold() for name in self.names(kind))
+
+    def name_of(self, kind: Kind, cls: type) -> str | None:
+        """The name under which the class is offered, if it is."""
+        for offer in (each for each in self.offers if each.kind == kind):
+            may_be_it = offer.target is cls or str(offer.target).endswith(f":{cls.__qualname__}")
+            with suppress(InputError):
+                if may_be_it and self.load(kind, offer.name) is cls:
+                    return offer.name
+        return None
 
     def find(self, kind: Kind, typed: str, also_known: Iterable[str] = ()) -> Offer:
         """The offer with this name, in any letter case. Errors may also suggest `also_known`."""

@@ -26,7 +26,7 @@ class Member:
     hparams: Mapping[str, Value]
     #: What `Sources.score` gives it.
     score: float
-    #: Gives a new copy of its model, which turns inputs into logits, on the device and in eval mode.
+    #: Gives a new copy of its model, from inputs to logits, on the device and in eval mode.
     load: Callable[[], nn.Module]
 
 

@@ -1,21 +1,20 @@
 """A row's refinements in order, with what they declare and the settings that they try."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dgbench import names
-from dgbench.api.space import SHARED_SPACE, Choice, Hyperparameter, Value
+from dgbench.api.space import SHARED_SPACE, Hyperparameter
 from dgbench.errors import InputError, blaming
 from dgbench.planning.search import merge_spaces
 from dgbench.planning.spec import Component
+from dgbench.plugin_code.records import REFINEMENT_ROLES
 from dgbench.registry import Registry
 
 if TYPE_CHECKING:
     from dgbench import Algorithm, Refinement
-
-MOST_STAGES = 8
 
 
 @dataclass(frozen=True)
@@ -56,13 +55,6 @@ class Chain:
     def uses_target_inputs(self) -> bool:
         return self.stages[-1].cls.uses_target_inputs
 
-    def grid(self) -> dict[str, list[Value]]:
-        """The values that are tried, unless a sweep file names others."""
-        return {
-            name: list(dict.fromkeys(each.values)) if isinstance(each, Choice) else [each.default]
-            for name, each in self.space.items()
-        }
-
     def check_order(self) -> None:
         """Raises InputError unless each stage can take what the one before it makes."""
         from dgbench.api.refinement import Refinement
@@ -96,8 +88,8 @@ class Chain:
 
 
 def chain_of(registry: Registry, typed: Sequence[str]) -> Chain:
-    if len(typed) > MOST_STAGES:
-        raise InputError(f"a row can have at most {MOST_STAGES} refinements")
+    if len(typed) > len(REFINEMENT_ROLES):
+        raise InputError(f"a row can have at most {len(REFINEMENT_ROLES)} refinements")
     stages = tuple(
         Stage(registry.find("refinement", name).name, registry.load("refinement", name))
         for name in typed
@@ -109,9 +101,3 @@ def chain_of(registry: Registry, typed: Sequence[str]) -> Chain:
                 raise InputError(f"its setting {names.listing(shared)} is its base's; rename it")
     (chain := Chain(stages)).check_order()
     return chain
-
-
-def points(grid: Mapping[str, Sequence[Value]]) -> tuple[dict[str, Value], ...]:
-    in_order = sorted(grid)
-    every = itertools.product(*(grid[name] for name in in_order))
-    return tuple(dict(zip(in_order, point, strict=True)) for point in every)

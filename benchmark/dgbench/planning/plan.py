@@ -13,12 +13,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field
 
+from dgbench import names
 from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.selection import Domains, ExtraRun
 from dgbench.api.space import Value
 from dgbench.hierarchy.labelling import hierarchy_of_run
 from dgbench.planning.python_inputs import PythonInputs
-from dgbench.planning.spec import Component, Patience, Precision, Record, RunSpec
+from dgbench.planning.spec import Component, Patience, Precision, Record, Refined, RunSpec
 from dgbench.plugin_code.changes import CodeCheck
 from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry
@@ -103,6 +104,21 @@ class SharedUpdates(Record):
     scoring_hparams: tuple[str, ...] = ()
 
 
+class Refines(Record):
+    """Says that a row trains nothing, and makes its models from the runs of a base."""
+
+    #: It need not be a row of the table. If it is, it has that row's label.
+    base: "AlgorithmPlan"
+    chain: tuple[Component, ...]
+    metric: Component
+    #: False if the base's predictions are enough.
+    needs_weights: bool
+
+    @property
+    def title(self) -> str:
+        return ", then ".join(each.name for each in self.chain)
+
+
 class AlgorithmPlan(Record):
     """A row of the table."""
 
@@ -126,9 +142,24 @@ class AlgorithmPlan(Record):
     inside_warmup: int = 0
     patience: Patience | None = Field(default=None, exclude_if=lambda value: value is None)
     updates: SharedUpdates | None = Field(default=None, exclude_if=lambda value: value is None)
+    #: If set, `settings` are those of its refinements: one grid, the same in every trial and draw.
+    refines: Refines | None = Field(default=None, exclude_if=lambda value: value is None)
 
     def settings_of(self, trial: int, draw: str) -> Settings:
-        return self.own_settings[draw][trial] if draw else self.settings[trial]
+        return self.own_settings[draw][trial] if draw and not self.refines else self.settings[trial]
+
+    @property
+    def trained(self) -> "AlgorithmPlan":
+        """The row whose runs are trained for this one: itself, or its base."""
+        return self.refines.base if self.refines else self
+
+    def with_base(self, base: "AlgorithmPlan") -> "AlgorithmPlan":
+        assert self.refines
+        return self.model_copy(update={"refines": self.refines.model_copy(update={"base": base})})
+
+    def has_runs_of(self, other: "AlgorithmPlan") -> bool:
+        fields = ("component", "average", "patience", "settings", "own_settings", "refines")
+        return all(getattr(self, name) == getattr(other, name) for name in fields)
 
     @property
     def searches(self) -> list[Settings]:
@@ -173,6 +204,13 @@ class DatasetPlan(Record):
     #: True if, although each target has its own draws, a trial's examples or targets are random.
     has_trial_noise: bool = Field(default=False, exclude_if=operator.not_)
 
+    @property
+    def with_bases(self) -> tuple[AlgorithmPlan, ...]:
+        """Its rows, and then the bases of refined rows that are not rows themselves."""
+        rows = {row.label: row for row in self.algorithms}
+        bases = {row.trained.label: row.trained for row in self.algorithms}
+        return (*self.algorithms, *(base for label, base in bases.items() if label not in rows))
+
     def roles(self, targets: tuple[str, ...]) -> Domains:
         return roles(self.domains, targets, self.coarse_domains)
 
@@ -191,6 +229,10 @@ class DatasetPlan(Record):
         holdout: Holdout,
         extra_for: tuple[str, ...] = (),
     ) -> "Run":
+        parents, refine = self._parents(algorithm, trial, holdout, extra_for), None
+        if refines := algorithm.refines:
+            ids = tuple(each.id for each in parents)
+            refine = Refined(chain=refines.chain, metric=refines.metric, parents=ids)
         spec = RunSpec(
             algorithm=algorithm.component,
             dataset=self.components[trial],
@@ -205,7 +247,7 @@ class DatasetPlan(Record):
             draw=holdout.draw,
             steps=self.steps,
             eval_every=self.eval_every,
-            probe_steps=self.probe_steps,
+            probe_steps=0 if refine else self.probe_steps,
             hierarchy=hierarchy_of_run(self.class_groups, holdout.coarse),
             average=algorithm.average,
             patience=algorithm.patience,
@@ -214,8 +256,20 @@ class DatasetPlan(Record):
             precision=self.precision,
             compile=self.compile,
             image_cache=self.image_cache,
+            refine=refine,
         )
-        return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for)
+        return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for, parents)
+
+    def _parents(
+        self, row: AlgorithmPlan, trial: int, holdout: Holdout, extra_for: tuple[str, ...]
+    ) -> tuple["Run", ...]:
+        if not row.refines:
+            return ()
+        base, distinct = row.refines.base, dict[str, Run]()
+        for setting in range(len(base.settings[trial])):
+            run = self.run(base, trial, setting, holdout, extra_for)
+            distinct.setdefault(run.id, run)
+        return tuple(distinct.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,6 +282,8 @@ class Run:
     candidate: int
     #: The rules that asked for this extra run. Empty for a main run, which every rule uses.
     extra_for: tuple[str, ...]
+    #: The runs that it refines, which have to end first.
+    parents: tuple["Run", ...] = ()
 
     @property
     def id(self) -> str:
@@ -238,9 +294,14 @@ class Run:
         fold = f", fold {spec.fold[0]}" if spec.fold else ""
         many = len(spec.held_out) > 4
         held_out = f"{len(spec.held_out)} domains" if many else "+".join(spec.held_out) or "any"
+        which = f"candidate {self.candidate}"
+        if self.parents:
+            which = (
+                names.assignments(spec.hparams) or f"from {names.count(len(self.parents), 'run')}"
+            )
         return (
             f"{self.algorithm.label} on {self.dataset.label} without {held_out}, "
-            f"trial {spec.trial}, candidate {self.candidate}{fold} [{self.id}]"
+            f"trial {spec.trial}, {which}{fold} [{self.id}]"
         )
 
 
@@ -323,27 +384,29 @@ class Plan(Record):
         return self.model_copy(update={"origin": origin, "datasets": datasets})
 
     def only(self, algorithms: Collection[str]) -> "Plan":
-        """The part of this plan that trains the algorithms with these labels."""
+        """The part of this plan that has the rows, or the bases, with these labels."""
         datasets = [
             dataset.model_copy(
-                update={"algorithms": tuple(a for a in dataset.algorithms if a.label in algorithms)}
+                update={"algorithms": tuple(a for a in dataset.with_bases if a.label in algorithms)}
             )
             for dataset in self.datasets
         ]
         return self.model_copy(update={"datasets": tuple(datasets)})
 
     def runs(self) -> Iterator[Run]:
-        """Yields each distinct run, by trial and then candidate.
+        """Yields each distinct run, by trial and then candidate. Refined runs end each trial.
 
         With this order, the runs of an unfinished sweep contain a smaller, complete sweep.
         """
         seen: set[str] = set()
+        rows = [dataset.with_bases for dataset in self.datasets]
+        turns = [*((False, candidate) for candidate in range(self.candidates)), (True, 0)]
         for trial in range(self.trials):
             needed = [holdouts(dataset.targets[trial]) for dataset in self.datasets]
-            for candidate, (dataset, purposes) in itertools.product(
-                range(self.candidates), zip(self.datasets, needed, strict=True)
+            for (refined, candidate), (dataset, its_rows, purposes) in itertools.product(
+                turns, zip(self.datasets, rows, needed, strict=True)
             ):
-                for algorithm in dataset.algorithms:
+                for algorithm in (row for row in its_rows if bool(row.refines) == refined):
                     first = candidate * algorithm.grid_size
                     # A row may have fewer candidates than the sweep, in some trials.
                     end = min(first + algorithm.grid_size, len(algorithm.settings[trial]))
@@ -353,6 +416,10 @@ class Plan(Record):
                             if run.id not in seen:
                                 seen.add(run.id)
                                 yield run
+
+    def own_runs(self, labels: Collection[str]) -> Iterator[Run]:
+        """The runs of these rows or bases, without the parents that they need."""
+        return (run for run in self.only(labels).runs() if run.algorithm.label in labels)
 
 
 def roles(domains: Iterable[str], targets: tuple[str, ...], coarse: Collection[str]) -> Domains:

@@ -18,9 +18,11 @@ from dgbench.hierarchy import requirements
 from dgbench.hierarchy.labelling import Labelling, labelling_of
 from dgbench.planning import comparisons, draws, patience, sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
+from dgbench.planning.chains import Chain
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
 from dgbench.planning.inspection import serious_findings
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Origin, Plan, Target, holdouts, roles
+from dgbench.planning.refined_rows import Grid, Refining, trained_entry, with_named_bases
 from dgbench.planning.resolve import DatasetEntry, Resolver, Warn
 from dgbench.planning.search import Search
 from dgbench.planning.shared_updates import shared_updates
@@ -80,12 +82,18 @@ class _Planner:
             self.registry.require_files()
         self.resolver = Resolver(self.sweep, self.folder, self.registry, warn)
         self.rules = self.resolver.rules()
+        #: The refinements of each row that has some, with their settings.
+        self.refined: dict[str, tuple[Chain, Grid]] = {}
 
     def plan(self) -> Plan:
         sweep, registry = self.sweep, self.registry
         select_metric = self._check_selection()
         entries = self.resolver.datasets()
         algorithms = self.resolver.algorithms()
+        for label in algorithms:
+            with under_key("algorithms"), blaming(label):
+                if chain := self.resolver.chain(label):
+                    self.refined[label] = chain, Grid(chain)
         self._check_probe(algorithms)
         declared = comparisons.declared_comparisons(sweep, algorithms, self.warn)
         looks = comparisons.planned_looks(sweep)
@@ -94,7 +102,8 @@ class _Planner:
             label: [self._search(label, entry, draft) for draft in drafts]
             for label, entry in algorithms.items()
         }
-        self.resolver.apply_hparams(searches, self._hparams_of_dropped_algorithms(drafts))
+        grids = {label: [*searches[label], grid] for label, (_, grid) in self.refined.items()}
+        self.resolver.apply_hparams(searches | grids, self._hparams_of_dropped_algorithms(drafts))
         by_dataset = [
             {label: searches[label][i] for label in algorithms} for i in range(len(drafts))
         ]
@@ -206,6 +215,7 @@ class _Planner:
             with suppress(InputError):
                 entry = self.resolver.algorithm(str(label))
                 found += [n for draft in drafts for n in self._search(label, entry, draft).declared]
+                found += chain.space if (chain := self.resolver.chain(str(label))) else ()
         return found
 
     def _targets(self, draft: _Draft, trial: int) -> tuple[Target, ...]:
@@ -225,12 +235,17 @@ class _Planner:
             len(holdouts(self._targets(draft, 0))) * sum(s.grid_size for s in its_searches.values())
             for draft, its_searches in zip(drafts, searches, strict=True)
         )
-        total = sweep.trials * sweep.candidates * per_candidate
+        refined = sum(len(holdouts(self._targets(draft, 0))) for draft in drafts) * sum(
+            grid.grid_size for _, grid in self.refined.values()
+        )
+        total = sweep.trials * (sweep.candidates * per_candidate + refined)
         if total > MAX_RUNS:
             raise InputError(
                 f"this sweep asks for {total:,} runs, and the limit is {MAX_RUNS:,}: trials "
                 f"({sweep.trials:,}) × candidates ({sweep.candidates:,}) × {per_candidate:,} for "
                 "the algorithms, the grids in hparams, the targets and the rules' extra runs"
+                + f", and {refined:,} refined runs in each trial"
+                * bool(refined)
             )
 
     def _dataset_plan(
@@ -254,11 +269,15 @@ class _Planner:
         every_holdout = {holdout for each in targets for holdout in holdouts(each)}
         left = [roles(dataset.domains, each.domains, each.coarse) for each in every_holdout]
         rows = []
-        for label, entry in algorithms.items():
+        trained = {label: trained_entry(self.registry, each) for label, each in algorithms.items()}
+        for label, entry in trained.items():
             _check_enough_sources(label, entry, draft, left)
             row = self._algorithm_plan(label, entry, draft, searches[label], targets, left)
-            updates = shared_updates(label, algorithms, draft.config.seen, backbone)
-            rows.append(row.model_copy(update={"updates": updates}))
+            updates = shared_updates(label, trained, draft.config.seen, backbone)
+            row = row.model_copy(update={"updates": updates})
+            rows.append(
+                self._refined(row, algorithms[label], draft) if label in self.refined else row
+            )
         with under_key("datasets"), blaming(draft.label):
             components = tuple(
                 Component(
@@ -288,7 +307,7 @@ class _Planner:
             stratify=settings.stratify,
             steps=settings.steps,
             eval_every=min(settings.eval_every, settings.steps),
-            algorithms=tuple(rows),
+            algorithms=with_named_bases(rows),
             probe_steps=self.sweep.probe_steps if self.sweep.probe else 0,
             table_notes=(*draft.config.notes, *draft.notes),
             class_groups=dict(draft.labelling.groups),
@@ -392,14 +411,22 @@ class _Planner:
             inside_warmup=self._warn_of_warmup(label, entry, draft, [*itertools.chain(*settings)]),
         )
 
+    def _refined(self, base: AlgorithmPlan, entry: AlgorithmEntry, draft: _Draft) -> AlgorithmPlan:
+        chain, grid = self.refined[base.label]
+        refining, metric = Refining(base.label, chain, grid, entry, draft.config), self._metric()
+        with under_key("algorithms"), blaming(f"{base.label} cannot run on {draft.label}"):
+            refining.check(base)
+        data = draft.entry, draft.config.backbone, draft.config.frozen
+        used = plugin_names(*data, base.component, base.average, metric, chain=chain.stages)
+        return refining.row(base, metric, outside_code(self.registry, used, self.folder), self.warn)
+
     def _patience(self) -> Patience | None:
-        if not self.sweep.patience:
-            return None
-        metric = self.registry.find("metric", self.sweep.select_metric).name
-        version = self.registry.load("metric", metric).version
-        return Patience(
-            evaluations=self.sweep.patience, metric=Component(name=metric, version=version)
-        )
+        evaluations = self.sweep.patience
+        return Patience(evaluations=evaluations, metric=self._metric()) if evaluations else None
+
+    def _metric(self) -> Component:
+        name = self.registry.find("metric", self.sweep.select_metric).name
+        return Component(name=name, version=self.registry.load("metric", name).version)
 
     def _warn_of_warmup(
         self,

@@ -17,6 +17,7 @@ from dgbench.hierarchy.sweep_table import (
     tables_by_dataset,
 )
 from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
+from dgbench.planning.chains import Chain, chain_of
 from dgbench.planning.search import Search, is_distribution
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry
@@ -78,33 +79,52 @@ class Resolver:
 
     def algorithms(self) -> dict[str, AlgorithmEntry]:
         tables = self._tables("algorithm", self.sweep.algorithm, _base_of)
+        for typed in self.sweep.algorithms:
+            is_row = names.find(typed, tables) or self.registry.has("algorithm", typed)
+            if not is_row and self.registry.has("refinement", typed):
+                raise InputError(
+                    f"{typed} is a refinement, which needs a base. Give it a row: "
+                    f'[algorithm.LABEL] with base = "ERM" and refine = "{typed}"',
+                    "algorithms",
+                )
         labels = self._listed("algorithm", self.sweep.algorithms, tables)
         for label, table in tables.items():
-            if (average := Variant.parse(table).average) is not None:
-                with under_key("algorithm", label, "average"):
-                    if self.registry.has("algorithm", label):
-                        raise InputError(
-                            f"this row would be mistaken for plain {label}; change the label"
-                        )
-                    algorithm_entry(self.registry, _base_of(table), average)
+            variant = Variant.parse(table)
+            for key, check in [("average", self.algorithm), ("refine", self.chain)]:
+                if getattr(variant, key) is not None:
+                    with under_key("algorithm", label, key):
+                        if self.registry.has("algorithm", label):
+                            raise InputError(
+                                f"this row would be mistaken for plain {label}; change the label"
+                            )
+                        check(label)
         with under_key("algorithms"):
             return {label: self.algorithm(label) for label in labels}
 
     def algorithm(self, label: str) -> AlgorithmEntry:
-        variant = names.find(label, self.sweep.algorithm)
-        table = Variant.parse(self.sweep.algorithm[variant]) if variant else Variant(base=label)
-        return algorithm_entry(self.registry, table.base, table.average)
+        variant = self._variant(label)
+        return algorithm_entry(self.registry, variant.base, variant.average)
+
+    def chain(self, label: str) -> Chain | None:
+        """The row's refinements: those of its algorithm, and then those of its table."""
+        typed = [*self.algorithm(label).cls.refine, *self._variant(label).refinements]
+        return chain_of(self.registry, typed) if typed else None
+
+    def _variant(self, label: str) -> Variant:
+        found = names.find(label, self.sweep.algorithm)
+        return Variant.parse(self.sweep.algorithm[found]) if found else Variant(base=label)
 
     def apply_hparams(
         self, searches: Mapping[str, Sequence[Search]], also_known: Iterable[str]
     ) -> None:
-        """Applies `[hparams]` to each algorithm's searches (one per dataset), most specific last.
+        """Applies `[hparams]` to each algorithm's searches on every dataset, most specific last.
 
         A name in `also_known` is accepted even if no listed algorithm has it.
         """
         every_search = [search for group in searches.values() for search in group]
         known = dict.fromkeys([*(n for s in every_search for n in s.declared), *also_known])
         labels = [*self.registry.names("algorithm"), *self.sweep.algorithm]
+        labels += self.registry.names("refinement")
         shared: Table = {}
         sections: dict[str, Table] = {}
         with under_key("hparams"):
@@ -127,7 +147,10 @@ class Resolver:
             for label, group in searches.items():
                 entry = self.algorithm(label)
                 averaging = [entry.average.name] if entry.average else []
-                for owner in dict.fromkeys([*averaging, entry.name, label]):
+                stages = (
+                    [each.name for each in chain.stages] if (chain := self.chain(label)) else []
+                )
+                for owner in dict.fromkeys([*averaging, entry.name, *stages, label]):
                     if section := names.find(owner, sections):
                         unused.pop(section, None)
                         with under_key(section):

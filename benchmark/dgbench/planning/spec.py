@@ -1,5 +1,6 @@
 """A run's identity."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, Protocol, TypeAlias, get_args
 
@@ -8,7 +9,7 @@ import pydantic
 from dgbench.api.dataset import OptimizerName, SamplerName
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.space import Value
-from dgbench.plugin_code.records import Role
+from dgbench.plugin_code.records import REFINEMENT_ROLES, Role, TrainingRole
 from dgbench.seeds import derive_seed, digest
 
 Precision: TypeAlias = Literal["fp32", "tf32", "bf16"]
@@ -41,6 +42,16 @@ class Patience(Record):
 
     evaluations: int
     metric: Component
+
+
+class Refined(Record):
+    """What a refined run makes, and from which runs."""
+
+    chain: tuple[Component, ...]
+    #: Chooses each parent's checkpoint, and ranks the parents, on source validation.
+    metric: Component
+    #: The ids of its base's distinct runs in the same trial, with the same data held out.
+    parents: tuple[str, ...]
 
 
 class RunSpec(Record):
@@ -77,12 +88,20 @@ class RunSpec(Record):
     compile: bool = False
     #: Whether crops are taken from images that were resized once, and not from their files.
     image_cache: bool = False
+    #: If set, the run trains nothing. `algorithm` is its base, and `hparams` are the refinements'.
+    refine: Refined | None = None
 
     @property
     def plugin_names(self) -> dict[Role, str]:
         data = self.dataset, self.backbone, self.frozen
-        metric = self.patience.metric if self.patience else None
-        return plugin_names(*data, self.algorithm, self.average, metric)
+        watcher, chain = self.refine or self.patience, self.refine.chain if self.refine else ()
+        metric = watcher.metric if watcher else None
+        return plugin_names(*data, self.algorithm, self.average, metric, chain=chain)
+
+    @property
+    def updates(self) -> int:
+        """The most that it makes."""
+        return 0 if self.refine else self.steps
 
     @property
     def randomness(self) -> int:
@@ -103,6 +122,8 @@ class _Named(Protocol):
     def name(self) -> str: ...
 
 
-def plugin_names(*components: _Named | None) -> dict[Role, str]:
-    """Takes a component, or None, for each `Role` in order."""
-    return {role: each.name for role, each in zip(get_args(Role), components, strict=True) if each}
+def plugin_names(*components: _Named | None, chain: Sequence[_Named] = ()) -> dict[Role, str]:
+    """Takes a component, or None, for each `TrainingRole` in order."""
+    roles = [*zip(get_args(TrainingRole), components, strict=True)]
+    roles += zip(REFINEMENT_ROLES, chain, strict=False)
+    return {role: each.name for role, each in roles if each}

@@ -4,7 +4,6 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -129,11 +128,8 @@ class _Converter:
     def _name_of(self, cls: type) -> str:
         """The class's name in the sweep. An installed class uses its registered name."""
         kind = kind_of(cls)
-        for offer in self._installed.offers:
-            may_be_it = offer.target is cls or str(offer.target).endswith(f":{cls.__qualname__}")
-            with suppress(InputError):
-                if may_be_it and self._installed.load(offer.kind, offer.name) is cls:
-                    return offer.name
+        if name := self._installed.name_of(kind, cls):
+            return name
         if self._installed.has(kind, cls.__name__):
             raise InputError(f"an installed {kind} is called {cls.__name__} too; rename your class")
         if self.classes.setdefault((kind, cls.__name__), cls) is not cls:

@@ -31,6 +31,7 @@ _OTHER_NAMES = {
     "test_envs": "targets",
     "checkpoint_freq": "eval_every",
     "early_stopping": "patience",
+    "refine": "algorithm.LABEL.refine",
     "seed": "trials",
     "seeds": "trials",
 }
@@ -106,6 +107,11 @@ class Variant(Options):
 
     base: str
     average: str | None = None
+    refine: str | Names | None = None
+
+    @property
+    def refinements(self) -> list[str]:
+        return [self.refine] if isinstance(self.refine, str) else self.refine or []
 
     @classmethod
     def _explain_unknown(cls, key: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 from pathlib import Path, PurePosixPath
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import pydantic
 
@@ -12,8 +12,13 @@ from dgbench.plugin_code import syntax
 from dgbench.seeds import digest
 
 #: What a plugin is to a run. `average` is an algorithm, and `frozen` a backbone. A `metric` is
-#: part of a run only if its patience watches it.
-Role: TypeAlias = Literal["dataset", "backbone", "frozen", "algorithm", "average", "metric"]
+#: part of a run only if its patience watches it, or if it ranks the runs that are refined.
+TrainingRole: TypeAlias = Literal["dataset", "backbone", "frozen", "algorithm", "average", "metric"]
+RefinementRole: TypeAlias = Literal[
+    "first refinement", "second refinement", "third refinement", "fourth refinement"
+]
+Role: TypeAlias = TrainingRole | RefinementRole
+REFINEMENT_ROLES: tuple[Role, ...] = get_args(RefinementRole)
 #: The plugins that all runs on one dataset have in common.
 DATASET_ROLES: tuple[Role, ...] = ("dataset", "backbone", "frozen")
 
@@ -44,7 +49,7 @@ class PluginCode(pydantic.BaseModel, frozen=True):
     @property
     def title(self) -> str:
         kind = {"average": "algorithm", "frozen": "backbone"}.get(self.role, self.role)
-        return f"the {kind} {self.name}"
+        return f"the {kind.split()[-1]} {self.name}"
 
     def portable(self) -> "PluginCode":
         """The record without anything to import, or any folder to look in."""

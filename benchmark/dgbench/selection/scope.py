@@ -88,6 +88,9 @@ def _with_fitting_settings(dataset: DatasetPlan, candidates: int) -> DatasetPlan
     """Keeps the settings of the dataset's trials and targets, and of the first candidates."""
 
     def fitted(row: AlgorithmPlan) -> AlgorithmPlan:
+        if row.refines:
+            row = row.with_base(fitted(row.refines.base))
+            return row.model_copy(update={"settings": row.settings[: len(dataset.targets)]})
         size = candidates * row.grid_size
         own: dict[str, dict[int, Settings]] = defaultdict(dict)
         for trial, targets in enumerate(dataset.targets):

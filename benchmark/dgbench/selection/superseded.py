@@ -17,6 +17,8 @@ def superseded_built_ins(dataset: DatasetPlan, algorithm: AlgorithmPlan) -> list
         ("algorithm", algorithm.average),
         ("metric", algorithm.patience.metric if algorithm.patience else None),
     ]
+    if refines := algorithm.refines:
+        used += [("metric", refines.metric), *(("refinement", each) for each in refines.chain)]
     return [
         f"the built-in {kind} {each.name}"
         for kind, each in used

@@ -1,0 +1,157 @@
+"""Plans a row that refines the runs of a base, and refuses one that could not work."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+
+from dgbench import names
+from dgbench.api.space import SHARED_SPACE, Choice, Value
+from dgbench.errors import InputError, blaming
+from dgbench.planning.algorithms import AlgorithmEntry
+from dgbench.planning.chains import Chain
+from dgbench.planning.plan import AlgorithmPlan, Refines, Settings
+from dgbench.planning.search import Search
+from dgbench.planning.spec import Component
+from dgbench.planning.training_config import TrainingConfig
+from dgbench.plugin_code.records import PluginCode
+from dgbench.registry import Registry
+
+if TYPE_CHECKING:
+    from dgbench import Backbone
+
+#: What a subclass may set and still train as its base does. Every hyperparameter is in a run's id.
+_NO_PART_IN_TRAINING = {"refine", "space", "search_space", "version", "table_notes"}
+_NETWORKS_IN_MEMORY = 4
+
+
+class Grid(Search):
+    """The settings of a row's refinements. All are tried, and none is drawn."""
+
+    def __init__(self, chain: Chain) -> None:
+        super().__init__(chain.space)
+        for name, declared in self.declared.items():
+            if isinstance(declared, Choice):
+                self.change(name, declared.values)
+
+    def change(self, name: str, entry: object) -> None:
+        if isinstance(entry, dict):
+            raise InputError("a refinement tries every value, so give one value or a list")
+        super().change(name, entry)
+
+
+def trained_entry(registry: Registry, entry: AlgorithmEntry) -> AlgorithmEntry:
+    """What trains the runs of a registered row, such as SMA for EoA. The two then share them."""
+    cls = entry.cls
+    own = {name for name in vars(cls) if not name.startswith("__") or callable(getattr(cls, name))}
+    if "refine" in own and own <= _NO_PART_IN_TRAINING and len(cls.__bases__) == 1:
+        [base] = cls.__bases__
+        if name := registry.name_of("algorithm", base):
+            return trained_entry(registry, replace(entry, name=name, cls=base))
+    return entry
+
+
+@dataclass(frozen=True)
+class Refining:
+    """One refined row on one dataset."""
+
+    label: str
+    chain: Chain
+    grid: Grid
+    #: The algorithm that the sweep names for it.
+    entry: AlgorithmEntry
+    config: TrainingConfig
+
+    def check(self, base: AlgorithmPlan) -> None:
+        """Raises InputError with the reason, if a refinement cannot take these runs."""
+        from dgbench.api.refinement import Base
+
+        self.chain.check_takes(self.entry.name, self.entry.cls)
+        if both := self.grid.declared.keys() & base.settings[0][0].keys():
+            raise InputError(f"{names.listing(both)} is a setting of its base and of a refinement")
+        backbone, build = self.config.backbone, lru_cache(_NETWORKS_IN_MEMORY)(self._network)
+        shaping = {*self.config.seen.space, *backbone.cls.space} - SHARED_SPACE.keys()
+
+        def networks(settings: Settings) -> Iterator["Backbone"]:
+            kinds = {tuple((k, each[k]) for k in sorted(shaping)) for each in settings}
+            first = tuple(base.settings[0][0].items())
+            return (build((*first, *kind)) for kind in sorted(kinds, key=repr))
+
+        for settings, stage in itertools.product(base.searches, self.chain.stages):
+            given = Base(
+                algorithm=self.entry.cls,
+                settings=_distinct(settings),
+                is_pretrained=backbone.cls.is_pretrained(backbone.options),
+                networks=partial(networks, settings),
+            )
+            with blaming(stage.name):
+                stage.cls.check(given)
+
+    def row(
+        self,
+        base: AlgorithmPlan,
+        metric: Component,
+        code: tuple[PluginCode, ...],
+        warn: Callable[[str], None],
+    ) -> AlgorithmPlan:
+        stages, settings = self.chain.stages, self.grid.settings(0, 1)
+        notes = [*base.notes, *self.entry.cls.table_notes]
+        notes += [note for stage in stages for note in stage.cls.table_notes]
+        if max(len(_distinct(each)) for each in base.searches) == 1:
+            for stage in (each for each in stages if each.cls.combines):
+                notes.append(f"its base has one setting, so {stage.name} has nothing to combine")
+                warn(f"{self.label}: {notes[-1]}")
+        refines = Refines(
+            base=base,
+            chain=tuple(stage.component for stage in stages),
+            metric=metric,
+            needs_weights=self.chain.needs_weights,
+        )
+        return base.model_copy(
+            update={
+                "label": self.label,
+                "refines": refines,
+                "code": code,
+                "settings": (settings,) * len(base.settings),
+                "own_settings": {},
+                "grid_size": len(settings),
+                "transductive": base.transductive or self.chain.uses_target_inputs,
+                "notes": tuple(dict.fromkeys(notes)),
+                "updates": None,
+            }
+        )
+
+    def _network(self, hparams: tuple[tuple[str, Value], ...]) -> "Backbone":
+        import torch
+
+        seen, backbone = self.config.seen, self.config.backbone
+        options = backbone.cls.untrained(backbone.options)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return backbone.cls(tuple(seen.input_shape), len(seen.classes), options, dict(hparams))
+
+
+def _distinct(settings: Settings) -> list[Mapping[str, Value]]:
+    return list({tuple(each.items()): each for each in settings}.values())
+
+
+def with_named_bases(rows: Sequence[AlgorithmPlan]) -> tuple[AlgorithmPlan, ...]:
+    """Gives each base the label of a row with its runs, or else one that nothing else has.
+
+    A base arrives with the label of the row that refines it.
+    """
+    known = [row for row in rows if not row.refines]
+    taken, named = {row.label.casefold() for row in rows}, []
+    for row in rows:
+        if refines := row.refines:
+            base = next((each for each in known if each.has_runs_of(refines.base)), None)
+            if not base:
+                plain = [] if row.average else [row.component.name]
+                others = (f"{'base of ' * n}{row.label}" for n in itertools.count(1))
+                label = next(e for e in itertools.chain(plain, others) if e.casefold() not in taken)
+                known.append(base := refines.base.model_copy(update={"label": label}))
+                taken.add(label.casefold())
+            row = row.with_base(base)
+        named.append(row)
+    return tuple(named)
