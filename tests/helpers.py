@@ -84,10 +84,10 @@ def train_into(store, plan):
     store.create()
     store.sweeps.save(plan)
     for run in plan.runs():
-        trainer = builder.trainer(run)
+        trainer = builder.trainer(run, builder.wishes(run))
         finish(trainer)
         with store.claims.acquire(run.id) as claim:
-            claim.finish(trainer.result(builder.provenance(run)))
+            claim.finish(trainer.result(builder.provenance(run)), trainer.files())
 
 
 def assert_same_evaluations(first, second):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SamplerName: TypeAlias = Literal["per-domain", "pooled", "class-balanced", "full"]
 OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
+ExampleNames: TypeAlias = Sequence[str] | Sequence[int] | NDArray[Any] | Images
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ class Examples:
     unit: NDArray[Any] | None = None
     #: Each example's position in `Dataset.subgroups`.
     subgroup: NDArray[Any] | None = None
+    #: What kept predictions call each example: text, or a whole number such as its row in a file.
+    #: Default: an image's file, or else the example's position.
+    names: ExampleNames | None = None
 
 
 class Finding(NamedTuple):
@@ -246,6 +250,8 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         problem = "x holds NaN or infinite values"
     elif out is not None and (out.dtype != bool or out.shape != y.shape or len(set(out)) < 2):
         problem = "out must be a boolean mask that leaves neither split empty"
+    elif given.names is not None and len(given.names) != len(y):
+        problem = "names must have one entry for each example"
     elif malformed:
         problem = f"{malformed[0]} must be an integer from 0 up for each example"
     elif "unit" in numbers and (out is not None or np.ptp(numbers["unit"]) == 0):
@@ -259,8 +265,14 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         if domain in dataset.coarse_domains:
             labels = _stand_ins(dataset, of_groups=given.coarse)[labels]
         widened: dict[str, Any] = {name: each.astype(np.int64) for name, each in numbers.items()}
-        return Examples(x, labels, out, **widened)
+        return Examples(x, labels, out, **widened, names=given.names)
     raise InputError(f"domain {domain!r}: {problem}")
+
+
+def own_names(examples: Examples) -> ExampleNames | None:
+    """Images stand for the names of their files."""
+    is_files = examples.names is None and isinstance(examples.x, Images)
+    return examples.x if is_files else examples.names
 
 
 def image_digests(x: Images, dataset: Dataset, trial: int) -> NDArray[np.uint8]:

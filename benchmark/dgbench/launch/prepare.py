@@ -10,6 +10,7 @@ from dgbench.errors import InputError
 from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
+from dgbench.store.owed import lacking_files
 from dgbench.store.run_claims import StoreWriteError
 from dgbench.store.runs import FINISHED, DamagedFileError
 
@@ -29,6 +30,7 @@ def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]
         if states.get(run.id) not in FINISHED
         or run.algorithm.label in rerun
         or store.runs.fault(run.id)
+        or lacking_files(run, plan, store, verify=True)
     ]
 
 
@@ -57,7 +59,10 @@ def writing_to(store: Store) -> Iterator[None]:
 def prepare(
     plan: Plan, store: Store, rerun: Collection[str], warn: Callable[[str], None]
 ) -> Prepared:
-    """Records the sweep, and makes failed, damaged and `rerun` runs pending again."""
+    """Records the sweep, and makes failed, damaged and `rerun` runs pending again.
+
+    A run that only lacks files keeps its result until it has been trained again.
+    """
     store.create()
     store.sweeps.save(plan := store.sweeps.keep_inputs(plan))
     for declared in plan.declared:
@@ -80,10 +85,23 @@ def prepare(
         if not (state in FINISHED and _has_sound_result(run, store, warn)):
             left.append(run)
             continue
-        if run.id in begun:
+        if lacking_files(run, plan, store, verify=True):
+            _reopen(run, store, warn)
+            left.append(run)
+        elif run.id in begun:
             store.claims.clear_away(run.id)  # its worker was killed just after it finished
     warn_of_outdated_rows(plan, store, warn)
     return Prepared(plan, left, total)
+
+
+def _reopen(run: Run, store: Store, warn: Callable[[str], None]) -> None:
+    """Workers do not check the content of a finished run's files, so a damaged one has to go."""
+    if (failure := store.runs.path(run.id, "failed")).exists():
+        store.runs.set_aside(failure)
+    result = store.runs.result(run.id, sums=())
+    for path in store.kept.damaged(run.id, result) if result else ():
+        warn(f"{path} is damaged; it is set aside and the run is trained again")
+        store.runs.set_aside(path)
 
 
 def _has_sound_result(run: Run, store: Store, warn: Callable[[str], None]) -> bool:

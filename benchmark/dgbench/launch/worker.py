@@ -23,6 +23,7 @@ from dgbench.planning.shared_updates import Runs, trainings
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch, taken_over
 from dgbench.store.lease import Holder
+from dgbench.store.owed import as_seen_by
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError
 
@@ -91,7 +92,7 @@ class Worker:
 
     def _train(self, launch: Launch, stop: SharedFlag) -> Next:
         # Import torch only after the GPU is chosen and the launcher can see this worker's lease.
-        store, plan = Store(self.store_root), launch.plan()
+        store = as_seen_by(plan := launch.plan(), Store(self.store_root))
         builder = start_builder(plan, lambda: self._working_device(launch, plan))
         holder = Holder.this_process(launch.key, self.name, self.job)
         train: Callable[[Runs], Next] = partial(self._take, launch, store, builder, holder, stop)

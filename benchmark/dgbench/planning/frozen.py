@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from dgbench.api.dataset import Dataset, Examples, checked_examples, fits_preprocessing
+from dgbench.api.dataset import Dataset, Examples, checked_examples, fits_preprocessing, own_names
 from dgbench.api.inputs import Scaling
 from dgbench.api.space import LogUniform
 from dgbench.errors import InputError
@@ -57,7 +57,7 @@ class FrozenView(Dataset):
 
     def examples(self, domain: str, trial: int) -> Examples:
         given = checked_examples(self.inner, domain, trial)
-        return replace(given, x=self.features(given))
+        return replace(given, x=self.features(given), names=own_names(given))
 
     def features(self, examples: Examples) -> NDArray[np.float32]:
         return np.zeros((len(examples.y), *self.input_shape), dtype=np.float32)

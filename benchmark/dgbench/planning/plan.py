@@ -9,7 +9,7 @@ import operator
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from pydantic import Field
 
@@ -26,6 +26,7 @@ from dgbench.registry import Registry
 Select: TypeAlias = Literal["per-trial", "across-trials"]
 Draws: TypeAlias = Literal["shared", "per-target"]
 ScoreTarget: TypeAlias = Literal["split", "whole"]
+KeptKind: TypeAlias = Literal["predictions", "weights"]
 
 #: The hyperparameters of each candidate in order, at every point of the grid.
 Settings: TypeAlias = tuple[dict[str, Value], ...]
@@ -126,6 +127,10 @@ class AlgorithmPlan(Record):
     inside_warmup: int = 0
     patience: Patience | None = Field(default=None, exclude_if=lambda value: value is None)
     updates: SharedUpdates | None = Field(default=None, exclude_if=lambda value: value is None)
+    #: The files that its runs need. A finished run that lacks one is trained again.
+    keep: tuple[KeptKind, ...] = Field(default=(), exclude_if=operator.not_)
+    #: Whether a run that is trained anyway keeps its predictions, if they are small.
+    keeps_small_predictions: bool = Field(default=False, exclude_if=operator.not_)
 
     def settings_of(self, trial: int, draw: str) -> Settings:
         return self.own_settings[draw][trial] if draw else self.settings[trial]
@@ -233,6 +238,21 @@ class Run:
     def id(self) -> str:
         return self.spec.id
 
+    @property
+    def keep(self) -> tuple[KeptKind, ...]:
+        """The files that it needs, for its own row and for any other that has this run too."""
+        own, spec = self.algorithm, self.spec
+        needed = set(own.keep)
+        for row in self.dataset.algorithms:
+            if (
+                not needed.issuperset(row.keep)
+                and (row.component, row.average, row.patience)
+                == (own.component, own.average, own.patience)
+                and spec.hparams in row.settings_of(spec.trial, spec.draw)
+            ):
+                needed.update(row.keep)
+        return tuple(kind for kind in get_args(KeptKind) if kind in needed)
+
     def __str__(self) -> str:
         spec = self.spec
         fold = f", fold {spec.fold[0]}" if spec.fold else ""
@@ -268,6 +288,8 @@ class Plan(Record):
     #: After how many trials the declared comparisons are tested. The last is the number planned,
     #: which is more than `trials` if the sweep has stopped at a look.
     looks: tuple[int, ...] = Field(default=(), exclude_if=operator.not_)
+    #: The most bytes of predictions that a run keeps unasked.
+    small_predictions: int = Field(default=0, exclude_if=operator.not_)
 
     @property
     def first_rule(self) -> str:
@@ -299,6 +321,13 @@ class Plan(Record):
     @property
     def has_patience(self) -> bool:
         return any(each.patience for dataset in self.datasets for each in dataset.algorithms)
+
+    @property
+    def needs_files(self) -> bool:
+        """A merged sweep needs none, since no launch could make them."""
+        return not self.merged and any(
+            row.keep for each in self.datasets for row in each.algorithms
+        )
 
     def with_data_dir(self, data_dir: str | None) -> "Plan":
         origin = self.origin.model_copy(update={"data_dir": data_dir or self.origin.data_dir})

@@ -16,7 +16,7 @@ from dgbench.caller import flag
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.hierarchy import requirements
 from dgbench.hierarchy.labelling import Labelling, labelling_of
-from dgbench.planning import comparisons, draws, patience, sweep_file
+from dgbench.planning import comparisons, draws, keeping, patience, sweep_file
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
 from dgbench.planning.inspection import serious_findings
@@ -98,7 +98,7 @@ class _Planner:
         by_dataset = [
             {label: searches[label][i] for label in algorithms} for i in range(len(drafts))
         ]
-        self._check_size(drafts, by_dataset)
+        n_runs = self._check_size(drafts, by_dataset)
         return Plan(
             origin=self.origin,
             datasets=tuple(
@@ -118,6 +118,7 @@ class _Planner:
             metric_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "metric"},
             declared=declared,
             looks=looks,
+            small_predictions=keeping.small_predictions(n_runs),
         )
 
     def _check_selection(self) -> str:
@@ -219,7 +220,8 @@ class _Planner:
             return planned
         return draws.with_own_draws(planned, draft.entry.name, draft.dataset.options)
 
-    def _check_size(self, drafts: Sequence[_Draft], searches: list[dict[str, Search]]) -> None:
+    def _check_size(self, drafts: Sequence[_Draft], searches: list[dict[str, Search]]) -> int:
+        """Returns the number of runs, counting those that rows share more than once."""
         sweep = self.sweep
         per_candidate = sum(
             len(holdouts(self._targets(draft, 0))) * sum(s.grid_size for s in its_searches.values())
@@ -232,6 +234,7 @@ class _Planner:
                 f"({sweep.trials:,}) × candidates ({sweep.candidates:,}) × {per_candidate:,} for "
                 "the algorithms, the grids in hparams, the targets and the rules' extra runs"
             )
+        return total
 
     def _dataset_plan(
         self,
@@ -376,6 +379,7 @@ class _Planner:
             self.warn(f"{label} on {draft.label}: {notes[-1]}")
         data, metric = (draft.entry, backbone, draft.config.frozen), waits.metric if waits else None
         used = plugin_names(*data, entry, entry.average, metric)
+        keep = self.resolver.keep(label)
         return AlgorithmPlan(
             label=label,
             component=Component(name=entry.name, version=entry.cls.version),
@@ -387,6 +391,8 @@ class _Planner:
             uses_hierarchy=entry.cls.uses_hierarchy,
             average=entry.average,
             patience=waits,
+            keep=keeping.kinds(keep or ()),
+            keeps_small_predictions=keep is None,
             transductive=entry.cls.transductive,
             notes=tuple(notes),
             inside_warmup=self._warn_of_warmup(label, entry, draft, [*itertools.chain(*settings)]),

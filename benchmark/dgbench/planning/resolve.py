@@ -17,6 +17,7 @@ from dgbench.hierarchy.sweep_table import (
     tables_by_dataset,
 )
 from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
+from dgbench.planning.plan import KeptKind
 from dgbench.planning.search import Search, is_distribution
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry
@@ -94,6 +95,12 @@ class Resolver:
         variant = names.find(label, self.sweep.algorithm)
         table = Variant.parse(self.sweep.algorithm[variant]) if variant else Variant(base=label)
         return algorithm_entry(self.registry, table.base, table.average)
+
+    def keep(self, label: str) -> list[KeptKind] | None:
+        """A row's own `keep`, or else the sweep's."""
+        variant = names.find(label, self.sweep.algorithm)
+        own = Variant.parse(self.sweep.algorithm[variant]).keep if variant else None
+        return self.sweep.keep if own is None else own
 
     def apply_hparams(
         self, searches: Mapping[str, Sequence[Search]], also_known: Iterable[str]

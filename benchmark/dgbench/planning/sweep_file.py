@@ -15,7 +15,7 @@ from dgbench.api.options import Options
 from dgbench.api.space import SHARED_SPACE
 from dgbench.caller import flag, flag_key
 from dgbench.errors import InputError, under_key
-from dgbench.planning.plan import Draws, Origin, ScoreTarget, Select
+from dgbench.planning.plan import Draws, KeptKind, Origin, ScoreTarget, Select
 from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.spec import Precision
 
@@ -67,6 +67,8 @@ class SweepFile(Options):
     precision: Precision = "fp32"
     compile: bool = False
     image_cache: bool | None = None
+    #: None keeps the predictions that are small.
+    keep: list[KeptKind] | None = None
     probe: bool = False
     probe_steps: Steps = 10_000
     threads: int = Field(default=1, ge=1, le=1024)
@@ -106,6 +108,7 @@ class Variant(Options):
 
     base: str
     average: str | None = None
+    keep: list[KeptKind] | None = None
 
     @classmethod
     def _explain_unknown(cls, key: str) -> str:

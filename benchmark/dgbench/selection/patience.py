@@ -4,13 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from dgbench.api.metric import Metric
-from dgbench.api.selection import Candidate, Evaluations, Split
-from dgbench.selection import unanswered, views
-from dgbench.store.results import Result
+from dgbench.api.selection import Split
+from dgbench.selection.validation import SourceValidation
 
 
 class Waiting:
@@ -20,9 +18,7 @@ class Waiting:
         self, patience: int, metric: Metric, sources: Sequence[str], splits: Sequence[Split]
     ) -> None:
         """`splits` are all those that the run evaluates, in order."""
-        self._patience, self._metric, self._sources = patience, metric, tuple(sources)
-        self._splits = [(source, "out") for source in sources]
-        self._rows = [splits.index(split) for split in self._splits]
+        self._patience, self._validation = patience, SourceValidation(metric, sources, splits)
         self._best: float | None = None
         self._waited = 0
 
@@ -32,27 +28,8 @@ class Waiting:
 
     def add(self, sums: Mapping[str, NDArray[Any]]) -> None:
         """Takes one evaluation's sums. The count begins at the first that has a score."""
-        score = round(self._score(sums), 12)  # as the rules do, so that a tie is not better
+        score = self._validation.score(sums)
         if not math.isnan(score) and (self._best is None or score > self._best):
             self._best, self._waited = score, 0
         elif self._best is not None:
             self._waited += 1
-
-    def _score(self, sums: Mapping[str, NDArray[Any]]) -> float:
-        """The mean over sources, as the default rule takes it. Higher is better."""
-        seen = {name: each[self._rows, None].astype(np.float64) for name, each in sums.items()}
-        result = Result(
-            state="done", spec={}, provenance={}, steps=[0], splits=self._splits, sums=seen
-        )
-        if unanswered.domains(result):
-            return math.nan
-        by_split = views.completed(result, self._metric.needs).by_split()
-        candidate = Candidate(
-            hparams={},
-            sources=self._sources,
-            targets=(),
-            main=Evaluations(result.steps, by_split),
-            extra={},
-            metric=self._metric,
-        )
-        return float(candidate.mean_score(list(by_split.values()))[0])

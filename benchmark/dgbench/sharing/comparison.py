@@ -17,12 +17,13 @@ Provenance = Mapping[str, Any]
 #: What says where a sweep was launched, and changes none of its runs or tables.
 _INCIDENTAL: Any = {
     **dict.fromkeys(["origin", "merged", "threads", "checkpoint_seconds"], True),
+    "small_predictions": True,
     **dict.fromkeys(["plugin_files", "rule_plugins", "metric_plugins"], True),
     "declared": {"__all__": {"at", "trials_seen", "resized_after"}},
     "datasets": {
         "__all__": {
             **dict.fromkeys(["options", "backbone_options", "frozen_options"], True),
-            "algorithms": {"__all__": {"updates"}},
+            "algorithms": {"__all__": {"updates", "keep", "keeps_small_predictions"}},
         }
     },
 }

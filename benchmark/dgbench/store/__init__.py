@@ -8,6 +8,7 @@ from pathlib import Path
 from dgbench.errors import InputError
 from dgbench.files import write_atomically
 from dgbench.store.declarations import Declarations
+from dgbench.store.kept import Kept
 from dgbench.store.run_claims import Claims, StoreWriteError, is_out_of_room
 from dgbench.store.runs import Runs
 from dgbench.store.sweeps import Sweeps
@@ -24,7 +25,8 @@ class Store:
         self._format_file = self.root / "format.json"
         self._check_format()
         self.runs = Runs(self.root)
-        self.claims = Claims(self.root, self.runs)
+        self.kept = Kept(self.root)
+        self.claims = Claims(self.root, self.runs, self.kept)
         self.sweeps = Sweeps(self.root)
         self.declarations = Declarations(self.root / "declared")
 

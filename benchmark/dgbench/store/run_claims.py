@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from dgbench.files import names_in, replacing
+from dgbench.store.kept import Kept, NewFiles
 from dgbench.store.lease import Holder, Lease, expire, last_holder, live_holder
 from dgbench.store.results import Failure, Result
-from dgbench.store.runs import FINISHED, Runs
+from dgbench.store.runs import FINISHED, DamagedFileError, Runs, UnreadableFileError
 
 _LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
-_SETBACKS = "setbacks.json"
+_SETBACKS, _CHECKPOINT = "setbacks.json", "checkpoint.pt"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -58,15 +59,17 @@ class Claim:
         staging: Path,
         lease: Lease,
         runs: Runs,
+        kept: Kept,
         launch: str = "",
         taken_from: Holder | None = None,
     ) -> None:
         self.run_id, self._launch = run_id, launch
         #: The worker that died or stalled while it had the run, if the last one did.
         self.taken_from = taken_from
-        self._staging, self._lease, self._runs = staging, lease, runs
+        self._staging, self._lease, self._runs, self._kept = staging, lease, runs, kept
+        self._has_finished = False
         self._work = staging.parent.parent
-        self.checkpoint = self._work / "checkpoint.pt"
+        self.checkpoint = self._work / _CHECKPOINT
         self._setbacks = self._work / _SETBACKS
 
     def __enter__(self) -> Self:
@@ -77,7 +80,7 @@ class Claim:
 
     def release(self) -> None:
         self._lease.release()
-        if self._runs.state(self.run_id) in FINISHED:
+        if self._has_finished or _is_left_over(self._work, self._runs):
             shutil.rmtree(self._work, ignore_errors=True)
 
     def report_step(self, step: int, seconds: float = 0.0) -> None:
@@ -105,9 +108,30 @@ class Claim:
     def drop_checkpoint(self) -> None:
         self._drop(self.checkpoint)
 
-    def finish(self, result: Result) -> None:
-        with self._writing(self._runs.path(self.run_id, result.state)) as file:
+    def earlier_result(self) -> Result | None:
+        """The result that `finish` will replace, if the run is trained again for its files."""
+        try:
+            return self._runs.result(self.run_id)
+        except (DamagedFileError, UnreadableFileError):
+            return None
+
+    def finish(self, result: Result, files: NewFiles | None = None) -> None:
+        """Writes the files, and then the result that lists them. An earlier result is set aside."""
+        result, contents = (files or NewFiles()).listed_in(result, self.run_id)
+        for each, content in contents.items():
+            # Predictions are not worth the wait: their checksum shows what a power cut has spoilt.
+            with self._writing(self._kept.path(each), sync=each.kind == "weights") as file:
+                file.write(content)
+        paths = {state: self._runs.path(self.run_id, state) for state in FINISHED}
+        earlier = [path for path in paths.values() if path.exists()]
+        for path in earlier:  # copied, so that the run has a result at every moment
+            with self._writing(self._runs.place_aside(path)) as file:
+                file.write(path.read_bytes())
+        with self._writing(paths[result.state]) as file:
             file.write(result.encode())
+        for path in set(earlier) - {paths[result.state]}:
+            self._drop(path)
+        self._has_finished = True
 
     def fail(self, failure: Failure) -> None:
         with self._writing(self._runs.path(self.run_id, "failed")) as file:
@@ -139,9 +163,9 @@ class Claim:
 
 
 class Claims:
-    def __init__(self, root: Path, runs: Runs) -> None:
+    def __init__(self, root: Path, runs: Runs, kept: Kept) -> None:
         self._folder = root / "work"
-        self._runs = runs
+        self._runs, self._kept = runs, kept
 
     def acquire(self, run_id: str, holder: Holder | None = None) -> Claim | None:
         """Claims the run, or returns None if a live worker has it.
@@ -170,7 +194,7 @@ class Claims:
             _remove_staging(work / str(number))
         taken_from = last_holder(work / str(earlier[-1]) / "lease") if earlier else None
         staging, launch = attempt / f"staging-{token}", holder.launch if holder else ""
-        return Claim(run_id, staging, lease, self._runs, launch, taken_from)
+        return Claim(run_id, staging, lease, self._runs, self._kept, launch, taken_from)
 
     def is_held(self, run_id: str) -> bool:
         """Whether a live worker has the run."""
@@ -200,6 +224,9 @@ class Claims:
         for run_id, activity in (self.active() if active is None else active).items():
             if is_dead(activity.holder):
                 self.expire(run_id, activity)
+
+    def is_left_over(self, run_id: str) -> bool:
+        return _is_left_over(self.folder_of(run_id), self._runs)
 
     def clear_away(self, run_id: str) -> None:
         """Removes the work folder of a run that already has its result."""
@@ -234,6 +261,17 @@ class Claims:
     def begun(self) -> list[str]:
         """The runs that have been claimed and still have a work folder."""
         return names_in(self._folder)
+
+
+def _is_left_over(work: Path, runs: Runs) -> bool:
+    """True if the run has a result, and no later checkpoint from training again for its files."""
+    if (state := runs.state(work.name)) not in FINISHED:
+        return False
+    try:
+        result = runs.path(work.name, state or "done")
+        return (work / _CHECKPOINT).stat().st_mtime_ns <= result.stat().st_mtime_ns
+    except OSError:
+        return True
 
 
 def _attempts(work: Path) -> list[int]:

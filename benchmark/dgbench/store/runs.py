@@ -142,4 +142,7 @@ class Runs:
         """Moves a run's file to `replaced/`, so that it is trained again and nothing is lost."""
         self.replaced.mkdir(exist_ok=True)
         with suppress(FileNotFoundError):
-            path.rename(self.replaced / f"{time.time_ns()}-{path.name}")
+            path.rename(self.place_aside(path))
+
+    def place_aside(self, path: Path) -> Path:
+        return self.replaced / f"{time.time_ns()}-{path.name}"

@@ -17,6 +17,7 @@ from dgbench.planning.plan import Run
 from dgbench.store.launches import Event, taken_over
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
+from dgbench.training.keeping import Wishes
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.scoring import Scoring
 from dgbench.training.trainer import Trainer
@@ -50,6 +51,7 @@ class Attempt:
         self._report_seconds, self._shares_gpu = report_seconds, shares_gpu
         self._checkpoint_is_suspect = self._started_over = self._is_shared = False
         self._step = 0
+        self._wishes: dict[str, Wishes] = {}
         #: Whether it ended with an error, from which a GPU may not recover.
         self.met_an_error = False
         #: Whether it ran out of memory on a GPU that it shares with other workers.
@@ -62,6 +64,9 @@ class Attempt:
         """
         try:
             try:
+                # Not watched: the rules and metrics that this loads are no part of a run's code.
+                for run, claim in self._open.values():
+                    self._wishes[run.id] = self._builder.wishes(run, claim.earlier_result())
                 with self._builder.plugins.watcher.watching():
                     self._train()
             except (ClaimLostError, StoreWriteError, MachineError):
@@ -93,7 +98,7 @@ class Attempt:
             self._end_all("left", _NOT_TOGETHER)
 
     def _train(self) -> None:
-        trainer = self._resume() or self._builder.trainer(self._run)
+        trainer = self._resume() or self._new_trainer()
         for each in list(self._open.values())[1:]:
             if not self._join(trainer, each):
                 self._end(Event("left", each.run.id, text=_NOT_TOGETHER))
@@ -108,7 +113,8 @@ class Attempt:
             self._step = trainer.step
             for scoring in list(filter(trainer.has_ended, going)):
                 run, claim = going.pop(scoring)
-                claim.finish(result := trainer.result(self._builder.provenance(run), scoring))
+                result = trainer.result(self._builder.provenance(run), scoring)
+                claim.finish(result, trainer.files(scoring))
                 self._end(Event(result.state, run.id, trainer.step))
             if not going:
                 return
@@ -123,11 +129,14 @@ class Attempt:
                 _report(trainer.step, going)
                 reported = now
 
+    def _new_trainer(self) -> Trainer:
+        return self._builder.trainer(self._run, self._wishes[self._run.id])
+
     def _join(self, trainer: Trainer, other: Claimed) -> bool:
         """If anything is amiss, the run is left for an attempt of its own, which will say what."""
         run, claim = other
         try:
-            method = self._builder.method(run)
+            method = self._builder.method(run, self._wishes[run.id])
             # Planning saw to this, but the plugin may have been edited since.
             if updating_class(method.algorithm) is not updating_class(type(trainer.algorithm)):
                 return False
@@ -158,7 +167,7 @@ class Attempt:
     def _resume(self) -> Trainer | None:
         if not self._claim.checkpoint.exists():
             return None
-        trainer = self._builder.trainer(self._run)
+        trainer = self._new_trainer()
         saved = io.BytesIO(self._claim.checkpoint.read_bytes())  # a read error is not damage
         try:
             trainer.restore(saved, partial(self._builder.plugins.continue_from, self._run))

@@ -23,9 +23,11 @@ from dgbench.training import devices, randomness
 from dgbench.training.data.frozen import FrozenFeatures, use_once
 from dgbench.training.data.images import last_edit
 from dgbench.training.data.trial_data import TrialData
+from dgbench.training.keeping import Wishes
 from dgbench.training.run_plugins import RunPlugins
 from dgbench.training.scoring import Method
 from dgbench.training.trainer import Trainer, backbone_maker
+from dgbench.training.wishes import Wisher
 
 
 class RunBuilder:
@@ -34,6 +36,7 @@ class RunBuilder:
         self.plan, self.device, self._rehearsal = plan, device, rehearsal
         self.plugins = RunPlugins(plan)
         self.registry = self.plugins.registry
+        self.wishes = Wisher(plan).wishes
         #: True in a worker, where no outside code was imported before this builder could see it.
         self.sees_all_code = False
         self._datasets: dict[str, Dataset] = {}
@@ -43,7 +46,8 @@ class RunBuilder:
             with suppress(importlib.metadata.PackageNotFoundError):
                 self._versions[package] = importlib.metadata.version(package)
 
-    def trainer(self, run: Run) -> Trainer:
+    def trainer(self, run: Run, wishes: Wishes | None = None) -> Trainer:
+        """Without `wishes` it keeps nothing."""
         spec = run.spec
         devices.configure(self.device, self.plan.threads)  # cached features are always in float32
         data = self.trial_data(run)
@@ -53,10 +57,10 @@ class RunBuilder:
         make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
         with self.plugins.watcher.watching():
             return Trainer(
-                spec, method.algorithm, make_backbone, data, method.averaging, method.metric
+                spec, method.algorithm, make_backbone, data, method.averaging, method.metric, wishes
             )
 
-    def method(self, run: Run) -> Method:
+    def method(self, run: Run, wishes: Wishes | None = None) -> Method:
         spec = run.spec
         self.plugins.source_hash(run)  # now, while the files are as they were loaded
         average = spec.average.name if spec.average else None
@@ -67,7 +71,7 @@ class RunBuilder:
         metric = (
             self.registry.load("metric", spec.patience.metric.name)() if spec.patience else None
         )
-        return Method(spec, entry.cls, entry.averaging, metric)
+        return Method(spec, entry.cls, entry.averaging, metric, wishes)
 
     def provenance(self, run: Run) -> dict[str, Any]:
         code = self.plugins.provenance(run)

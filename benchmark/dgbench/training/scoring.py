@@ -19,6 +19,7 @@ from dgbench.selection.patience import Waiting
 from dgbench.store.results import Probe
 from dgbench.training import randomness
 from dgbench.training.data.run_data import RunData
+from dgbench.training.keeping import Keeping, Wishes
 from dgbench.training.state.undo import Undo
 
 
@@ -35,6 +36,7 @@ class Method:
     averaging: type[Averaging] | None = None
     #: The metric that the spec's patience watches.
     metric: Metric | None = None
+    wishes: Wishes | None = None
 
 
 class Scoring:
@@ -71,6 +73,7 @@ class Scoring:
         self.log: list[dict[str, float]] = []
         self.sums: list[dict[str, NDArray[Any]]] = []
         self.probe: Probe | None = None
+        self.keeping = Keeping(method.wishes or Wishes(), spec, algorithm, data)
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -125,6 +128,7 @@ class Scoring:
             "evaluated_steps": self.evaluated_steps,
             "log": self.log,
             "sums_by_step": self.sums,
+            "kept": self.keeping.state(),
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -133,8 +137,10 @@ class Scoring:
         self._averaging = state["averaging"] if self._averaging else None
         self.seconds, self.log = state["seconds"], state["log"]
         by_step = state["sums_by_step"] if "sums_by_step" in state else _from_arrays(state)
-        for step, sums in zip(state["evaluated_steps"], by_step, strict=True):
+        evaluations = dict(zip(state["evaluated_steps"], by_step, strict=True))
+        for step, sums in evaluations.items():
             self.add(step, sums)
+        self.keeping.restore(state.get("kept", {}), evaluations)
 
     @contextmanager
     def _only_watching(self) -> Iterator[None]:

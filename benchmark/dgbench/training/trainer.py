@@ -17,13 +17,15 @@ from dgbench.api.options import Options
 from dgbench.api.selection import Split
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
+from dgbench.store.kept import NewFiles
 from dgbench.store.results import Result
 from dgbench.training import randomness
 from dgbench.training.acceleration import accelerated
 from dgbench.training.data.run_data import RunData
 from dgbench.training.data.trial_data import TrialData
-from dgbench.training.evaluation.evaluate import empty_sums, evaluate
+from dgbench.training.evaluation.evaluate import empty_sums, evaluate, predict, sums_of
 from dgbench.training.evaluation.probe import probe
+from dgbench.training.keeping import Wishes
 from dgbench.training.scoring import Method, NotSharedError, Scoring
 from dgbench.training.state import snapshot
 
@@ -50,6 +52,7 @@ class Trainer:
         data: TrialData,
         averaging: type[Averaging] | None = None,
         metric: Metric | None = None,
+        wishes: Wishes | None = None,
     ) -> None:
         self.spec = spec
         self._data = data
@@ -73,7 +76,7 @@ class Trainer:
         )
         self.algorithm = algorithm.create(setup, data.device)
         #: The run that it was built for, and after that any that have joined.
-        self.scorings = [self._scoring(Method(spec, algorithm, averaging, metric))]
+        self.scorings = [self._scoring(Method(spec, algorithm, averaging, metric, wishes))]
         self.step = 0
         self.diverged = False
         self._initial_weights = self._predicting_weights()
@@ -163,7 +166,9 @@ class Trainer:
         for scoring in scorings:
             started = time.perf_counter()
             with scoring.scored_weights(self.step), self._predicting():
-                scoring.add(self.step, evaluate(self.algorithm, self.run_data, seeds))
+                logits = predict(self.algorithm, self.run_data, seeds)
+                scoring.add(self.step, sums := sums_of(logits, self.run_data))
+                scoring.keeping.add(self.step, sums, logits)
                 is_last = self.step == self.spec.steps or scoring.is_out_of_patience
                 if self.spec.probe_steps and is_last:
                     steps, seed = self.spec.probe_steps, self._seed("probe")
@@ -193,6 +198,11 @@ class Trainer:
             log=scoring.log,
             probe=scoring.probe,
         )
+
+    def files(self, scoring: Scoring | None = None) -> NewFiles:
+        """What the run keeps with its result."""
+        scoring = scoring or self.own
+        return scoring.keeping.files(scoring.evaluated_steps)
 
     def save(
         self, file: IO[bytes], code: Mapping[str, Any] = {}, scoring: Scoring | None = None

@@ -15,6 +15,7 @@ from dgbench.planning.plan import Plan, Run
 from dgbench.progress import Progress, Reporter
 from dgbench.store import Store
 from dgbench.store.launches import Event
+from dgbench.store.owed import as_seen_by
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED, State
 
@@ -31,7 +32,7 @@ class Supervisor:
         slots: Sequence[Slot],
         reporter: Reporter,
     ) -> None:
-        self._store, self._reporter, self._tell = store, reporter, reporter.tell
+        self._store, self._reporter, self._tell = as_seen_by(plan, store), reporter, reporter.tell
         self._runs = {run.id: run for run in runs}
         self._open = set(self._runs)
         #: It becomes shorter if a look decides the declared comparisons.

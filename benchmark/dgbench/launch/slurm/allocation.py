@@ -26,6 +26,7 @@ from dgbench.launch.worker import CLUSTER_POLL_SECONDS, STOP_GRACE_SECONDS, Work
 from dgbench.launch.worker_pool import Slot, WorkerPool, gpu_slots
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch
+from dgbench.store.owed import as_seen_by
 
 #: A job that makes no progress in this many allocations in a row is not requeued.
 MOST_FRUITLESS = 3
@@ -164,6 +165,7 @@ class _JobSupervisor:
                 plan.origin.python.trust_pickle()  # the launcher has checked who made the pickle
             self._plan_stamp, self._threads = stamp, plan.threads
             self._runs = {run.id: (run.dataset.label, run.algorithm.label) for run in plan.runs()}
+            self._store = as_seen_by(plan, self._store)
             self._looks = Looks(plan, self._store, self._note)
         if self._looks.stop_if_decided(self._launch):
             self._follow_plan()

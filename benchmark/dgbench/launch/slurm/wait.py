@@ -14,6 +14,7 @@ from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
 from dgbench.launch.worker import MOST_SETBACKS, last_lines
 from dgbench.planning.plan import Run
 from dgbench.progress import Progress, Reporter
+from dgbench.store.owed import as_seen_by
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED
 
@@ -31,7 +32,7 @@ class Waiter:
         reporter: Reporter,
     ) -> None:
         self._submitter, self._reporter, self._tell = submitter, reporter, reporter.tell
-        self._store, self._launch = submitter.store, submitter.launch
+        self._store, self._launch = as_seen_by(submitter.plan, submitter.store), submitter.launch
         self._runs = {run.id: run for run in runs}
         self._open = set(self._runs)
         self._outcome = Outcome()
@@ -90,8 +91,8 @@ class Waiter:
         ended = self._store.runs.states_of(self._runs)
         self._looks.stop_if_decided(self._launch)  # the jobs look too, but maybe after this ends
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
+            self._store = as_seen_by(plan := self._launch.plan(), self._store)
             self._plan_stamp, states = stamp, self._store.runs.states()
-            plan = self._launch.plan()
             self._runs = {run.id: run for run in plan.runs() if states.get(run.id) not in FINISHED}
             self._looks = Looks(plan, self._store, self._warn_once)
             if plan.is_cut_short:

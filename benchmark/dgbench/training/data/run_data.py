@@ -72,6 +72,7 @@ class _Pool:
 class RunData:
     def __init__(self, spec: RunSpec, data: TrialData, with_coarse_rows: bool = False) -> None:
         self._spec, self._data = spec, data
+        self.trial = data
         self.device, self.items, self.hierarchy = data.device, data.items, spec.hierarchy
         self.coarse_domains = spec.hierarchy.coarse_domains if spec.hierarchy else ()
         self.labels = visible_labels(data.labels, data.spans, spec.hierarchy)

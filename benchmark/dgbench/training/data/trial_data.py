@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -10,12 +11,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dgbench.api.dataset import Dataset, checked_examples
+from dgbench.api.dataset import Dataset, checked_examples, own_names
 from dgbench.api.images import Images, pinned
 from dgbench.api.inputs import Inputs
 from dgbench.errors import InputError
 from dgbench.planning.spec import RunSpec
+from dgbench.store.predictions import pack_names
 from dgbench.training.data import images
+from dgbench.training.data.naming import example_names
 from dgbench.training.data.splits import Rows, split_domain
 from dgbench.training.data.units import UnitSplit
 from dgbench.training.devices import send
@@ -49,6 +52,12 @@ class TrialData:
         self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
         self._units = _in_every_domain([each.unit for each in examples], "unit")
         self.subgroups = _in_every_domain([each.subgroup for each in examples], "subgroup")
+        self._names = {d: own_names(each) for d, each in zip(self.domains, examples, strict=True)}
+
+    @cached_property
+    def packed_names(self) -> bytes:
+        """The examples' files or rows, for a run's kept predictions."""
+        return pack_names(example_names(self._names))
 
     def moved_to(self, device: torch.device) -> Self:
         moved = copy.copy(self)

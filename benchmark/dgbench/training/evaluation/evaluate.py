@@ -25,11 +25,15 @@ BATCH_SIZE = 256
 def evaluate(
     algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int], plain: bool = False
 ) -> dict[str, NDArray[Any]]:
-    """Each sum as [splits, classes or groups, ...], for the splits that have a seed.
+    """The sums of the splits that have a seed."""
+    return sums_of(predict(algorithm, data, seeds), data, plain)
 
-    A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
-    """
-    undo, by_split = Undo(algorithm), []
+
+def predict(
+    algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int]
+) -> dict[Split, torch.Tensor]:
+    """The logits of the splits that have a seed, on the CPU."""
+    undo, by_split = Undo(algorithm), {}
     # A `forward` of the algorithm's own may take gradients, to adapt to its batch.
     is_plain = type(algorithm).forward is Algorithm.forward
     for split, seed in seeds.items():
@@ -43,8 +47,21 @@ def evaluate(
                 [_logits(algorithm, data, x) for x in data.in_batches(in_batches(rows))]
             )
         undo()
-        exact = split[0] not in data.coarse_domains
-        by_split.append(_sums(logits.detach().cpu(), rows, data, exact, plain))
+        by_split[split] = logits.detach().cpu()
+    return by_split
+
+
+def sums_of(
+    logits: Mapping[Split, torch.Tensor], data: RunData, plain: bool = False
+) -> dict[str, NDArray[Any]]:
+    """Each sum as [splits, classes or groups, ...].
+
+    A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
+    """
+    by_split = [
+        _sums(each, data.evaluated[split], data, split[0] not in data.coarse_domains, plain)
+        for split, each in logits.items()
+    ]
     return {name: np.stack([sums[name] for sums in by_split]) for name in by_split[0]}
 
 

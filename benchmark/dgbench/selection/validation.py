@@ -1,0 +1,55 @@
+"""A checkpoint's score on the sources' validation splits. It reads no other split."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dgbench.api.metric import Metric
+from dgbench.api.selection import Candidate, Evaluations, Split
+from dgbench.selection import unanswered, views
+from dgbench.store.results import Result
+
+
+class SourceValidation:
+    def __init__(self, metric: Metric, sources: Sequence[str], splits: Sequence[Split]) -> None:
+        """`splits` are all those that the run evaluates, in order."""
+        self._metric, self._sources = metric, tuple(sources)
+        self._splits = [(source, "out") for source in sources]
+        self._rows = [splits.index(split) for split in self._splits]
+
+    def score(self, sums: Mapping[str, NDArray[Any]]) -> float:
+        """One evaluation's mean over sources, as the default rule takes it. Higher is better.
+
+        It is rounded as the rules round, so that a tie is not better. NaN if there is no score.
+        """
+        seen = {name: each[self._rows, None].astype(np.float64) for name, each in sums.items()}
+        result = Result(
+            state="done", spec={}, provenance={}, steps=[0], splits=self._splits, sums=seen
+        )
+        if unanswered.domains(result):
+            return math.nan
+        by_split = views.completed(result, self._metric.needs).by_split()
+        candidate = Candidate(
+            hparams={},
+            sources=self._sources,
+            targets=(),
+            main=Evaluations(result.steps, by_split),
+            extra={},
+            metric=self._metric,
+        )
+        return round(float(candidate.mean_score(list(by_split.values()))[0]), 12)
+
+
+def best_step(result: Result, metric: Metric, sources: Sequence[str]) -> int | None:
+    """The earliest of the best steps, whose weights a run keeps. None if no step has a score."""
+    validation = SourceValidation(metric, sources, result.splits)
+    scores = {
+        step: validation.score({name: each[:, i] for name, each in result.sums.items()})
+        for i, step in enumerate(result.steps)
+    }
+    return max(
+        (s for s in scores if not math.isnan(scores[s])), key=scores.__getitem__, default=None
+    )
