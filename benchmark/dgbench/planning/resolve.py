@@ -18,6 +18,7 @@ from dgbench.hierarchy.sweep_table import (
 )
 from dgbench.planning.algorithms import AlgorithmEntry, algorithm_entry
 from dgbench.planning.chains import Chain, chain_of
+from dgbench.planning.plan import KeptKind
 from dgbench.planning.search import Search, is_distribution
 from dgbench.planning.sweep_file import SweepFile, Table, Variant
 from dgbench.registry import Kind, Registry
@@ -113,6 +114,11 @@ class Resolver:
     def _variant(self, label: str) -> Variant:
         found = names.find(label, self.sweep.algorithm)
         return Variant.parse(self.sweep.algorithm[found]) if found else Variant(base=label)
+
+    def keep(self, label: str) -> list[KeptKind] | None:
+        """A row's own `keep`, or else the sweep's."""
+        own = self._variant(label).keep
+        return self.sweep.keep if own is None else own
 
     def apply_hparams(
         self, searches: Mapping[str, Sequence[Search]], also_known: Iterable[str]
