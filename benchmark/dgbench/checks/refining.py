@@ -54,7 +54,7 @@ class FinishedRuns:
 
     @cached_property
     def data(self) -> RefiningData:
-        return data_of(RunData(self.harness.spec, self.harness.data), self.harness.data)
+        return data_of(RunData(self.harness.spec, self.harness.data))
 
     @cached_property
     def members(self) -> list[Member]:

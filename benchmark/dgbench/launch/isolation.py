@@ -62,7 +62,7 @@ class Isolation:
     ) -> Self:
         torch.set_num_threads(1)  # each run sets its own
         levels = [
-            _Level(lambda r: r.dataset.label, partial(_load_data, builder), lambda r: r.spec.trial),
+            _Level(_data_of, partial(_load_data, builder), lambda run: run.spec.trial),
             _Level(_outside_plugins, builder.plugins.provenance),
             _Level(lambda _: None),  # `train_here` asks to be replaced once it has trained
         ]
@@ -112,12 +112,18 @@ class Isolation:
         return self._device.type == "cpu" or succeeds_in_a_fork(check)
 
 
+def _data_of(run: Run) -> Hashable:
+    return run.dataset.label, run.needs_data
+
+
 def _load_data(builder: RunBuilder, run: Run) -> None:
     def fill_caches() -> None:
         devices.configure(builder.device, builder.plan.threads)
         builder.trial_data(run)
 
     builder.plugins.load(run, DATASET_ROLES)
+    if not run.needs_data:
+        return
     is_faster_in_a_fork = builder.device.type != "cpu" or builder.plan.threads > 1
     if (run.spec.frozen or run.spec.image_cache) and is_faster_in_a_fork:
         succeeds_in_a_fork(fill_caches)

@@ -23,11 +23,9 @@ def outdated_rows(plan: Plan, store: Store) -> Iterator[tuple[str, str]]:
     changes: dict[str, list[str]] = defaultdict(list)
     counts: Counter[str] = Counter()
     for dataset in plan.datasets:
-        for algorithm in (each for each in dataset.algorithms if each.code != ()):
+        for algorithm in (each for each in dataset.with_bases if each.code != ()):
             check = algorithm.code_check()
-            for run in (
-                plan.model_copy(update={"datasets": (dataset,)}).only([algorithm.label]).runs()
-            ):
+            for run in plan.model_copy(update={"datasets": (dataset,)}).own_runs([algorithm.label]):
                 with suppress(DamagedFileError, UnreadableFileError):
                     result = store.runs.result(run.id, sums=())
                     counts[algorithm.label] += bool(result and check.is_outdated(result.provenance))

@@ -10,28 +10,31 @@ from dgbench.errors import InputError
 from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
+from dgbench.store.lineage import is_stale
 from dgbench.store.owed import lacking_files
 from dgbench.store.run_claims import StoreWriteError
 from dgbench.store.runs import FINISHED, DamagedFileError
 
 
 def algorithms_to_rerun(plan: Plan, typed: Iterable[str]) -> set[str]:
-    labels = [algorithm.label for algorithm in plan.datasets[0].algorithms]
+    labels = [algorithm.label for algorithm in plan.datasets[0].with_bases]
     with under_flag("rerun"):
         return {names.match(name, labels, "algorithm") for name in typed}
 
 
 def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]:
     """The runs left to train. It does not change the store."""
-    states = store.runs.states()
-    return [
-        run
-        for run in plan.runs()
-        if states.get(run.id) not in FINISHED
-        or run.algorithm.label in rerun
-        or store.runs.fault(run.id)
-        or lacking_files(run, plan, store, verify=True)
-    ]
+    states, left = store.runs.states(), dict[str, Run]()
+    for run in plan.runs():
+        if (
+            states.get(run.id) not in FINISHED
+            or run.algorithm.label in rerun
+            or store.runs.fault(run.id)
+            or lacking_files(run, plan, store, verify=True)
+            or is_stale(run, store, left)
+        ):
+            left[run.id] = run
+    return list(left.values())
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,11 @@ class Prepared:
 
     def __str__(self) -> str:
         done = self.total - len(self.runs)
-        left = f"{len(self.runs):,} to train" if self.runs else "nothing to train"
+        refined = sum(bool(run.parents) for run in self.runs)
+        left = (
+            f"{trained:,} to train" if (trained := len(self.runs) - refined) else "nothing to train"
+        )
+        left += f", {refined:,} to refine" * bool(refined)
         return f"{self.plan.origin.name}: {names.count(self.total, 'run')}, {done:,} done, {left}"
 
 
@@ -69,12 +76,13 @@ def prepare(
         store.declarations.save(declared)
     states, begun = store.runs.states(), set(store.claims.begun())
     # Compare ids, because a run that two rows share is listed only under the first row.
-    rerun_ids = {run.id for run in plan.only(rerun).runs()}
-    left, total = [], 0
+    rerun_ids = {run.id for run in plan.own_runs(rerun)}
+    left, total = dict[str, Run](), 0
     for run in plan.runs():
         total += 1
         state = states.get(run.id)
-        if run.id in rerun_ids and (state in FINISHED or run.id in begun):
+        is_redone = run.id in rerun_ids or (state in FINISHED and is_stale(run, store, left))
+        if is_redone and (state in FINISHED or run.id in begun):
             if claim := store.claims.acquire(run.id):
                 with claim:
                     claim.start_over()
@@ -83,15 +91,15 @@ def prepare(
         if state == "failed":
             store.runs.set_aside(store.runs.path(run.id, "failed"))
         if not (state in FINISHED and _has_sound_result(run, store, warn)):
-            left.append(run)
+            left[run.id] = run
             continue
         if lacking_files(run, plan, store, verify=True):
             _reopen(run, store, warn)
-            left.append(run)
+            left[run.id] = run
         elif run.id in begun:
             store.claims.clear_away(run.id)  # its worker was killed just after it finished
     warn_of_outdated_rows(plan, store, warn)
-    return Prepared(plan, left, total)
+    return Prepared(plan, list(left.values()), total)
 
 
 def _reopen(run: Run, store: Store, warn: Callable[[str], None]) -> None:

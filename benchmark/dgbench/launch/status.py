@@ -16,6 +16,7 @@ from dgbench.planning.plan import Plan, Run
 from dgbench.planning.shared_updates import updates_key
 from dgbench.store import Store
 from dgbench.store.launches import Launch
+from dgbench.store.lineage import is_stale
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED, DamagedFileError, Fault, State, UnreadableFileError
@@ -69,7 +70,7 @@ def statuses(
     for run in plan.runs():
         activity, state = active.get(run.id), ended.get(run.id)
         fault = store.runs.fault(run.id) if state in FINISHED else None
-        if state and not fault:
+        if state and not fault and not (state in FINISHED and is_stale(run, store)):
             yield RunStatus(run, state, activity)
         else:
             yield RunStatus(run, "running" if activity else "pending", activity, fault)
@@ -129,6 +130,8 @@ class _Forecast:
 
     def add(self, status: RunStatus) -> None:
         run, activity = status.run, status.activity
+        if run.parents:  # it makes no steps, and takes about as long as one evaluation
+            return
         kind = run.dataset.label, run.algorithm.label
         if status.state in ("running", "pending"):
             left = run.spec.steps - (activity.step if activity else 0)

@@ -119,6 +119,7 @@ class Worker:
     ) -> Next:
         """Trains the runs together in this process, except those that another worker has."""
         from dgbench.training.attempt import REPORT_SECONDS, Attempt, Claimed
+        from dgbench.training.refining.attempt import RefiningAttempt
 
         by_id = {run.id: run for run in runs}
 
@@ -146,7 +147,8 @@ class Worker:
             if not claimed:
                 return Next.GO_ON
             report_seconds = CLUSTER_POLL_SECONDS if self.job else REPORT_SECONDS
-            attempt = Attempt(claimed, builder, emit, stop.is_set, report_seconds, self.shares_gpu)
+            make = partial(RefiningAttempt, store) if runs[0].parents else Attempt
+            attempt = make(claimed, builder, emit, stop.is_set, report_seconds, self.shares_gpu)
             attempt.make()
         if attempt.was_crowded:
             return Next.END_WORKER
@@ -251,6 +253,9 @@ def _unfinished(plan: Plan, store: Store) -> Iterator[Runs]:
 
     It lists the store once. Runs that other workers had claimed are yielded again from time to
     time, in case those workers dropped them.
+
+    A refined run whose parents have not ended is put off, and may be left out. The worker that ends
+    its last parent has yet to come to it, so no worker waits.
     """
     ended_before = store.runs.states()
 
@@ -259,15 +264,20 @@ def _unfinished(plan: Plan, store: Store) -> Iterator[Runs]:
             if runs := tuple(run for run in group if not store.runs.state(run.id)):
                 yield runs
 
+    def is_ready(runs: Runs) -> bool:
+        return all(store.runs.fresh_state(each.id) for each in reversed(runs[0].parents))
+
     offered: list[Runs] = []
     looked_back = time.monotonic()
     for runs in still_open(trainings(run for run in plan.runs() if run.id not in ended_before)):
         if time.monotonic() - looked_back >= _LOOK_BACK_SECONDS:
             offered = list(still_open(offered))
-            yield from offered
+            yield from filter(is_ready, offered)
             looked_back = time.monotonic()
         offered.append(runs)
-        yield runs
+        if is_ready(runs):
+            yield runs
+    yield from filter(is_ready, still_open(runs for runs in offered if runs[0].parents))
 
 
 def _together_then_alone(groups: Iterable[Runs], store: Store, launch: Launch) -> Iterator[Runs]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from dgbench.launch.waits import Waits
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch
 from dgbench.store.run_claims import Activity
@@ -68,10 +69,11 @@ class WorkerPool:
     def run_ids(self) -> set[str]:
         return {run_id for member in self._members for run_id in member.run_ids}
 
-    def unclaimed(self, open_ids: Set[str], active: Mapping[str, Activity]) -> int:
-        """Counts the open runs that nobody has claimed, minus one for each of our idle workers."""
-        taken = sum(run_id in open_ids for run_id in active.keys() | self.run_ids)
-        return len(open_ids) - taken - sum(not member.run_ids for member in self._members)
+    def unclaimed(self, open_ids: Set[str], active: Mapping[str, Activity], waits: Waits) -> int:
+        """Counts the open runs that could be claimed now, minus one for each idle worker of ours."""
+        taken = {run_id for run_id in active.keys() | self.run_ids if run_id in open_ids}
+        idle = sum(not member.run_ids for member in self._members)
+        return len(open_ids) - len(taken.union(waits.among(open_ids))) - idle
 
     def start_workers(self, number: int) -> None:
         for _ in range(min(number, len(self.free_slots))):

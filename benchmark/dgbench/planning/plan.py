@@ -299,15 +299,20 @@ class Run:
         """The files that it needs, for its own row and for any other that has this run too."""
         own, spec = self.algorithm, self.spec
         needed = set(own.keep)
-        for row in self.dataset.algorithms:
+        for row in self.dataset.with_bases:
             if (
                 not needed.issuperset(row.keep)
-                and (row.component, row.average, row.patience)
-                == (own.component, own.average, own.patience)
+                and (row.component, row.average, row.patience, row.refines)
+                == (own.component, own.average, own.patience, own.refines)
                 and spec.hparams in row.settings_of(spec.trial, spec.draw)
             ):
                 needed.update(row.keep)
         return tuple(kind for kind in get_args(KeptKind) if kind in needed)
+
+    @property
+    def needs_data(self) -> bool:
+        """False if its parents' predictions are enough."""
+        return not self.algorithm.refines or self.algorithm.refines.needs_weights
 
     def __str__(self) -> str:
         spec = self.spec
@@ -316,9 +321,8 @@ class Run:
         held_out = f"{len(spec.held_out)} domains" if many else "+".join(spec.held_out) or "any"
         which = f"candidate {self.candidate}"
         if self.parents:
-            which = (
-                names.assignments(spec.hparams) or f"from {names.count(len(self.parents), 'run')}"
-            )
+            made_from = f"from {names.count(len(self.parents), 'run')}"
+            which = ", ".join(filter(None, [made_from, names.assignments(spec.hparams)]))
         return (
             f"{self.algorithm.label} on {self.dataset.label} without {held_out}, "
             f"trial {spec.trial}, {which}{fold} [{self.id}]"
@@ -387,7 +391,7 @@ class Plan(Record):
     def needs_files(self) -> bool:
         """A merged sweep needs none, since no launch could make them."""
         return not self.merged and any(
-            row.keep for each in self.datasets for row in each.algorithms
+            row.keep for each in self.datasets for row in each.with_bases
         )
 
     def with_data_dir(self, data_dir: str | None) -> "Plan":

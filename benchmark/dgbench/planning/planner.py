@@ -278,9 +278,9 @@ class _Planner:
             row = self._algorithm_plan(label, entry, draft, searches[label], targets, left)
             updates = shared_updates(label, trained, draft.config.seen, backbone)
             row = row.model_copy(update={"updates": updates})
-            rows.append(
-                self._refined(row, algorithms[label], draft) if label in self.refined else row
-            )
+            if label in self.refined:
+                row = self._refined(row, algorithms[label], draft)
+            rows.append(row)
         with under_key("datasets"), blaming(draft.label):
             components = tuple(
                 Component(

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from dgbench import names
 from dgbench.api.space import SHARED_SPACE, Choice, Value
 from dgbench.errors import InputError, blaming
+from dgbench.planning import keeping
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.chains import Chain
-from dgbench.planning.plan import AlgorithmPlan, Refines, Settings
+from dgbench.planning.plan import AlgorithmPlan, KeptKind, Refines, Settings
 from dgbench.planning.search import Search
 from dgbench.planning.spec import Component
 from dgbench.planning.training_config import TrainingConfig
@@ -102,8 +103,9 @@ class Refining:
             for stage in (each for each in stages if each.cls.combines):
                 notes.append(f"its base has one setting, so {stage.name} has nothing to combine")
                 warn(f"{self.label}: {notes[-1]}")
+        needed: KeptKind = "weights" if self.chain.needs_weights else "predictions"
         refines = Refines(
-            base=base,
+            base=_also_keeping(base, [needed]),
             chain=tuple(stage.component for stage in stages),
             metric=metric,
             needs_weights=self.chain.needs_weights,
@@ -119,6 +121,8 @@ class Refining:
                 "transductive": base.transductive or self.chain.uses_target_inputs,
                 "notes": tuple(dict.fromkeys(notes)),
                 "updates": None,
+                # Its model is made again from its base's weights.
+                "keep": tuple(kind for kind in base.keep if kind != "weights"),
             }
         )
 
@@ -136,22 +140,27 @@ def _distinct(settings: Settings) -> list[Mapping[str, Value]]:
     return list({tuple(each.items()): each for each in settings}.values())
 
 
+def _also_keeping(row: AlgorithmPlan, kinds: Sequence[KeptKind]) -> AlgorithmPlan:
+    return row.model_copy(update={"keep": keeping.kinds(row.keep, kinds)})
+
+
 def with_named_bases(rows: Sequence[AlgorithmPlan]) -> tuple[AlgorithmPlan, ...]:
-    """Gives each base the label of a row with its runs, or else one that nothing else has.
+    """Makes each base the row that has its runs, or else gives it a label that nothing else has.
 
     A base arrives with the label of the row that refines it.
     """
-    known = [row for row in rows if not row.refines]
-    taken, named = {row.label.casefold() for row in rows}, []
-    for row in rows:
-        if refines := row.refines:
-            base = next((each for each in known if each.has_runs_of(refines.base)), None)
-            if not base:
-                plain = [] if row.average else [row.component.name]
-                others = (f"{'base of ' * n}{row.label}" for n in itertools.count(1))
-                label = next(e for e in itertools.chain(plain, others) if e.casefold() not in taken)
-                known.append(base := refines.base.model_copy(update={"label": label}))
-                taken.add(label.casefold())
-            row = row.with_base(base)
-        named.append(row)
-    return tuple(named)
+    trained = {row.label: row for row in rows if not row.refines}
+    taken, base_of = {row.label.casefold() for row in rows}, {}
+    for row in (each for each in rows if each.refines):
+        base = next((each for each in trained.values() if each.has_runs_of(row.trained)), None)
+        if not base:
+            plain = [] if row.average else [row.component.name]
+            others = (f"{'base of ' * n}{row.label}" for n in itertools.count(1))
+            label = next(e for e in itertools.chain(plain, others) if e.casefold() not in taken)
+            base = row.trained.model_copy(update={"label": label})
+            taken.add(label.casefold())
+        trained[base.label], base_of[row.label] = _also_keeping(base, row.trained.keep), base.label
+    return tuple(
+        row.with_base(trained[base_of[row.label]]) if row.refines else trained[row.label]
+        for row in rows
+    )

@@ -153,9 +153,8 @@ class Resolver:
             for label, group in searches.items():
                 entry = self.algorithm(label)
                 averaging = [entry.average.name] if entry.average else []
-                stages = (
-                    [each.name for each in chain.stages] if (chain := self.chain(label)) else []
-                )
+                chain = self.chain(label)
+                stages = [each.name for each in chain.stages] if chain else []
                 for owner in dict.fromkeys([*averaging, entry.name, *stages, label]):
                     if section := names.find(owner, sections):
                         unused.pop(section, None)

@@ -20,7 +20,7 @@ class SourceValidation:
         self._splits = [(source, "out") for source in sources]
         self._rows = [splits.index(split) for split in self._splits]
 
-    def score(self, sums: Mapping[str, NDArray[Any]]) -> float:
+    def score(self, sums: Mapping[str, NDArray[Any]], pooled: bool = False) -> float:
         """One evaluation's mean over sources, as the default rule takes it. Higher is better.
 
         It is rounded as the rules round, so that a tie is not better. NaN if there is no score.
@@ -40,7 +40,8 @@ class SourceValidation:
             extra={},
             metric=self._metric,
         )
-        return round(float(candidate.mean_score(list(by_split.values()))[0]), 12)
+        scored = [candidate.main.pooled(self._sources, "out")] if pooled else [*by_split.values()]
+        return round(float(candidate.mean_score(scored)[0]), 12)
 
 
 def best_step(result: Result, metric: Metric, sources: Sequence[str]) -> int | None:

@@ -11,9 +11,11 @@ import torch
 
 from dgbench.api.dataset import Dataset
 from dgbench.api.images import digests_taken_once
+from dgbench.api.metric import Metric
 from dgbench.errors import InputError
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
+from dgbench.planning.chains import Chain, chain_of
 from dgbench.planning.datasets import open_dataset
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
@@ -72,6 +74,16 @@ class RunBuilder:
             self.registry.load("metric", spec.patience.metric.name)() if spec.patience else None
         )
         return Method(spec, entry.cls, entry.averaging, metric, wishes)
+
+    def chain(self, run: Run) -> tuple[Chain, Metric]:
+        """A refined run's refinements, and the metric that ranks its parents."""
+        planned = run.spec.refine
+        assert planned
+        self.plugins.source_hash(run)
+        chain = chain_of(self.registry, [each.name for each in planned.chain])
+        for stage, each in zip(chain.stages, planned.chain, strict=True):
+            _require_unchanged(stage.name, stage.component == each)
+        return chain, self.registry.load("metric", planned.metric.name)()
 
     def provenance(self, run: Run) -> dict[str, Any]:
         code = self.plugins.provenance(run)

@@ -6,7 +6,6 @@ from typing import Any
 
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.plan import Plan, Run
-from dgbench.planning.spec import plugin_names
 from dgbench.planning.sweep_file import folder_of
 from dgbench.plugin_code.changes import CodeCheck, disagreements, read_record
 from dgbench.plugin_code.planned import KIND_OF, outside_code
@@ -33,10 +32,9 @@ class RunPlugins:
     def import_built_ins(self) -> None:
         """Imports those that the plan uses, so that no fork has to."""
         for dataset in self._plan.datasets:
-            for row in dataset.algorithms:
-                data = dataset.components[0], dataset.backbone, dataset.frozen
-                metric = row.patience.metric if row.patience else None
-                for role, name in plugin_names(*data, row.component, row.average, metric).items():
+            for row in dataset.with_bases:
+                spec = dataset.run(row, 0, 0, dataset.targets[0][0].holdout()).spec
+                for role, name in spec.plugin_names.items():
                     if self.registry.has(KIND_OF[role], name):
                         self.registry.load(KIND_OF[role], name)
 

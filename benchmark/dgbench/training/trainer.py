@@ -162,7 +162,7 @@ class Trainer:
             self.evaluate()
 
     def evaluate(self) -> None:
-        scorings, seeds = self._going_on(), self._evaluation_seeds(self.run_data.evaluated)
+        scorings, seeds = self._going_on(), self.evaluation_seeds(self.run_data.evaluated)
         for scoring in scorings:
             started = time.perf_counter()
             with scoring.scored_weights(self.step), self._predicting():
@@ -262,12 +262,12 @@ class Trainer:
 
     def _validation_loss(self) -> float:
         splits = [(source, "out") for source in self.run_data.training]
-        seeds = self._evaluation_seeds(splits)
+        seeds = self.evaluation_seeds(splits)
         with self._predicting():
             sums = evaluate(self.algorithm, self.run_data, seeds, plain=True)
         return float(np.mean(sums["loss"].sum(axis=1) / sums["examples"].sum(axis=1)))
 
-    def _evaluation_seeds(self, splits: Iterable[Split]) -> dict[Split, int]:
+    def evaluation_seeds(self, splits: Iterable[Split]) -> dict[Split, int]:
         return {split: self._seed("evaluation", split, self.step) for split in splits}
 
     def _seed(self, purpose: str, *more: object) -> int:

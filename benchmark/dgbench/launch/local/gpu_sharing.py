@@ -48,7 +48,7 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     largest = max(
         int(setting["batch_size"])
         for algorithm in dataset.algorithms
-        for search in algorithm.searches
+        for search in algorithm.trained.searches
         for setting in search
     )
     rows = {"full": len(data.labels), "pooled": largest}.get(

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dgbench.launch.local.executor import LocalJob
 from dgbench.launch.looks import Looks, why_it_stops
 from dgbench.launch.outcome import Outcome, out_of_room
+from dgbench.launch.waits import Waits
 from dgbench.launch.worker import STOP_GRACE_SECONDS
 from dgbench.launch.worker_pool import Slot, WorkerPool
 from dgbench.planning.plan import Plan, Run
@@ -34,7 +35,7 @@ class Supervisor:
     ) -> None:
         self._store, self._reporter, self._tell = as_seen_by(plan, store), reporter, reporter.tell
         self._runs = {run.id: run for run in runs}
-        self._open = set(self._runs)
+        self._open, self._waits = set(self._runs), Waits(runs)
         #: It becomes shorter if a look decides the declared comparisons.
         self.plan, self._looks = plan, Looks(plan, store, reporter.warn)
         self._launch = launch = store.sweeps.new_launch(plan)
@@ -46,7 +47,7 @@ class Supervisor:
         self._outcome = Outcome()
         self._warnings: set[str] = set()
         self._interrupts = 0
-        self._steps = sum(run.spec.steps for run in runs)
+        self._steps = sum(run.spec.updates for run in runs)
         self._steps_ended = self._steps_resumed = 0
         self._training_since: float | None = None
         self._next_rescan = 0.0
@@ -80,13 +81,15 @@ class Supervisor:
         for event in pool.poll():
             self._handle(event)
         active = self._store.claims.active(self._open.__contains__)
-        self._rescan(force=bool(pool.free_slots) and pool.unclaimed(self._open, active) > 0)
+        self._rescan(
+            force=bool(pool.free_slots) and pool.unclaimed(self._open, active, self._waits) > 0
+        )
         if not outcome.stopped and (shorter := self._looks.stop_if_decided(self._launch)):
             self._follow(shorter)
         self._reporter.send(self._progress(active))
         if outcome.stopped or not self._open:
             return bool(pool)
-        pool.start_workers(pool.unclaimed(self._open, active))
+        pool.start_workers(pool.unclaimed(self._open, active, self._waits))
         if active and not pool and not self._said_waiting:
             self._said_waiting = True
             hosts = ", ".join(sorted({activity.holder.host for activity in active.values()}))
@@ -104,8 +107,8 @@ class Supervisor:
         ended = self._outcome.ended = {
             k: v for k, v in self._outcome.ended.items() if k in self._runs
         }
-        self._steps = sum(run.spec.steps for run in self._runs.values())
-        self._steps_ended = sum(self._runs[run_id].spec.steps for run_id in ended)
+        self._steps = sum(run.spec.updates for run in self._runs.values())
+        self._steps_ended = sum(self._runs[run_id].spec.updates for run_id in ended)
         self._pool.stop_workers(STOP_GRACE_SECONDS)
 
     def _handle(self, event: Event) -> None:
@@ -138,7 +141,7 @@ class Supervisor:
         if run_id in self._open:
             self._open.remove(run_id)
             self._outcome.ended[run_id] = state
-            self._steps_ended += self._runs[run_id].spec.steps
+            self._steps_ended += self._runs[run_id].spec.updates
             self._pool.idle_exits = 0  # another launch may have claimed each run first
 
     def _request_stop(self) -> None:

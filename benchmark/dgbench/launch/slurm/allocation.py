@@ -22,10 +22,12 @@ from dgbench.errors import InputError
 from dgbench.launch.looks import Looks
 from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import SlurmError
+from dgbench.launch.waits import Waits
 from dgbench.launch.worker import CLUSTER_POLL_SECONDS, STOP_GRACE_SECONDS, Worker, worker_variables
 from dgbench.launch.worker_pool import Slot, WorkerPool, gpu_slots
 from dgbench.store import Store
 from dgbench.store.launches import Event, Launch
+from dgbench.store.lease import Holder
 from dgbench.store.owed import as_seen_by
 
 #: A job that makes no progress in this many allocations in a row is not requeued.
@@ -100,6 +102,7 @@ class _JobSupervisor:
         self._signals: set[int] = set()
         #: Each run's dataset and algorithm, by id.
         self._runs: dict[str, tuple[str, str]] = {}
+        self._waits = Waits(())
         self._failed_at_once: list[str] = []
         self._threads, self._plan_stamp = 1, 0
         self._looks: Looks
@@ -151,10 +154,34 @@ class _JobSupervisor:
             if pool.free_slots and (has_shrunk or now >= next_look):
                 next_look = now + _LOOK_FOR_WORK_SECONDS
                 active = self._store.claims.active()
-                pool.start_workers(pool.unclaimed(self._open_runs(), active))
-                if not pool:
+                pool.start_workers(pool.unclaimed(self._open_runs(), active, self._waits))
+                if not (pool or self._has_waited_for_parents()):
                     return
             time.sleep(_TICK_SECONDS)
+
+    def _has_waited_for_parents(self) -> bool:
+        """Waits for a parent that another launch is training, if a refined run is left to do.
+
+        Our own jobs refine what they train, but that launch may not. A claim on the first such run
+        lets all our other jobs end.
+        """
+        waiting, claims = self._waits.among(self._open_runs()), self._store.claims
+        parents = {parent for run_id in waiting for parent in self._waits.parents[run_id]}
+        active = claims.active(parents.__contains__)
+        foreign = [id_ for id_, each in active.items() if each.holder.launch != self._launch.key]
+        holder = Holder.this_process(self._launch.key, "waiter", self._job_id)
+        if not (foreign and (claim := claims.acquire(waiting[0], holder))):
+            # A parent may have ended, or been dropped, since the workers looked.
+            return self._pool.unclaimed(self._open_runs(), claims.active(), self._waits) > 0
+        _log("waiting for the runs that another launch is training")
+        self._made_progress = True
+        with claim:
+            while all(map(claims.is_held, foreign)) and not self._launch.stop_requested():
+                for _ in range(round(CLUSTER_POLL_SECONDS / _TICK_SECONDS)):
+                    if self._signals:
+                        return True
+                    time.sleep(_TICK_SECONDS)
+        return True
 
     def _follow_plan(self) -> None:
         """Reloads the plan if a later launch or a look changed it. New workers then follow it."""
@@ -165,7 +192,7 @@ class _JobSupervisor:
                 plan.origin.python.trust_pickle()  # the launcher has checked who made the pickle
             self._plan_stamp, self._threads = stamp, plan.threads
             self._runs = {run.id: (run.dataset.label, run.algorithm.label) for run in plan.runs()}
-            self._store = as_seen_by(plan, self._store)
+            self._store, self._waits = as_seen_by(plan, self._store), Waits(plan.runs())
             self._looks = Looks(plan, self._store, self._note)
         if self._looks.stop_if_decided(self._launch):
             self._follow_plan()
@@ -197,7 +224,7 @@ class _JobSupervisor:
             case "died" | "crowded":
                 self._made_progress = True  # cannot repeat forever: setbacks and slots are limited
                 _log(f"{event.run_id}: {event.text}")
-            case "failed" if not event.step:
+            case "failed" if not event.step and event.run_id not in self._waits.parents:
                 self._failed_at_once.append(event.run_id)
                 if self._fails_everything():
                     self._give_up(f"every run fails before its first step: {event.text}")

@@ -11,6 +11,7 @@ from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.slurm import cluster, queue
 from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
+from dgbench.launch.waits import Waits
 from dgbench.launch.worker import MOST_SETBACKS, last_lines
 from dgbench.planning.plan import Run
 from dgbench.progress import Progress, Reporter
@@ -120,7 +121,8 @@ class Waiter:
         submitter, request = self._submitter, self._submitter.request
         busy = {a.holder.job for a in active.values() if a.holder.launch == self._launch.key}
         idle = sum(job.id not in busy for job in jobs)
-        wanted = math.ceil((len(self._open) - len(active)) / request.workers) - idle
+        taken = active.keys() | Waits(self._runs.values()).among(self._open)
+        wanted = math.ceil((len(self._open) - len(taken)) / request.workers) - idle
         lacking = min(wanted, request.max_jobs - len(jobs))
         if lacking <= 0:
             return True
@@ -158,8 +160,8 @@ class Waiter:
             self._reporter.warn(message)
 
     def _progress(self, active: Mapping[str, Activity], jobs: str) -> Progress:
-        steps = sum(run.spec.steps for run in self._runs.values())
-        done = sum(self._runs[run_id].spec.steps for run_id in self._outcome.ended)
+        steps = sum(run.spec.updates for run in self._runs.values())
+        done = sum(self._runs[run_id].spec.updates for run_id in self._outcome.ended)
         done += sum(activity.step for activity in active.values())
         speed = sum(each.step / each.seconds for each in active.values() if each.seconds)
         left = (steps - done) / speed if speed else None

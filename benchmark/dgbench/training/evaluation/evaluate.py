@@ -1,7 +1,7 @@
 """Evaluating an algorithm into per-class sums, without leaving a trace in it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from dgbench.api.algorithm import Algorithm
+from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.metric import SUMS
 from dgbench.api.selection import Split
 from dgbench.hierarchy.run_labels import group_sums
@@ -20,6 +21,18 @@ from dgbench.training.state.undo import Undo
 
 # Fixed, since the batch affects rounding and anything that adapts to it.
 BATCH_SIZE = 256
+
+
+class Labelled(Protocol):
+    """What is needed to score a run's logits. `RunData` has it."""
+
+    evaluated: dict[Split, Rows]
+    labels: Rows
+    hierarchy: Hierarchy | None
+    coarse_domains: tuple[str, ...]
+    score_histograms: bool
+    subgroups: Rows | None
+    n_subgroups: int
 
 
 def evaluate(
@@ -52,7 +65,7 @@ def predict(
 
 
 def sums_of(
-    logits: Mapping[Split, torch.Tensor], data: RunData, plain: bool = False
+    logits: Mapping[Split, torch.Tensor], data: Labelled, plain: bool = False
 ) -> dict[str, NDArray[Any]]:
     """Each sum as [splits, classes or groups, ...].
 
@@ -72,7 +85,7 @@ def empty_sums(data: RunData) -> dict[str, NDArray[Any]]:
 
 
 def _sums(
-    logits: torch.Tensor, rows: Rows, data: RunData, exact: bool, plain: bool
+    logits: torch.Tensor, rows: Rows, data: Labelled, exact: bool, plain: bool
 ) -> dict[str, NDArray[Any]]:
     kept = slice(None if exact else 0)
     scored = logits[kept], data.labels[rows[kept]]

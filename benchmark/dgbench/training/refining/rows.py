@@ -12,8 +12,9 @@ from torch import nn
 from dgbench.api import refinement as api
 from dgbench.api.metric import HISTOGRAM_SUMS, SUMS, Metric
 from dgbench.api.selection import Split
+from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
-from dgbench.selection.patience import validation_score
+from dgbench.selection.validation import SourceValidation
 from dgbench.training.data.run_data import RunData
 from dgbench.training.data.splits import Rows
 from dgbench.training.data.trial_data import TrialData
@@ -112,10 +113,15 @@ def facts_of(data: TrialData, labels: Rows, validation: Parts) -> RowFacts:
     )
 
 
-def data_of(run: RunData, data: TrialData) -> RefiningData:
+def refining_seed(spec: RunSpec) -> int:
+    """The same for every row and setting, so that comparisons are paired."""
+    return derive_seed("refinement", spec.randomness, spec.held_out)
+
+
+def data_of(run: RunData) -> RefiningData:
     validation = {source: run.evaluated[source, "out"] for source in run.training}
     return RefiningData(
-        facts=facts_of(data, run.labels, validation),
+        facts=facts_of(run.trial, run.labels, validation),
         evaluated=run.evaluated,
         training=run.training,
         read=run.in_batches,
@@ -138,4 +144,5 @@ def score_of(
             sums |= subgroup_sums(*scored, known.subgroup[own].numpy(), len(known.subgroups))
         by_source[known.domains[number]] = sums
     stacked = {name: np.stack([each[name] for each in by_source.values()]) for name in sums}
-    return validation_score(metric, list(by_source), stacked, pooled)
+    splits = [(source, "out") for source in by_source]
+    return SourceValidation(metric, list(by_source), splits).score(stacked, pooled)

@@ -1,0 +1,80 @@
+"""Stands in for the data and the networks, where a refinement needs only kept predictions.
+
+An input is then the number of a row, and a model looks that row's logits up.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import nn
+
+from dgbench.api.hierarchy import Hierarchy
+from dgbench.api.selection import Split
+from dgbench.store.predictions import Predictions
+from dgbench.training.data.splits import Rows
+from dgbench.training.refining.parents import Parent, sources_of
+from dgbench.training.refining.rows import RefiningData, RowFacts
+
+
+class LookUp(nn.Module):
+    def __init__(self, parent: Parent) -> None:
+        super().__init__()
+        assert parent.step is not None
+        by_split = parent.predictions().logits_at(parent.step)
+        logits = torch.from_numpy(np.concatenate(list(by_split.values())))
+        # In a function, so that copies share it and it is no part of the model's state.
+        self._logits_of = lambda rows: logits[rows]
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self._logits_of(x)
+        return logits
+
+
+@dataclass
+class KeptLabels:
+    """The rows of a run's predictions, one split after another."""
+
+    evaluated: dict[Split, Rows]
+    labels: Rows
+    hierarchy: Hierarchy | None
+    coarse_domains: tuple[str, ...]
+    score_histograms: bool
+    subgroups: Rows | None
+    n_subgroups: int
+
+
+def kept_labels(parent: Parent, predictions: Predictions) -> KeptLabels:
+    spec, splits = parent.run.spec, predictions.splits
+    ends = np.cumsum([0, *(len(each.labels) for each in splits.values())])
+    subgroups = [each.subgroups for each in splits.values() if each.subgroups is not None]
+    return KeptLabels(
+        evaluated={s: np.arange(*span) for s, span in zip(splits, pairwise(ends), strict=True)},
+        labels=np.concatenate([each.labels for each in splits.values()]),
+        hierarchy=spec.hierarchy,
+        coarse_domains=spec.hierarchy.coarse_domains if spec.hierarchy else (),
+        score_histograms=spec.score_histograms,
+        subgroups=np.concatenate(subgroups) if subgroups else None,
+        n_subgroups=parent.result.sums["subgroup_examples"].shape[-1] if subgroups else 0,
+    )
+
+
+def row_numbers(parent: Parent, kept: KeptLabels) -> RefiningData:
+    facts = RowFacts(
+        classes=parent.run.dataset.classes,
+        labels=kept.labels,
+        subgroups=kept.subgroups,
+        subgroup_names=tuple(f"subgroup {number}" for number in range(kept.n_subgroups)),
+        units=None,
+        validation={each: kept.evaluated[each, "out"] for each in sources_of(parent.run)},
+    )
+    cpu = torch.device("cpu")
+    return RefiningData(
+        facts=facts, evaluated=kept.evaluated, training=None, read=_read, device=cpu
+    )
+
+
+def _read(batches: Sequence[Rows]) -> Iterator[torch.Tensor]:
+    return map(torch.tensor, batches)

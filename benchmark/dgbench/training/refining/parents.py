@@ -1,0 +1,110 @@
+"""The finished runs that a refined run is made from, each at its best checkpoint."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from dgbench.api.algorithm import Algorithm
+from dgbench.api.metric import Metric
+from dgbench.errors import InputError
+from dgbench.planning.plan import Run
+from dgbench.selection.validation import SourceValidation, best_step
+from dgbench.store.kept import Kept, Listing
+from dgbench.store.predictions import Predictions
+from dgbench.store.results import Result
+from dgbench.training import randomness
+from dgbench.training.evaluation.evaluate import evaluate
+from dgbench.training.keeping import Wishes
+from dgbench.training.refining.chain import best_first, plainest
+from dgbench.training.run_builder import RunBuilder
+from dgbench.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Parent:
+    run: Run
+    result: Result
+    #: The step that is best on source validation. None if no step has a score there.
+    step: int | None
+    #: Each raises InputError if it was not kept.
+    predictions: Callable[[], Predictions]
+    weights: Callable[[int], bytes]
+
+    def score(self, metric: Metric) -> float:
+        if self.step is None:
+            return math.nan
+        result, index = self.result, list(self.result.steps).index(self.step)
+        sums = {name: each[:, index] for name, each in result.sums.items()}
+        return SourceValidation(metric, sources_of(self.run), result.splits).score(sums)
+
+    def model(self, builder: RunBuilder) -> nn.Module:
+        """A new network, with the weights that were scored."""
+        assert self.step is not None
+        weights = safetensors.torch.load(self.weights(self.step))
+        with randomness.isolated(0, builder.device):
+            trainer = builder.trainer(self.run)
+        algorithm = trainer.algorithm
+        lacking = algorithm.load_state_dict(weights, strict=False).missing_keys
+        algorithm.step, algorithm.optimizers = self.step, {}
+        is_plain = type(algorithm).forward is Algorithm.forward
+        if any(not name.endswith("_extra_state") for name in lacking) or not (
+            is_plain or self._predicts_as_recorded(trainer)
+        ):
+            raise InputError(
+                f"the kept weights of {self.run.algorithm.label} do not give its predictions. If "
+                "these depend on more than parameters and buffers, use `register_buffer`"
+            )
+        return plainest(algorithm).eval()
+
+    def _predicts_as_recorded(self, trainer: Trainer) -> bool:
+        split, result = (sources_of(self.run)[0], "out"), self.result
+        assert self.step is not None
+        trainer.step = self.step
+        now = evaluate(trainer.algorithm, trainer.run_data, trainer.evaluation_seeds([split]), True)
+        recorded = result.by_split()[split]["loss"][list(result.steps).index(self.step)]
+        ours, theirs = torch.from_numpy(now["loss"][0]), torch.from_numpy(recorded)
+        return torch.allclose(ours.sum(), theirs.sum(), 0.02, 0.02) or not theirs.isfinite().all()
+
+
+def sources_of(run: Run) -> tuple[str, ...]:
+    return run.dataset.roles(run.spec.held_out).sources
+
+
+def stored_parent(run: Run, result: Result, kept: Kept, name: str, metric: Metric) -> Parent:
+    """`name` is the metric's."""
+    best = Listing.of(result.provenance).best
+    step = best[name] if name in best else best_step(result, metric, sources_of(run))
+    files = partial(kept.predictions, run.id, result), partial(kept.weights, run.id, result)
+    return Parent(run, result, step, *files)
+
+
+def trained_parent(
+    run: Run,
+    builder: RunBuilder,
+    name: str,
+    metric: Metric,
+    progress: Callable[[int, int], None] = lambda step, steps: None,
+) -> Parent:
+    """Trains it in this process, and holds its files in memory."""
+    run = replace(run, spec=run.spec.model_copy(update={"probe_steps": 0}))
+    trainer = builder.trainer(run, Wishes(metrics={name: metric}))
+    while not trainer.ended:
+        trainer.advance()
+        progress(trainer.step, run.spec.steps)
+    files = trainer.files()
+
+    def predictions() -> Predictions:
+        raise InputError(f"{run} kept no predictions")
+
+    return Parent(run, trainer.result({}), files.best[name], predictions, files.weights.__getitem__)
+
+
+def ranked(parents: Sequence[Parent], metric: Metric) -> list[Parent]:
+    """Those that have a checkpoint, best first. As in the rules, a tie goes to the later one."""
+    usable = [each for each in reversed(parents) if each.step is not None]
+    return [usable[i] for i in best_first([each.score(metric) for each in usable])]
