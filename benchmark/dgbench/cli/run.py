@@ -75,7 +75,7 @@ def run(
                 raise click.UsageError(
                     "give either --algorithm, --dataset and --target, or else only --sweep and --id"
                 )
-            click.echo(train_run(plan, chosen, rule, metric, plugins, device, reporter))
+            click.echo(train_run(plan, chosen, rule, metric, plugins, device, reporter, store))
     except Exception as error:
         crash = error.__cause__ if isinstance(error, InputError | click.UsageError) else error
         if not debug or crash is None:

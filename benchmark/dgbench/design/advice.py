@@ -153,6 +153,11 @@ def _table(
     if len(forecast.tests) > 1:
         yield "Detects: for the noisiest of the comparisons."
     yield f"Score lost: against the pilot's {names.count(most, 'candidate')}, over all its rows."
+    if refined := [label for label in forecast.pilot.rows if label in forecast.pilot.refined]:
+        yield (
+            "A refined row cannot be replayed with fewer candidates, so its scores and noise are "
+            f"taken to stay the same: {names.listing(refined, _MOST_NAMED)}."
+        )
     if any(each.candidates > most for each in designs):
         yield "With more candidates than that, the noise is assumed to stay the same."
 

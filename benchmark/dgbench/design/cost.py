@@ -64,12 +64,12 @@ class Budget:
 def cost_of_a_trial(plan: Plan, pilot: Pilot, candidates: int) -> Cost:
     runs, seconds = 0, 0.0
     for dataset in plan.datasets:
-        for row in dataset.algorithms:
+        for row in dataset.with_bases:
             count = _runs(dataset, row, min(candidates, plan.candidates))
-            if candidates > plan.candidates:
+            if candidates > plan.candidates and not row.refines:
                 count += (candidates - plan.candidates) * _runs(dataset, row, 1)
             runs += count
-            seconds += count * dataset.steps * _step_seconds(pilot, dataset.label, row.label)
+            seconds += count * dataset.steps * _step_seconds(pilot, dataset.label, row)
     return Cost(runs, seconds)
 
 
@@ -83,9 +83,15 @@ def _runs(dataset: DatasetPlan, row: AlgorithmPlan, candidates: int) -> int:
     return sum(distinct[draw] for draw in draws)
 
 
-def _step_seconds(pilot: Pilot, dataset: str, row: str) -> float:
-    """A row that the pilot lacks gets the mean of its dataset's rows, or else of all."""
-    timed = pilot.seconds
-    alike = [(dataset, row)] if (dataset, row) in timed else [k for k in timed if k[0] == dataset]
+def _step_seconds(pilot: Pilot, dataset: str, row: AlgorithmPlan) -> float:
+    """A row that the pilot lacks gets the mean of its dataset's trained rows, or else of all.
+
+    If it is refined, its own time is taken to be nothing beside its base's.
+    """
+    timed, refined, own = pilot.seconds, pilot.refined, (dataset, row.label)
+    if row.refines and own not in timed:
+        return 0.0
+    trained = [key for key in timed if key[1] not in refined]
+    alike = [own] if own in timed else [key for key in trained if key[0] == dataset] or trained
     steps = {each.label: each.steps for each in pilot.plan.datasets}
-    return fmean(timed[key] / steps[key[0]] for key in alike or timed) if timed else math.nan
+    return fmean(timed[key] / steps[key[0]] for key in alike) if alike else math.nan

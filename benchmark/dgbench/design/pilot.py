@@ -53,6 +53,11 @@ class Pilot:
     is_own: bool
 
     @property
+    def refined(self) -> set[str]:
+        """The rows that are made from a whole search, and so cannot be replayed with less."""
+        return {row.label for each in self.plan.datasets for row in each.algorithms if row.refines}
+
+    @property
     def columns(self) -> list[Column]:
         return columns_of(self.plan)
 
@@ -178,7 +183,7 @@ def _depth(dataset: DatasetPlan, row: AlgorithmPlan, trial: int, store: Store) -
     for setting, holdout in product(settings, holdouts(dataset.targets[trial])):
         if store.runs.state(dataset.run(row, trial, setting, holdout).id) not in FINISHED:
             return setting // row.grid_size
-    return len(settings) // row.grid_size
+    return len(row.trained.settings[trial]) // row.trained.grid_size
 
 
 def _largest_block(
@@ -219,7 +224,7 @@ def _scored_trials(searches: Searches) -> NDArray[np.bool_]:
 def _seconds(plan: Plan, store: Store, rows: Sequence[Row]) -> dict[tuple[str, str], float]:
     finished = {(r.dataset.label, r.algorithm.label): [*r.finished.values()] for r in rows}
     for dataset in plan.datasets:
-        for row in (a for a in dataset.algorithms if (dataset.label, a.label) not in finished):
+        for row in (a for a in dataset.with_bases if (dataset.label, a.label) not in finished):
             # Candidates differ in time, as by their batch size, and targets hardly do.
             searches = product(range(plan.trials), range(len(row.settings[0])))
             runs = [

@@ -24,9 +24,10 @@ def replayed(pilot: Pilot, candidates: int) -> dict[str, Floats]:
 
 def score_lost(pilot: Pilot, candidates: int) -> tuple[float, float]:
     """How much worse the mean of all rows is than with all the pilot's candidates, ± its error."""
+    labels = [label for label in pilot.rows if label not in pilot.refined] or list(pilot.rows)
     whole, fewer = (
-        np.mean([*replayed(pilot, each).values()], axis=(0, 1))
-        for each in (pilot.candidates, candidates)
+        np.mean([scores[label] for label in labels], axis=(0, 1))
+        for scores in (replayed(pilot, each) for each in (pilot.candidates, candidates))
     )
     weights = [1 / len(d.targets[0]) for d in pilot.plan.datasets for _ in d.targets[0]]
     by_trial = np.average(whole - fewer, axis=0, weights=weights)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from dgbench import names
-from dgbench.planning.plan import Declared, Plan
+from dgbench.planning.plan import Declared, Plan, Run
 from dgbench.seeds import digest
 from dgbench.store import Store
 from dgbench.store.runs import FINISHED, State
@@ -25,9 +25,11 @@ def with_dates(plan: Plan, store: Store, warn: Callable[[str], None]) -> Plan:
 
 
 def _dated(new: Declared, plan: Plan, store: Store, states: Mapping[str, State]) -> Declared:
-    runs = [list(plan.only([label]).runs()) for label in new.rows]
+    runs = [list(plan.own_runs([label])) for label in new.rows]
     openings = (
-        sorted(run.id for run in row if not (run.spec.trial or run.candidate or run.extra_for))
+        sorted(
+            _opening(run) for run in row if not (run.spec.trial or run.candidate or run.extra_for)
+        )
         for row in runs
     )
     criteria = plan.first_rule, plan.rules[plan.first_rule], plan.select_metric, plan.select
@@ -48,3 +50,11 @@ def _dated(new: Declared, plan: Plan, store: Store, states: Mapping[str, State])
         )
     update = {"question": question, "design": design, "at": now, "trials_seen": seen}
     return new.model_copy(update=update)
+
+
+def _opening(run: Run) -> str:
+    """Its id or, for a refined run, one that does not depend on the number of candidates."""
+    if not (refine := run.spec.refine):
+        return run.id
+    own = [part.model_dump() for part in (refine.metric, *refine.chain)], run.spec.hparams
+    return digest([own, [each.id for each in run.parents if not each.candidate]])[:20]

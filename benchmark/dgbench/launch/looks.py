@@ -69,7 +69,8 @@ def as_far_as_needed(
     plan: Plan, store: Store, warn: Callable[[str], None], rerun: Collection[str] = ()
 ) -> Plan:
     """The plan, without the trials after a look that the stored results already decide."""
-    if plan.compared_rows.intersection(rerun):
+    compared = plan.only(plan.compared_rows).datasets
+    if any(row.label in rerun for dataset in compared for row in dataset.with_bases):
         return plan
     return Looks(plan, store, warn).decided_plan() or plan
 

@@ -35,7 +35,7 @@ def build_each_algorithm(plan: Plan, runs: Collection[Run]) -> None:
             builder = RunBuilder(plan, torch.device("cpu"), rehearsal=True)
             for algorithm, run in by_algorithm.items():
                 with blaming(f"{algorithm} cannot be built on {dataset}"):
-                    builder.trainer(run)
+                    (builder.chain if run.parents else builder.trainer)(run)
 
 
 def torch_is_built_for_gpus() -> bool:

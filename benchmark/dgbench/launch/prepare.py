@@ -48,9 +48,8 @@ class Prepared:
     def __str__(self) -> str:
         done = self.total - len(self.runs)
         refined = sum(bool(run.parents) for run in self.runs)
-        left = (
-            f"{trained:,} to train" if (trained := len(self.runs) - refined) else "nothing to train"
-        )
+        trained = len(self.runs) - refined
+        left = f"{trained:,} to train" if trained else "nothing to train"
         left += f", {refined:,} to refine" * bool(refined)
         return f"{self.plan.origin.name}: {names.count(self.total, 'run')}, {done:,} done, {left}"
 

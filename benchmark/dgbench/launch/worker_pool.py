@@ -70,7 +70,7 @@ class WorkerPool:
         return {run_id for member in self._members for run_id in member.run_ids}
 
     def unclaimed(self, open_ids: Set[str], active: Mapping[str, Activity], waits: Waits) -> int:
-        """Counts the open runs that could be claimed now, minus one for each idle worker of ours."""
+        """Counts the open runs that could be claimed now, minus one for each idle worker."""
         taken = {run_id for run_id in active.keys() | self.run_ids if run_id in open_ids}
         idle = sum(not member.run_ids for member in self._members)
         return len(open_ids) - len(taken.union(waits.among(open_ids))) - idle

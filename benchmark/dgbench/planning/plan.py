@@ -158,6 +158,15 @@ class AlgorithmPlan(Record):
         """The row whose runs are trained for this one: itself, or its base."""
         return self.refines.base if self.refines else self
 
+    @property
+    def refinement(self) -> tuple[Component, ...]:
+        """What it does with its base's runs: the metric that ranks them, and then the chain."""
+        return (self.refines.metric, *self.refines.chain) if self.refines else ()
+
+    @property
+    def has_one_setting(self) -> bool:
+        return len(self.settings[0]) == len(self.trained.settings[0]) == 1
+
     def with_base(self, base: "AlgorithmPlan") -> "AlgorithmPlan":
         assert self.refines
         return self.model_copy(update={"refines": self.refines.model_copy(update={"base": base})})
@@ -308,6 +317,12 @@ class Run:
             ):
                 needed.update(row.keep)
         return tuple(kind for kind in get_args(KeptKind) if kind in needed)
+
+    @property
+    def is_parent(self) -> bool:
+        """Whether some row of its dataset refines it."""
+        label = self.algorithm.label
+        return any(row.refines and row.trained.label == label for row in self.dataset.algorithms)
 
     @property
     def needs_data(self) -> bool:

@@ -3,8 +3,8 @@
 import itertools
 import math
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 
 from dgbench import names
@@ -45,9 +45,16 @@ MAX_BINS = 2 * 10**8
 
 def make_plan(origin: Origin, warn: Warn = lambda _: None) -> Plan:
     """Raises InputError, naming the file and the key, for a sweep that cannot be run."""
+    with in_the_file(origin):
+        return _Planner(origin, warn).plan()
+
+
+@contextmanager
+def in_the_file(origin: Origin) -> Iterator[None]:
+    """Names the sweep in any InputError."""
     try:
         with redirect_stdout(sys.stderr):  # keep a plugin's prints out of the output
-            return _Planner(origin, warn).plan()
+            yield
     except InputError as error:
         error.file = origin.file or origin.name
         for file in origin.python.files if origin.python else ():

@@ -116,9 +116,9 @@ class Frames(ABC):
     def _runs(self) -> Iterator[Run]:
         """A run that two rows share is listed under both."""
         for dataset in self._plan.datasets:
-            for algorithm in dataset.algorithms:
-                alone = dataset.model_copy(update={"algorithms": (algorithm,)})
-                yield from self._plan.model_copy(update={"datasets": (alone,)}).runs()
+            alone = self._plan.model_copy(update={"datasets": (dataset,)})
+            for algorithm in dataset.with_bases:
+                yield from alone.own_runs([algorithm.label])
 
 
 def _place(run: Run) -> tuple[object, ...]:

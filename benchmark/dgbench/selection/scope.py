@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dgbench import names
-from dgbench.caller import flag_key, under_flag
+from dgbench.caller import flag, flag_key, under_flag
 from dgbench.errors import InputError
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Settings
 
@@ -74,9 +74,23 @@ def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
                 f"{plan.origin.name} has only {names.count(has, noun)}", flag_key(f"{noun}s")
             )
     datasets = tuple(_truncated(dataset, trials, candidates) for dataset in plan.datasets)
+    if candidates < plan.candidates:
+        datasets = tuple(_with_a_note_on_refined_rows(each, candidates) for each in datasets)
     return plan.model_copy(
         update={"datasets": datasets, "trials": trials, "candidates": candidates}
     )
+
+
+def _with_a_note_on_refined_rows(dataset: DatasetPlan, candidates: int) -> DatasetPlan:
+    note = (
+        f"made from the first {names.count(candidates, 'candidate')} alone. Those refined runs come "
+        f"only from a launch with {flag('set', f'candidates={candidates}')}"
+    )
+    rows = tuple(
+        row.model_copy(update={"notes": (*row.notes, note)}) if row.refines else row
+        for row in dataset.algorithms
+    )
+    return dataset.model_copy(update={"algorithms": rows})
 
 
 def _truncated(dataset: DatasetPlan, trials: int, candidates: int) -> DatasetPlan:

@@ -18,7 +18,7 @@ from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, Target
 from dgbench.selection import unanswered, views
 from dgbench.selection.criteria import Criteria
 from dgbench.selection.superseded import superseded_built_ins
-from dgbench.store import Store
+from dgbench.store import Store, lineage
 from dgbench.store.results import Probe, Result
 from dgbench.store.runs import DamagedFileError, UnreadableFileError
 
@@ -68,6 +68,8 @@ class Finished(NamedTuple):
     device: str
     software: str
     last_step: int = 0
+    #: What a prediction costs, in forward passes of one trained model.
+    passes: float = 1
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> "Finished":
@@ -81,6 +83,7 @@ class Finished(NamedTuple):
             sys.intern(device),  # saves memory: a million runs may share a few machines
             sys.intern(", ".join(software) or NOT_RECORDED),
             step if isinstance(step := provenance.get("last_step"), int) else 0,
+            passes if isinstance(passes := provenance.get("passes"), int | float) else 1,
         )
 
 
@@ -113,10 +116,15 @@ class Row:
     code_hashes: set[str] = field(default_factory=set)
     #: The plugins and files of which some run had another version. Empty unless it is outdated.
     code_changes: Sequence[str] = ()
+    #: The label to train again in its place, if the outdated runs are those that it refines.
+    outdated_base: str | None = None
     #: Whether some runs are from before the code of their dataset or frozen backbone was recorded.
     lacks_code_records: bool = False
     #: The runs that this row needs and that have finished, by id.
     finished: dict[str, Finished] = field(default_factory=dict)
+    #: Likewise for the runs that it refines, and the ids of those that had no checkpoint.
+    parents: dict[str, Finished] = field(default_factory=dict)
+    unused_parents: set[str] = field(default_factory=set)
     #: Filled only with `keep_scored_runs`. By target label, trial and setting. None for a run that
     #: has no result.
     scored_runs: dict[str, list[list[ScoredRun | None]]] = field(default_factory=dict)
@@ -137,7 +145,7 @@ def reader(store: Store, criteria: Criteria) -> Reader:
 
     def read(run: Run) -> Result | Gap:
         try:
-            result = store.runs.result(run.id, decoded)
+            result = store.runs.result(run.id, decoded | lineage.SUMS if run.is_parent else decoded)
         except DamagedFileError:
             return "damaged"
         except UnreadableFileError:
@@ -197,6 +205,10 @@ class _RowSelector:
         self._plan, self._dataset, self._algorithm = plan, dataset, algorithm
         self._criteria, self._read = criteria, read
         self._check = algorithm.code_check()
+        self._base_check = algorithm.trained.code_check()
+        #: By id: each parent's checksum and time, or None if it has no result.
+        self._parents: dict[str, tuple[str, Finished] | None] = {}
+        self._has_other_parents = False
         self._rows = {name: Row(dataset, algorithm, name) for name in criteria.rules}
 
     def rows(self, each_setting: bool, keep_scored_runs: bool) -> list[Row]:
@@ -233,11 +245,14 @@ class _RowSelector:
     def note_outdated_code(self, others: Sequence["_RowSelector"]) -> None:
         """Call it after `rows`, with the selectors of the dataset's other algorithms."""
         self._check.compare_with(each._check for each in others)
-        check, changes = self._check, self._check.changes
+        check, changes, base = self._check, self._check.changes, self._algorithm.trained
         if source_of(self._plan).can_launch:
             changes += superseded_built_ins(self._dataset, self._algorithm)
+        changes += self._base_check.changes
+        changes += [f"the runs of {base.label} that it refines"] * self._has_other_parents
         for row in self._rows.values():
-            row.code_hashes, row.code_changes = check.versions, changes
+            row.code_hashes, row.code_changes = check.versions, list(dict.fromkeys(changes))
+            row.outdated_base = base.label if self._base_check.changes else None
             row.lacks_code_records = check.lacks_records
 
     def _cell(self, row: Row, target: Target) -> _Cell:
@@ -269,6 +284,8 @@ class _RowSelector:
             else:
                 row.finished[run.id] = Finished.of(result.provenance)
             self._check.is_outdated(result.provenance)
+            if run.parents:
+                self._note_parents(row, run, result)
             if result.state == "diverged":
                 row.diverged.add(run.id)
             elif result.provenance.get("untrained"):
@@ -291,6 +308,19 @@ class _RowSelector:
             views.selection_scores(row.rule, self._criteria, run.spec.hparams, roles, main, extra),
             views.target_scores(self._criteria, target.domains, self._plan.score_target, main),
         )
+
+    def _note_parents(self, row: Row, run: Run, result: Result) -> None:
+        """A parent that has no result here, or is being trained again, is not held against it."""
+        for parent in (each for each in run.parents if each.id not in self._parents):
+            self._parents[parent.id] = None
+            if isinstance(read := self._read(parent), Result):
+                self._base_check.is_outdated(read.provenance)
+                self._parents[parent.id] = lineage.checksum(read), Finished.of(read.provenance)
+        known = {each.id: found for each in run.parents if (found := self._parents[each.id])}
+        now = {run_id: checksum for run_id, (checksum, _) in known.items()}
+        self._has_other_parents |= lineage.differs(result.provenance, now)
+        row.parents |= {run_id: finished for run_id, (_, finished) in known.items()}
+        row.unused_parents |= lineage.unused_parents(run, result.provenance)
 
     def _decide_among(
         self, row: Row, label: str, by_trial: list[list[ScoredRun | None]]

@@ -14,6 +14,7 @@ from dgbench.store.runs import DamagedFileError
 
 Provenance = Mapping[str, Any]
 
+_IN_A_ROW: Any = dict.fromkeys(["updates", "keep", "keeps_small_predictions"], True)
 #: What says where a sweep was launched, and changes none of its runs or tables.
 _INCIDENTAL: Any = {
     **dict.fromkeys(["origin", "merged", "threads", "checkpoint_seconds"], True),
@@ -23,7 +24,7 @@ _INCIDENTAL: Any = {
     "datasets": {
         "__all__": {
             **dict.fromkeys(["options", "backbone_options", "frozen_options"], True),
-            "algorithms": {"__all__": {"updates", "keep", "keeps_small_predictions"}},
+            "algorithms": {"__all__": _IN_A_ROW | {"refines": {"base": _IN_A_ROW}}},
         }
     },
 }
@@ -135,5 +136,5 @@ def _rows(plans: Iterable[Plan]) -> Iterator[set[str]]:
     for plan in plans:
         for dataset in plan.datasets:
             table = plan.model_copy(update={"datasets": (dataset,)})
-            for algorithm in dataset.algorithms:
-                yield {run.id for run in table.only([algorithm.label]).runs()}
+            for algorithm in dataset.with_bases:
+                yield {run.id for run in table.own_runs([algorithm.label])}

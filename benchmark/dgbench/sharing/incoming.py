@@ -11,7 +11,7 @@ import pydantic
 from pydantic_core import from_json
 
 from dgbench.errors import InputError
-from dgbench.planning.plan import DatasetPlan, Plan, holdouts
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, holdouts
 from dgbench.progress import Count, Reporter
 from dgbench.sharing.portable import without_local_paths
 from dgbench.store import packs
@@ -22,6 +22,8 @@ from dgbench.store.sources import ResultFile, Source
 MAX_NUMBERS = 10**8
 #: In a sweep of another store. No launch or import makes a larger one.
 MAX_RUNS = 1_000_000
+
+_USUAL_PARENTS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +126,7 @@ def checked_plan(content: bytes, most_runs: int) -> Plan:
         and _has_sound_comparisons(plan)
     ):
         raise ValueError("its parts do not fit together")
-    rows = sum(len(dataset.algorithms) for dataset in plan.datasets)
+    rows = sum(len(dataset.with_bases) for dataset in plan.datasets)
     if max(plan.trials * plan.candidates * rows, sum(_run_counts(plan))) > most_runs:
         raise ValueError(f"it has more than {most_runs:,} runs, which is the limit")
     try:
@@ -166,7 +168,8 @@ def _offer(file: ResultFile, content: bytes, most_numbers: float) -> Offer:
 
 
 def _is_consistent(dataset: DatasetPlan, trials: int) -> bool:
-    by_trial = [dataset.components, dataset.targets, *(row.settings for row in dataset.algorithms)]
+    rows = [*dataset.algorithms, *(row.trained for row in dataset.algorithms)]
+    by_trial = [dataset.components, dataset.targets, *(row.settings for row in rows)]
     if not dataset.algorithms or any(len(each) != trials for each in by_trial):
         return False
     labels = {tuple(target.label for target in targets) for targets in dataset.targets}
@@ -176,13 +179,15 @@ def _is_consistent(dataset: DatasetPlan, trials: int) -> bool:
         and all(dataset.targets)
         and held_out <= set(dataset.domains)
         and min(dataset.steps, dataset.eval_every) > 0
-        and all(row.grid_size > 0 for row in dataset.algorithms)
+        and all(row.grid_size > 0 and not row.trained.refines for row in rows)
+        and all(all(row.trained.settings) for row in rows if row.refines)
         and all(
             len(row.own_settings.get(target.draw, {}).get(trial, ())) == len(row.settings[trial])
             for trial, targets in enumerate(dataset.targets)
             for target in targets
             if target.draw
-            for row in dataset.algorithms
+            for row in rows
+            if not row.refines
         )
     )
 
@@ -202,5 +207,12 @@ def _run_counts(plan: Plan) -> Iterator[int]:
     """Without listing the runs, of which a small file can describe very many."""
     for dataset in plan.datasets:
         for trial, targets in enumerate(dataset.targets):
-            settings = sum(len(row.settings[trial]) for row in dataset.algorithms)
+            settings = sum(
+                len(row.settings[trial]) * _weight(row, trial) for row in dataset.with_bases
+            )
             yield settings * len(holdouts(targets))
+
+
+def _weight(row: AlgorithmPlan, trial: int) -> int:
+    """Listing a refined run lists its parents, so one with unusually many counts as several."""
+    return max(1, len(row.trained.settings[trial]) // _USUAL_PARENTS) if row.refines else 1

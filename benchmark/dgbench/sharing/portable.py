@@ -84,6 +84,8 @@ def _dataset(dataset: DatasetPlan) -> DatasetPlan:
 
 
 def _row(row: AlgorithmPlan) -> AlgorithmPlan:
+    if row.refines:
+        row = row.with_base(_row(row.refines.base))
     code = row.code and tuple(each.portable() for each in row.code)
     return row.model_copy(update={"notes": _shortened(row.notes), "code": code})
 

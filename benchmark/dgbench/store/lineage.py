@@ -14,6 +14,8 @@ from dgbench.store.runs import DamagedFileError, UnreadableFileError
 SUMS = frozenset({"loss"})
 #: In a refined run's provenance: each parent's checksum, by id.
 PARENTS = "parents"
+#: Also there: the step of each parent that had a checkpoint, by id and best first.
+MEMBERS = "members"
 
 
 def checksum(result: Result) -> str:
@@ -26,6 +28,11 @@ def differs(provenance: Mapping[str, Any], parents: Mapping[str, str]) -> bool:
     """Whether a refined run was made from other results than those with these checksums."""
     recorded = found if isinstance(found := provenance.get(PARENTS), dict) else {}
     return any(recorded.get(run_id) != now for run_id, now in parents.items())
+
+
+def unused_parents(run: Run, provenance: Mapping[str, Any]) -> set[str]:
+    used = provenance.get(MEMBERS)
+    return {each.id for each in run.parents} - used.keys() if isinstance(used, dict) else set()
 
 
 def is_stale(run: Run, store: Store, to_train: Container[str] = ()) -> bool:

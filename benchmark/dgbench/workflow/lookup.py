@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +46,7 @@ def origin_to_launch(request: SweepRequest, store: Store, reporter: Reporter) ->
     overrides = sweep_dict.as_overrides(given) if isinstance(given, Mapping) else given
     with tempfile.TemporaryDirectory(prefix="dgbench-") as folder:
         if isinstance(request.sweep, str):
-            origin = _named_origin(request.sweep, store, reporter)
+            origin = _named_origin(request.sweep, overrides, store, reporter)
             if request.name and request.name != origin.name:
                 check_new_name(request.name)
                 origin = origin.model_copy(update={"name": request.name})
@@ -65,7 +65,7 @@ def origin_to_launch(request: SweepRequest, store: Store, reporter: Reporter) ->
         yield origin.model_copy(update={"overrides": distinct, "data_dir": data_dir})
 
 
-def _named_origin(sweep: str, store: Store, reporter: Reporter) -> Origin:
+def _named_origin(sweep: str, overrides: Iterable[str], store: Store, reporter: Reporter) -> Origin:
     """A file or a bundled sweep starts from its text. Any other name keeps its last options."""
     bundled = bundled_sweeps()
     if _is_path(sweep):
@@ -74,7 +74,7 @@ def _named_origin(sweep: str, store: Store, reporter: Reporter) -> Origin:
         return bundled[name]
     if not (last := store.sweeps.plan(sweep)):
         raise _unknown(sweep, [*bundled, *store.sweeps.names()], store)
-    source_of(last).require_launchable("it cannot be launched or changed")
+    require_changeable(last, overrides)
     origin = last.origin
     if copy := copied_file(last, store):
         what_to_do = "Give the path of the one" if origin.file else "Run the script of the one"
@@ -88,6 +88,13 @@ def _named_origin(sweep: str, store: Store, reporter: Reporter) -> Origin:
     if origin.overrides:
         reporter.tell(f"Keeping the last launch's {overrides_as_typed(origin.overrides)}")
     return origin
+
+
+def require_changeable(plan: Plan, overrides: Iterable[str]) -> None:
+    source, consequence = source_of(plan), "it cannot be launched or changed"
+    if source.tool and any("refine" in each.casefold() for each in overrides):
+        consequence = "its runs have no predictions or weights, and cannot be refined"
+    source.require_launchable(consequence)
 
 
 def imported_plan(name: str, store: Store) -> Plan | None:

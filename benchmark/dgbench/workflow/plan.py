@@ -14,7 +14,7 @@ from dgbench.launch.declarations import with_dates
 from dgbench.launch.environment import environment
 from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.launch.status import statuses
-from dgbench.planning.plan import Plan
+from dgbench.planning.plan import Origin, Plan
 from dgbench.planning.shared_updates import trainings
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
@@ -72,7 +72,7 @@ class Planned:
                 "hparams": run.spec.hparams,
                 "held_out": run.spec.held_out,
                 "fold": run.spec.fold,
-                "steps": run.spec.steps,
+                "steps": run.spec.updates,
                 "extra_for": run.extra_for,
                 "state": status.state,
             }
@@ -83,6 +83,7 @@ class Planned:
         for status in statuses(self.plan, self.store):
             run = status.run
             purpose = f"extra, for {', '.join(run.extra_for)}" if run.extra_for else "main"
+            purpose += ", refined with no training" * bool(run.parents)
             column = "done" if status.state in FINISHED else "unfinished"
             groups[run.dataset.label, run.algorithm.label, purpose][column] += 1
         return groups
@@ -107,7 +108,7 @@ def plan_sweep(
     if isinstance(name, str) and (stored := lookup.plan_as_stored(name, store)):
         source = source_of(stored)
         if request.overrides or estimate or machine.on == "slurm":
-            source.require_launchable("it cannot be launched or changed")
+            lookup.require_changeable(stored, request.overrides)
         if source.tool:
             reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
         return Planned(stored, store, advice=advice(stored))
@@ -127,7 +128,6 @@ def plan_sweep(
 @contextmanager
 def planning(request: SweepRequest, store: Store, reporter: Reporter) -> Iterator[Plan]:
     """The plan can be built and trained only inside the block, unless its inputs are stored."""
-    from dgbench.planning.planner import make_plan
     from dgbench.training import devices, randomness
 
     with (
@@ -135,7 +135,18 @@ def planning(request: SweepRequest, store: Store, reporter: Reporter) -> Iterato
         environment(os.environ),  # a plugin may set variables, which a later launch would inherit
         lookup.origin_to_launch(request, store, reporter) as origin,
     ):
-        yield make_plan(origin, reporter.warn)
+        yield checked_plan(origin, reporter)
+
+
+def checked_plan(origin: Origin, reporter: Reporter) -> Plan:
+    """`make_plan`, and then the checks that need the splits."""
+    from dgbench.planning.planner import in_the_file, make_plan
+    from dgbench.training.refining.validation_check import check_validation_rows
+
+    plan = make_plan(origin, reporter.warn)
+    with in_the_file(origin):
+        check_validation_rows(plan)
+    return plan
 
 
 def given_the_store(

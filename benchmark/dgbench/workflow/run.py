@@ -12,14 +12,17 @@ from dgbench.caller import flag
 from dgbench.errors import InputError
 from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Origin, Plan, Run
-from dgbench.planning.planner import make_plan
 from dgbench.progress import SILENT, Reporter
 from dgbench.selection import single_run, unanswered
 from dgbench.selection.criteria import load_criteria
+from dgbench.store import Store
 from dgbench.store.results import UNTRAINED, Result
 from dgbench.training.devices import choose_device
+from dgbench.training.refining.parents import parents_with_weights
+from dgbench.training.refining.refined_run import RefinedRun
 from dgbench.training.run_builder import RunBuilder
 from dgbench.workflow import lookup
+from dgbench.workflow.plan import checked_plan
 
 
 @dataclass(frozen=True)
@@ -48,13 +51,13 @@ def plan_run(
     }
     text = tomli_w.dumps(keys | ({"steps": request.steps} if request.steps else {}))
     origin = Origin(name="run", text=text, overrides=tuple(request.overrides), data_dir=data_dir)
-    plan = make_plan(origin, reporter.warn)
+    plan = checked_plan(origin, reporter)
     dataset, trial = plan.datasets[0], plan.trials - 1
     algorithm, target = dataset.algorithms[0], dataset.targets[trial][0]
     sizes = [plan.datasets, dataset.algorithms, dataset.targets[trial]]
     if algorithm.grid_size > 1 or any(len(each) > 1 for each in sizes):
         raise InputError(f"these {flag('set')} values describe several runs; put them in a sweep")
-    return plan, dataset.run(algorithm, trial, plan.candidates - 1, target.holdout())
+    return plan, dataset.run(algorithm, trial, len(algorithm.settings[trial]) - 1, target.holdout())
 
 
 def find_run(plan: Plan, run_id: str) -> Run:
@@ -70,15 +73,22 @@ def train_run(
     plugins: Sequence[Path] = (),
     device: str = "auto",
     reporter: Reporter = SILENT,
+    store: Store | None = None,
 ) -> str:
-    """Returns a sentence with the selected step and its score."""
+    """Returns a sentence with the selected step and its score.
+
+    A refined run takes its parents from `store`, and trains those that it lacks.
+    """
     criteria = load_criteria(plan, [rule], metric, [*plugins, *plan.origin.given_classes()])
     [(rule, its_rule)] = criteria.rules.items()
     if single_run.needs_other_runs(criteria, run):
         raise InputError(f"{flag('rule', rule)} needs several runs; use it in a sweep")
     if criteria.needs.intersection(HISTOGRAM_SUMS):
         run = replace(run, spec=run.spec.model_copy(update={"score_histograms": True}))
-    result = _train(RunBuilder(plan, choose_device(device)), run, reporter)
+    builder = RunBuilder(plan, choose_device(device))
+    result = (
+        _refine(builder, run, store, reporter) if run.parents else _train(builder, run, reporter)
+    )
     if domains := names.listing(sorted(unanswered.domains(result))):
         reporter.warn(f"the run gave NaN or infinite logits on {domains}")
     if (selected := single_run.select_step(criteria, run, result)) is None:
@@ -89,6 +99,15 @@ def train_run(
         f"Selected step {selected.step} ({rule}{oracle}, score {selected.score:.4f}): "
         f"{criteria.metric_name} on {'+'.join(single_run.roles_in(run).targets)} is {score:.4f}"
     )
+
+
+def _refine(builder: RunBuilder, run: Run, store: Store | None, reporter: Reporter) -> Result:
+    reporter.tell(str(run))
+    parents = parents_with_weights(run, builder, store, reporter)
+    refined = RefinedRun(run, parents, builder, with_networks=True)
+    while not refined.ended:
+        refined.advance()
+    return refined.result(builder.provenance(run))
 
 
 def _train(builder: RunBuilder, run: Run, reporter: Reporter) -> Result:

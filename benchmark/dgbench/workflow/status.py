@@ -100,7 +100,8 @@ class Status:
             assert each.activity
             holder, step = each.activity.holder, each.activity.step
             steps = f"{'at most ' * bool(each.run.spec.patience)}{each.run.spec.steps:,}"
-            line = f"  {each.run}: step {step:,} of {steps}, on {holder.host}"
+            doing = "refining" if each.run.parents else f"step {step:,} of {steps}"
+            line = f"  {each.run}: {doing}, on {holder.host}"
             job = self.now.queue.job_of(holder)
             yield f"{line}, job {job.id} ({job.time_left} to its limit)" if job else line
         if len(running) > _MOST_LISTED:

@@ -246,6 +246,8 @@ def _versions(score_sets: Sequence[ScoreSet]) -> Table:
     for row in (row for score_set in score_sets for row in score_set.rows):
         key = "algorithm", row.algorithm.label, str(row.algorithm.component.version)
         lines.setdefault(key, set()).update(row.code_hashes)
+        for each in row.algorithm.refines.chain if row.algorithm.refines else ():
+            lines.setdefault(("refinement", each.name, str(each.version)), set())
     body = [[*key, names.listing(sorted(hashes), 3)] for key, hashes in lines.items()]
     caption = "The hash is of a dataset's content, or of the outside code that a row's runs used."
     return Table(caption, ["Kind", "Name", "Version", "Hash"], body, [], name_columns=4)

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from dgbench.importing.run_source import published_domain
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Target
+from dgbench.plugin_code.records import REFINEMENT_ROLES
 from dgbench.report.joining.entry import Entry
 from dgbench.report.joining.pairing import has_same_runs, store_alike, why_unpaired
 
@@ -142,8 +143,10 @@ def _labels(
 
 
 def _method(row: AlgorithmPlan) -> object:
-    code = {(p.identity, p.file_hash) for p in row.code or () if p.role in ("algorithm", "average")}
-    return row.component.name, row.component.version, row.component.options, row.average, code
+    roles = ("algorithm", "average", *REFINEMENT_ROLES)
+    code = {(p.identity, p.file_hash) for p in row.code or () if p.role in roles}
+    own, chain = row.component, row.refines.chain if row.refines else ()
+    return own.name, own.version, own.options, row.average, chain, code
 
 
 def _with_sweep(label: str, sweep: str, taken: set[str]) -> str:

@@ -125,7 +125,7 @@ def _unlike_searches(paired: Sequence[Member]) -> Iterator[str]:
     """Rows of one sweep may search differently too. Across sweeps, no single file shows it."""
     lead, *others = (each.entry for each in paired)
     for other in others:
-        rows = [*lead.dataset.algorithms, *other.dataset.algorithms]
+        rows = [row.trained for each in (lead, other) for row in each.dataset.algorithms]
         shared = [k for k in rows[0].settings[0][0] if all(k in a.settings[0][0] for a in rows)]
         if unlike := [k for k in shared if not _draws(lead, lead, k) & _draws(other, lead, k)]:
             yield (
@@ -135,7 +135,11 @@ def _unlike_searches(paired: Sequence[Member]) -> Iterator[str]:
         if unequal_budgets(rows):
             tried = (
                 names.span(
-                    [len({tuple(s.items()) for s in t}) for a in e.algorithms for t in a.settings]
+                    [
+                        len({tuple(s.items()) for s in t})
+                        for a in e.algorithms
+                        for t in a.trained.settings
+                    ]
                 )
                 for e in (other.dataset, lead.dataset)
             )
@@ -150,7 +154,7 @@ def _draws(entry: Entry, lead: Entry, hparam: str) -> set[object]:
     draws = [(trial, targets[0].draw) for trial, targets in enumerate(lead.dataset.targets)]
     return {
         tuple(frozenset(setting[hparam] for setting in row.settings_of(*draw)) for draw in draws)
-        for row in entry.dataset.algorithms
+        for row in (each.trained for each in entry.dataset.algorithms)
     }
 
 

@@ -55,6 +55,10 @@ def why_unpaired(lead: Entry, other: Entry) -> list[Contrast]:
 
 def has_same_runs(first: AlgorithmPlan, second: AlgorithmPlan) -> bool:
     """For rows of entries that are paired and `store_alike`."""
+    if first.refinement != second.refinement:
+        return False
+    if first.refines and not has_same_runs(first.trained, second.trained):
+        return False
     ours, theirs = first.own_settings, second.own_settings
     fields = ["component", "grid_size", "average", "patience", *([] if ours else ["settings"])]
     return all(getattr(first, name) == getattr(second, name) for name in fields) and all(

@@ -22,12 +22,13 @@ class Contrast(NamedTuple):
 
 def terms(plan: Plan, dataset: DatasetPlan) -> dict[str, str]:
     """Each value is text, named by its key in a sweep file."""
+    trained = [row.trained for row in dataset.algorithms]
     values = {
         "backbone": _backbone(dataset),
         "frozen": dataset.frozen is not None,
         "steps": dataset.steps,
         "trials": plan.trials,
-        "candidates": max(len(s) // a.grid_size for a in dataset.algorithms for s in a.settings),
+        "candidates": max(len(s) // a.grid_size for a in trained for s in a.settings),
         "select": plan.select,
         "select_metric": plan.select_metric,
         "score_target": plan.score_target,

@@ -12,6 +12,7 @@ from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan
 from dgbench.planning.spec import Component
 from dgbench.report.scores.axis import Axis, has
 from dgbench.report.scores.patience_note import patience_note
+from dgbench.report.scores.refined_notes import refined_notes
 from dgbench.selection.criteria import Criteria
 from dgbench.selection.selector import Row
 from dgbench.store.results import UNTRAINED
@@ -86,7 +87,8 @@ def budget_sentence(dataset: DatasetPlan) -> str:
 
 def _candidates(dataset: DatasetPlan) -> tuple[int, str]:
     """The most candidates that any search had, and the prefix "up to " if some had fewer."""
-    counts = {len(trial) // a.grid_size for a in dataset.algorithms for trial in a.settings}
+    trained = [row.trained for row in dataset.algorithms]
+    counts = {len(trial) // row.grid_size for row in trained for trial in row.settings}
     return max(counts), "up to " * (len(counts) > 1)
 
 
@@ -187,10 +189,16 @@ def _by_heading(parts: Mapping[str, Sequence[str]]) -> str:
 def _methods(rows: Sequence[Row]) -> list[Note]:
     algorithms, found = [row.algorithm for row in rows], []
     if adapting := [algorithm.label for algorithm in algorithms if algorithm.transductive]:
+        is_by_batch = all(each.trained.transductive for each in algorithms if each.transductive)
         found.append(
             f"{TRANSDUCTIVE_MARK} Transductive: {', '.join(adapting)}. Each prediction draws on "
-            "the other unlabelled examples in its batch of the target."
+            + (
+                "the other unlabelled examples in its batch of the target."
+                if is_by_batch
+                else "other unlabelled examples of the target."
+            )
         )
+    found += refined_notes(rows)
     labels_by_note: dict[str, list[str]] = defaultdict(list)
     for algorithm in algorithms:
         for note in algorithm.notes:
@@ -251,8 +259,9 @@ def _budgets(rows: Sequence[Row]) -> list[Note]:
 
 
 def _distinct_settings(algorithm: AlgorithmPlan) -> str:
-    """Counts settings per trial. A grid adds settings, and fixed values can make some identical."""
-    return names.span([len({tuple(s.items()) for s in trial}) for trial in algorithm.settings])
+    """Counts the settings that a trial trains. A grid adds some, and fixed values merge some."""
+    by_trial = algorithm.trained.settings
+    return names.span([len({tuple(s.items()) for s in trial}) for trial in by_trial])
 
 
 def _runs_that_went_wrong(rows: Sequence[Row]) -> list[Note]:
@@ -281,15 +290,17 @@ def _runs_that_went_wrong(rows: Sequence[Row]) -> list[Note]:
 
 def _changed_code(rows: Sequence[Row], relaunch: Relaunch) -> list[Note]:
     found = []
-    labels_by_change: dict[str, list[str]] = defaultdict(list)
+    rows_by_change: dict[str, list[Row]] = defaultdict(list)
     for row in (row for row in rows if row.code_changes):
-        labels_by_change[names.listing(row.code_changes, 5)].append(row.algorithm.label)
-    for change, labels in labels_by_change.items():
+        rows_by_change[names.listing(row.code_changes, 5)].append(row)
+    for change, its_rows in rows_by_change.items():
+        labels = ", ".join(row.algorithm.label for row in its_rows)
         text = (
-            f"{OUTDATED_MARK} OUTDATED: {', '.join(labels)}. Some or all runs came from another "
+            f"{OUTDATED_MARK} OUTDATED: {labels}. Some or all runs came from another "
             f"version of {change}, so nothing is claimed from them. To train them again:"
         )
-        found.append(Note(text, relaunch([w for label in labels for w in ("--rerun", label)])))
+        again = dict.fromkeys(row.outdated_base or row.algorithm.label for row in its_rows)
+        found.append(Note(text, relaunch([w for label in again for w in ("--rerun", label)])))
     if unknown := [row.algorithm.label for row in rows if row.lacks_code_records]:
         text = (
             f"Some runs of {', '.join(unknown)} come from a dgbench that did not record the code "

@@ -99,6 +99,7 @@ def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
     Each value is the mean, over every subset of that many candidates, of what the rule would
     report. So the last line matches the table. A row with a missing run gives NaN. A search with
     fewer candidates than the others uses only its own. The lines end at the row's largest search.
+    A refined row has only the last line, since it is made from the whole search.
     """
     plan = measure.plan
     cells: dict[tuple[int, str], dict[int, float]] = {}
@@ -109,6 +110,9 @@ def expected_scores(row: Row, measure: Measure) -> pd.DataFrame:
             size = len({each.run.candidate for each in tried if each.run.id not in row.excused})
             for i, trial in enumerate(search):
                 cells[trial, label] = best_of([each[i].value for each in ranked], max(size, 1))
+    if row.algorithm.refines:
+        whole = {key: pd.Series({plan.candidates: own[1]}) for key, own in cells.items()}
+        return _over_targets(whole)
     sizes = range(1, 1 + max(map(len, cells.values()), default=0))
     return _over_targets(
         {key: pd.Series({k: own[min(k, len(own))] for k in sizes}) for key, own in cells.items()}

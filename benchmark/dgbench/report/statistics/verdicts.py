@@ -288,7 +288,7 @@ def _caveats(standings: Standings) -> list[str]:
         found.append(f"{TRANSDUCTIVE_MARK} draws on unlabelled target data as it predicts.")
     if any(score_set.has_unequal_budgets for score_set in score_sets):
         found.append("Some algorithms tried more settings than others: see the table's notes.")
-    elif all(len(a.settings[0]) == 1 for score_set in score_sets for a in score_set.algorithms):
+    elif all(a.has_one_setting for score_set in score_sets for a in score_set.algorithms):
         found.append("Nothing was tuned, so this holds for one setting of each algorithm.")
     early = dict.fromkeys(
         a.label for score_set in score_sets for a in score_set.algorithms if a.inside_warmup

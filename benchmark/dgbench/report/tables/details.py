@@ -10,13 +10,14 @@ from dgbench.importing.run_source import source_of
 from dgbench.report.layout import HOLE, Table
 from dgbench.report.scores.notes import Note, budget_sentence, rule_phrase
 from dgbench.report.statistics.standings import Standings
-from dgbench.selection.selector import Row
+from dgbench.selection.selector import Finished, Row
 
 
 def choices_table(standings: Standings) -> Table:
     [score_set], measure = standings.score_sets, standings.measure
     rows = standings.rows
-    first, *others = (s for row in rows.values() for each in row.algorithm.searches for s in each)
+    trained = (row.algorithm.trained for row in rows.values())
+    first, *others = (s for row in trained for each in row.searches for s in each)
     fixed = {k: v for k, v in first.items() if all(k in s and s[k] == v for s in others)}
     body = []
     for label, row in rows.items():
@@ -26,7 +27,8 @@ def choices_table(standings: Standings) -> Table:
                 if chosen:
                     own = {k: v for k, v in chosen.run.spec.hparams.items() if k not in fixed}
                     score = standings.units.number(chosen.value)
-                    cells = [str(chosen.candidate), str(chosen.step), score, _as_text(own)]
+                    which = ["", ""] if chosen.run.parents else [chosen.candidate, chosen.step]
+                    cells = [*map(str, which), score, _as_text(own)]
                 body.append([standings.marked(label), target, str(trial), *cells])
     caption = (
         f"{score_set.dataset}: the checkpoint chosen in each trial, and its {measure.label}. "
@@ -41,26 +43,34 @@ def choices_table(standings: Standings) -> Table:
 def cost_table(standings: Standings) -> Table:
     [score_set], rows = standings.score_sets, standings.rows
     baseline, source = standings.comparison.baseline, source_of(standings.measure.plan)
-    runs = [each for row in rows.values() for each in row.finished.values()]
+    runs = [each for row in rows.values() for each in _runs(row)]
     devices = sorted({each.device for each in runs}) if source.records_device else []
     # A ratio of times on different machines would say nothing about the algorithms.
     unit = _median_seconds(rows[baseline]) if baseline in rows and len(devices) == 1 else math.nan
-    body = []
+    body, has_refined = [], any(row.algorithm.refines for row in rows.values())
     for label, row in rows.items():
         lacking = len(row.gaps) + len(row.excused)
-        total = math.nan if lacking else sum(each.seconds for each in row.finished.values())
+        total = math.nan if lacking else sum(each.seconds for each in _runs(row))
         ratio = _median_seconds(row) / unit if unit else math.nan
         body.append(
             [
                 standings.marked(label),
-                f"{len(row.finished) + lacking:,}",
+                f"{len(_runs(row)) + lacking:,}",
                 _duration(_median_seconds(row)),
                 *([HOLE if math.isnan(ratio) else f"{ratio:.2f}"] if baseline in rows else []),
                 _duration(total),
+                *([_passes(row)] if has_refined else []),
             ]
         )
     header = ["Algorithm", "Runs", "Per run", *([f"× {baseline}"] * (baseline in rows)), "In all"]
     found = [f"Runs: all that this rule needs. Per run: {source.time_per_run}"]
+    if has_refined:
+        header.append("Prediction")
+        found.append(
+            "A refined row counts its base's runs too, and its time per run is theirs. Prediction: "
+            "what its chosen models cost, in forward passes of one trained model. A backward pass "
+            "counts as two."
+        )
     if len(devices) > 1:
         found.append(f"These times cannot be compared, as they come from: {'; '.join(devices)}.")
     elif devices:
@@ -81,8 +91,20 @@ def _as_text(hparams: Mapping[str, Value]) -> str:
     return ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in hparams.items())
 
 
+def _runs(row: Row) -> list[Finished]:
+    return [*row.parents.values(), *row.finished.values()]
+
+
+def _passes(row: Row) -> str:
+    chosen = [each for by_trial in row.selections.values() for each in by_trial if each]
+    if not (passes := {row.finished[each.run_id].passes for each in chosen}):
+        return HOLE
+    return " to ".join(dict.fromkeys(f"{each(passes):.3g}" for each in (min, max)))
+
+
 def _median_seconds(row: Row) -> float:
-    seconds = [each.seconds for run, each in row.finished.items() if run not in row.diverged]
+    trained, diverged = row.parents or row.finished, row.diverged | row.unused_parents
+    seconds = [each.seconds for run, each in trained.items() if run not in diverged]
     return median(seconds) if seconds and not any(map(math.isnan, seconds)) else math.nan
 
 

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import safetensors.torch
 import torch
 from torch import nn
 
+from dgbench import names
 from dgbench.api.algorithm import Algorithm
 from dgbench.api.metric import Metric
 from dgbench.errors import InputError
 from dgbench.planning.plan import Run
+from dgbench.progress import Count, Reporter
 from dgbench.selection.validation import SourceValidation, best_step
+from dgbench.store import Store
 from dgbench.store.kept import Kept, Listing
 from dgbench.store.predictions import Predictions
 from dgbench.store.results import Result
@@ -83,19 +86,40 @@ def stored_parent(run: Run, result: Result, kept: Kept, name: str, metric: Metri
     return Parent(run, result, step, *files)
 
 
-def trained_parent(
-    run: Run,
-    builder: RunBuilder,
-    name: str,
-    metric: Metric,
-    progress: Callable[[int, int], None] = lambda step, steps: None,
+def parents_with_weights(
+    run: Run, builder: RunBuilder, store: Store | None, reporter: Reporter
+) -> list[Parent]:
+    """Outside a launch. Those whose weights are needed and were not kept are trained here."""
+    assert run.spec.refine
+    (chain, metric), name = builder.chain(run), run.spec.refine.metric.name
+    found, lacking = {}, set()
+    for each in run.parents:
+        if not (store and not store.runs.fault(each.id) and (result := store.runs.result(each.id))):
+            lacking.add(each.id)
+            continue
+        found[each.id] = parent = stored_parent(each, result, store.kept, name, metric)
+        files = [f for f in Listing.of(result.provenance).files(each.id) if f.step == parent.step]
+        if parent.step is not None and not any(store.kept.has(file, True) for file in files):
+            lacking.add(each.id)
+    if len(found) == len(run.parents) and not chain.combines:
+        best = ranked(list(found.values()), metric)[:1]
+        found = {each.run.id: each for each in best} or found
+        lacking &= found.keys()
+    if lacking:
+        runs = names.count(len(lacking), "run")
+        reporter.tell(f"Training {runs} of {run.algorithm.trained.label} for their weights.")
+    for each in (each for each in run.parents if each.id in lacking):
+        found[each.id] = _trained_parent(each, builder, name, metric, reporter)
+    return [found[each.id] for each in run.parents if each.id in found]
+
+
+def _trained_parent(
+    run: Run, builder: RunBuilder, name: str, metric: Metric, reporter: Reporter
 ) -> Parent:
-    """Trains it in this process, and holds its files in memory."""
-    run = replace(run, spec=run.spec.model_copy(update={"probe_steps": 0}))
     trainer = builder.trainer(run, Wishes(metrics={name: metric}))
     while not trainer.ended:
         trainer.advance()
-        progress(trainer.step, run.spec.steps)
+        reporter.send(Count(f"Training candidate {run.candidate}", trainer.step, run.spec.steps))
     files = trainer.files()
 
     def predictions() -> Predictions:

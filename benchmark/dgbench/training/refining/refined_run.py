@@ -14,6 +14,7 @@ from torch import nn
 from dgbench.api.refinement import Member
 from dgbench.api.selection import Split
 from dgbench.planning.plan import Run
+from dgbench.store import lineage
 from dgbench.store.kept import NewFiles
 from dgbench.store.predictions import Predictions, SplitPredictions
 from dgbench.store.results import Result
@@ -56,7 +57,8 @@ class RefinedRun:
             devices.configure(builder.device, builder.plan.threads)
             self.run_data = RunData(best.run.spec, builder.trial_data(best.run))
             self._labelled: Labelled = self.run_data
-            self._template, data = _no_predictions(self.run_data), data_of(self.run_data)
+            self._template = _no_predictions(self.run_data)
+            data = data_of(self.run_data, chain.needs_weights)
             loaders = [partial(each.model, builder) for each in self.ranked]
         else:
             devices.configure(torch.device("cpu"), builder.plan.threads)
@@ -95,7 +97,7 @@ class RefinedRun:
         self.seconds += time.perf_counter() - started
 
     def result(self, provenance: Mapping[str, Any]) -> Result:
-        """It has one step, the last. If no parent has a checkpoint it has none, and has diverged."""
+        """It has one step, the last. If no parent has a checkpoint, it has diverged."""
         if self.ranked:
             sums = {k: v[:, None] for k, v in sums_of(self.logits, self._labelled).items()}
         else:
@@ -107,7 +109,7 @@ class RefinedRun:
                 **provenance,
                 "seconds": round(self.seconds, 3),
                 "passes": self.passes,
-                "members": {each.run.id: each.step for each in self.ranked},
+                lineage.MEMBERS: {each.run.id: each.step for each in self.ranked},
             },
             steps=self._steps,
             splits=self.splits,

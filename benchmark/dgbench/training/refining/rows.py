@@ -102,13 +102,14 @@ class RefiningData:
         return api.Rows(x=x, **vars(self.facts.labels_of(parts)))
 
 
-def facts_of(data: TrialData, labels: Rows, validation: Parts) -> RowFacts:
+def facts_of(data: TrialData, labels: Rows, validation: Parts, with_units: bool) -> RowFacts:
+    """Kept predictions have no units, so a chain that needs only those never goes by them."""
     return RowFacts(
         classes=data.classes,
         labels=labels,
         subgroups=data.subgroups,
         subgroup_names=tuple(data.dataset.subgroups),
-        units=data.units,
+        units=data.units if with_units else None,
         validation=validation,
     )
 
@@ -118,10 +119,10 @@ def refining_seed(spec: RunSpec) -> int:
     return derive_seed("refinement", spec.randomness, spec.held_out)
 
 
-def data_of(run: RunData) -> RefiningData:
+def data_of(run: RunData, with_units: bool = True) -> RefiningData:
     validation = {source: run.evaluated[source, "out"] for source in run.training}
     return RefiningData(
-        facts=facts_of(run.trial, run.labels, validation),
+        facts=facts_of(run.trial, run.labels, validation, with_units),
         evaluated=run.evaluated,
         training=run.training,
         read=run.in_batches,
