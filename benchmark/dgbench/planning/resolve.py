@@ -125,6 +125,7 @@ class Resolver:
     ) -> None:
         """Applies `[hparams]` to each algorithm's searches on every dataset, most specific last.
 
+        A refined row's last search is that of its refinements.
         A name in `also_known` is accepted even if no listed algorithm has it.
         """
         every_search = [search for group in searches.values() for search in group]
@@ -155,11 +156,14 @@ class Resolver:
                 averaging = [entry.average.name] if entry.average else []
                 chain = self.chain(label)
                 stages = [each.name for each in chain.stages] if chain else []
+                # A row may be labelled with a refinement's name, and the table is then that row's.
+                stages = [name for name in stages if not names.find(name, self.sweep.algorithm)]
                 for owner in dict.fromkeys([*averaging, entry.name, *stages, label]):
                     if section := names.find(owner, sections):
                         unused.pop(section, None)
+                        own = group[-1:] if owner in stages else group
                         with under_key(section):
-                            _apply(sections[section], group, [n for s in group for n in s.declared])
+                            _apply(sections[section], own, [n for s in own for n in s.declared])
         for key in unused:
             self.warn(f"[{dotted('hparams', key)}] has no effect: {key} is not in `algorithms`")
 

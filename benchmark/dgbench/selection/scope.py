@@ -83,7 +83,7 @@ def beginning(plan: Plan, trials: int | None, candidates: int | None) -> Plan:
 
 def _with_a_note_on_refined_rows(dataset: DatasetPlan, candidates: int) -> DatasetPlan:
     note = (
-        f"made from the first {names.count(candidates, 'candidate')} alone. Those refined runs come "
+        f"made from the first {names.count(candidates, 'candidate')} alone. Such runs come "
         f"only from a launch with {flag('set', f'candidates={candidates}')}"
     )
     rows = tuple(
