@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,3 +44,8 @@ def names_in(folder: Path) -> list[str]:
             raise
         return []
     return sorted(name for name in names if not name.startswith("."))
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk that `path` is on, or would be created on. A quota may allow less."""
+    return shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free

@@ -172,3 +172,11 @@ def test_a_worker_gets_its_gpu_despite_local_executor(dgbench, monkeypatch):
     Path("mine.py").write_text(TOYS.read_text() + spy)
     dgbench("sweep", "launch", write_sweep(plugins=["mine.py"]))
     assert Path("seen-GPU-7").exists()
+
+
+def test_a_finished_run_is_trained_again_for_its_weights(dgbench, store):
+    train_into(store, plan_of(algorithms=["Stateful"], keep=[]))
+    said = dgbench("sweep", "launch", "toy.toml", "--set", 'keep=["weights"]', "--workers", 1)
+    assert said.stderr.startswith("1 finished run of Stateful will be trained again")
+    assert "Trained 1 run." in said.stderr
+    assert len(list(store.root.glob("kept/*/*.weights-*"))) == 1

@@ -26,6 +26,10 @@ _force = click.option("--force", is_flag=True, help="Replace the file if it exis
     is_flag=True,
     help="Choose a setting by its scores on held-out domains, and train it on all domains.",
 )
+@click.option("--run", metavar="ID", help="Export this run's model. The start of its id is enough.")
+@click.option(
+    "--step", type=click.IntRange(1), help="With --run.  [default: the one that the rule selects]"
+)
 @click.option("--dataset", help="Needed if the sweep has several.")
 @click.option("--target", "targets", multiple=True, help="The domain that it never saw.")
 @click.option(
@@ -47,7 +51,10 @@ def export(
     data_dir: str | None,
     **query: Any,
 ) -> None:
-    """Train the selected model again, and save it with its preprocessing and class names."""
+    """Save the selected model with its preprocessing and class names.
+
+    Unless the sweep kept its weights, it is trained again.
+    """
     from dgbench.workflow.export import ModelQuery, export_model
 
     plan = options.launched_plan(name, store).with_data_dir(data_dir)

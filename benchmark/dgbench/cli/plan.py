@@ -57,6 +57,8 @@ def plan(
     design = query if query.is_explicit or output_format == "text" else None
     with options.reporting() as reporter:
         planned = plan_sweep(request, store, machine, estimate, reporter, design)
+    if planned.trains_again:
+        click.echo(f"{planned.trains_again}\n", err=output_format == "json")
     if output_format == "json":
         options.echo_json_array(planned.runs())
     else:

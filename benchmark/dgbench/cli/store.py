@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dgbench.store import Store
 
 _MOST_LISTED = 10
+_KEPT = click.Choice(["predictions", "weights"], case_sensitive=False)
 
 
 @click.group("store")
@@ -39,6 +40,12 @@ def du(store: "Store", data_dir: str | None) -> None:
 @click.option("--unused", is_flag=True, help="Also the results and checkpoints in no sweep.")
 @click.option("--imported", is_flag=True, help="Also the imported results in no sweep.")
 @click.option(
+    "--kept",
+    type=_KEPT,
+    multiple=True,
+    help="Also the kept files of this kind that no sweep asks for. Repeatable.",
+)
+@click.option(
     "--forget",
     multiple=True,
     metavar="SWEEP",
@@ -50,6 +57,7 @@ def du(store: "Store", data_dir: str | None) -> None:
 def prune(
     unused: bool,
     imported: bool,
+    kept: tuple[str, ...],
     forget: tuple[str, ...],
     dry_run: bool,
     yes: bool,
@@ -60,7 +68,7 @@ def prune(
     from dgbench.workflow import storage
 
     with options.reporting() as reporter:
-        found = storage.find_prunable(store, unused, imported, forget, reporter)
+        found = storage.find_prunable(store, unused, imported, forget, reporter, kept)
     for kind, items in found.by_kind.items():
         click.echo(f"{kind.value}: {storage.amount(items)}")
         shown = items if dry_run else items[:_MOST_LISTED]
@@ -87,9 +95,14 @@ def prune(
     metavar="FILE.zip",
     help="The file to write.",
 )
+@click.option(
+    "--kept", type=_KEPT, multiple=True, help="Add the kept files of this kind. Repeatable."
+)
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @options.folders
-def pack(name: str, out: Path, force: bool, store: "Store", data_dir: str | None) -> None:
+def pack(
+    name: str, out: Path, kept: tuple[str, ...], force: bool, store: "Store", data_dir: str | None
+) -> None:
     """Write a sweep's plan and results to one file, without local paths."""
     from rich.filesize import decimal
 
@@ -97,8 +110,11 @@ def pack(name: str, out: Path, force: bool, store: "Store", data_dir: str | None
 
     plan = options.launched_plan(name, store)
     with options.reporting() as reporter:
-        packed = pack_sweep(plan, store, out, force, reporter)
-    click.echo(f"Packed {names.count(packed.results, 'result')} in {out} ({decimal(packed.size)}).")
+        packed = pack_sweep(plan, store, out, force, reporter, kept)
+    files = f" and {names.count(packed.kept_files, 'kept file')}" if kept else ""
+    click.echo(
+        f"Packed {names.count(packed.results, 'result')}{files} in {out} ({decimal(packed.size)})."
+    )
 
 
 @store_.command()

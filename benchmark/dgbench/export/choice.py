@@ -12,15 +12,19 @@ from dgbench import names
 from dgbench.caller import flag, flag_key, flags
 from dgbench.errors import InputError
 from dgbench.planning.plan import Holdout, Plan, Run
+from dgbench.selection import single_run
 from dgbench.selection.criteria import Criteria
-from dgbench.selection.selector import Reader, Row, Selection, select
+from dgbench.selection.selector import Reader, Row, select
+from dgbench.store.results import Result
+
+_ORACLE = " (an ORACLE, which looks at the target)"
 
 
 @dataclass(frozen=True)
 class Choice:
     run: Run
     #: None if the run was not in the sweep, so that its step must still be chosen.
-    selection: Selection | None
+    step: int | None
     #: `reason` is shown to the user, and `about` is stored in the model's file.
     reason: str
     about: dict[str, Any]
@@ -52,14 +56,31 @@ def selected(
             "logits are NaN or infinite"
         )
     best = max(filter(None, found), key=lambda each: each.score)
-    oracle = " (an ORACLE, which looks at the target)" if rule.oracle else ""
     among = f" among {len(rows)} algorithms" if len(rows) > 1 else ""
     reason = (
-        f"The rule {rule_name}{oracle} chose{among} {best.run}, at step {best.step}. Its recorded "
-        f"{criteria.metric_name} on {labels[0]} is {best.value:.4f}."
+        f"The rule {rule_name}{_ORACLE * rule.oracle} chose{among} {best.run}, at step {best.step}."
+        f" Its recorded {criteria.metric_name} on {labels[0]} is {best.value:.4f}."
     )
     about = {"rule": rule_name, "oracle": rule.oracle, "target": labels[0]}
-    return Choice(best.run, best, reason + left_out, about | {"recorded_score": best.value})
+    return Choice(best.run, best.step, reason + left_out, about | {"recorded_score": best.value})
+
+
+def of_run(plan: Plan, criteria: Criteria, run: Run, result: Result, step: int | None) -> Choice:
+    """Chooses this run, at `step` or else at the step that the rule selects in it."""
+    about: dict[str, Any] = {"target": "+".join(single_run.roles_in(run).targets)}
+    how = ""
+    if step is None:
+        [(name, rule)] = criteria.rules.items()
+        step = single_run.required_step(criteria, run, result)
+        about |= {"rule": name, "oracle": rule.oracle}
+        how = f", which the rule {name}{_ORACLE * rule.oracle} chose"
+    single_run.check_step(step, result)
+    score = single_run.target_score(criteria, run, plan.score_target, result, step)
+    reason = (
+        f"{run}, at step {step}{how}. Its recorded {criteria.metric_name} on {about['target']} is "
+        f"{score:.4f}."
+    )
+    return Choice(run, step, reason, about | {"recorded_score": score})
 
 
 def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], str]) -> Choice:

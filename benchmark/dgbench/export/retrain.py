@@ -1,12 +1,14 @@
-"""Trains the chosen run again, since sweeps keep no weights, and packs the model for export."""
+"""Packs the chosen model for export, from its kept weights or by training its run again."""
 
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+import safetensors.torch
 import torch
 
 from dgbench.api.algorithm import Algorithm
@@ -22,8 +24,10 @@ from dgbench.planning.plan import Plan
 from dgbench.planning.spec import Component
 from dgbench.selection import single_run
 from dgbench.selection.criteria import Criteria
+from dgbench.store.results import Result
 from dgbench.training import randomness
 from dgbench.training.data.frozen import FrozenFeatures
+from dgbench.training.keeping import copied_state
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.state.undo import Undo
 from dgbench.training.trainer import Trainer
@@ -39,6 +43,12 @@ class _Checkpoint:
     sample: tuple[torch.Tensor, torch.Tensor]
 
 
+class KeptWeights(NamedTuple):
+    #: Those of the chosen step, as safetensors.
+    content: bytes
+    result: Result
+
+
 class Exporter:
     def __init__(
         self,
@@ -47,18 +57,26 @@ class Exporter:
         criteria: Criteria,
         device: torch.device,
         progress: Callable[[int, int], None] = lambda step, steps: None,
+        kept: KeptWeights | None = None,
     ) -> None:
         """If the run was not in the sweep, the rule in `criteria` chooses the step."""
         self._plan, self._choice, self._criteria = plan, choice, criteria
         self._run, self._progress = choice.run, progress
-        self._builder = RunBuilder(plan, device)
+        self._builder, self._kept = RunBuilder(plan, device), kept
+        #: After `export`: whether the kept weights made training unnecessary.
+        self.used_kept_weights = False
 
     def export(self) -> tuple[Manifest, dict[str, torch.Tensor]]:
         with redirect_stdout(sys.stderr), blaming(self._run.algorithm.label):
             trainer = self._builder.trainer(self._run)
             described = self._describe(trainer)  # before training, because it may raise an error
-            if selection := self._choice.selection:
-                checkpoint = self._train_to(trainer, selection.step)
+            if step := self._choice.step:
+                if self._kept:
+                    self.used_kept_weights = _reproduces(trainer, self._kept, step)
+                    trainer = (
+                        trainer if self.used_kept_weights else self._builder.trainer(self._run)
+                    )
+                checkpoint = self._train_to(trainer, step)
                 about = {"score": self._target_score(trainer)}
             else:
                 checkpoint, about = self._train_choosing_a_step(trainer)
@@ -136,7 +154,9 @@ class Exporter:
 
     def _frozen_weights(self) -> dict[str, torch.Tensor]:
         dataset = self._builder.trial_data(self._run).dataset
-        return _copied(dataset.network, "frozen") if isinstance(dataset, FrozenFeatures) else {}
+        return (
+            copied_state(dataset.network, "frozen.") if isinstance(dataset, FrozenFeatures) else {}
+        )
 
     def _simplest_model(
         self,
@@ -182,7 +202,7 @@ def _checkpoint(trainer: Trainer) -> _Checkpoint:
     algorithm, data = trainer.algorithm, trainer.run_data
     x = data.inputs(next(iter(data.evaluated.values()))[:_ROWS_COMPARED])
     with trainer.scored_weights():
-        weights = _copied(algorithm, "network")
+        weights = copied_state(algorithm, "network.")
         undo = Undo(algorithm)
         with randomness.isolated(0, data.device), torch.no_grad():
             logits = algorithm.eval()(x.clone())
@@ -190,12 +210,19 @@ def _checkpoint(trainer: Trainer) -> _Checkpoint:
     return _Checkpoint(trainer.step, weights, (x, logits))
 
 
-def _copied(module: torch.nn.Module, prefix: str) -> dict[str, torch.Tensor]:
-    return {
-        name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, value in module.state_dict(prefix=f"{prefix}.").items()
-        if isinstance(value, torch.Tensor)
-    }
+def _reproduces(trainer: Trainer, kept: KeptWeights, step: int) -> bool:
+    """Loads the weights. False unless they give the recorded losses on every split.
+
+    They do not if the predictions depend on other state too, or if the code has been edited.
+    """
+    try:
+        trainer.skip_to(step, safetensors.torch.load(kept.content))
+    except Exception:  # whatever is amiss, training the run again is still possible
+        return False
+    now = trainer.result({}).sums["loss"][:, 0]
+    recorded = kept.result.sums["loss"][:, list(kept.result.steps).index(step)]
+    rounding = 1e-3 if trainer.spec.precision == "fp32" else 3e-2  # on another device
+    return now.shape == recorded.shape and np.allclose(now, recorded, rounding, rounding, True)
 
 
 def _network(entry: BackboneEntry, input_shape: tuple[int, ...]) -> Network:

@@ -20,6 +20,7 @@ import torch
 
 from dgbench.api.images import Images
 from dgbench.errors import InputError, blaming
+from dgbench.launch.room import evaluated_rows
 from dgbench.launch.worker import start_builder, worker_variables
 from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
@@ -144,9 +145,7 @@ def _training_seconds(run: Run, cost: _Cost) -> float:
 
 def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
     spec = run.spec
-    share = 0.2 + (0.8 / spec.fold[1] if spec.fold else 0)
-    rows = sum(size * (1 if name in spec.held_out else share) for name, size in data.sizes.items())
-    evaluation = cost.evaluation + rows * cost.example
+    evaluation = cost.evaluation + evaluated_rows(spec, data.sizes) * cost.example
     return _training_seconds(run, cost) + _evaluations(spec) * evaluation + data.probe
 
 
@@ -211,7 +210,7 @@ def _cost(builder: RunBuilder, runs: Sequence[Run]) -> _Cost:
     builder.trainer(runs[0])  # not timed: the first call also imports and warms caches
     for run in runs:
         started = _now(device)
-        trainer = builder.trainer(_past_warmup(builder, run))
+        trainer = builder.trainer(_past_warmup(builder, run), builder.wishes(run))
         setup = _now(device) - started
         steps.append(_step_seconds(trainer, device))
     evaluation, example = _evaluation_seconds(trainer, device)

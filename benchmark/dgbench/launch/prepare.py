@@ -34,6 +34,23 @@ def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]
     ]
 
 
+def why_runs_train_again(plan: Plan, store: Store) -> str | None:
+    """A sentence about the finished runs that lack files, if there are any."""
+    lacking = [
+        (run.algorithm.label, kinds)
+        for run in (plan.runs() if plan.needs_files else ())
+        if (kinds := lacking_files(run, plan, store, verify=True))
+    ]
+    if not lacking:
+        return None
+    rows = names.listing(dict.fromkeys(label for label, _ in lacking), 5)
+    kinds_lacking = " or ".join(sorted({kind for _, kinds in lacking for kind in kinds}))
+    return (
+        f"{names.count(len(lacking), 'finished run')} of {rows} will be trained again, for lack of "
+        f"kept {kinds_lacking}. Tables use the old results until then."
+    )
+
+
 @dataclass(frozen=True)
 class Prepared:
     #: The plan as it was saved in the store.
@@ -80,24 +97,21 @@ def prepare(
                     claim.start_over()
             else:
                 warn(f"{run} is being trained by another launch, and was not restarted")
-        if state == "failed":
-            store.runs.set_aside(store.runs.path(run.id, "failed"))
-        if not (state in FINISHED and _has_sound_result(run, store, warn)):
-            left.append(run)
-            continue
-        if lacking_files(run, plan, store, verify=True):
-            _reopen(run, store, warn)
-            left.append(run)
-        elif run.id in begun:
-            store.claims.clear_away(run.id)  # its worker was killed just after it finished
+        if state in FINISHED and _has_sound_result(run, store, warn):
+            if not lacking_files(run, plan, store, verify=True):
+                if run.id in begun:
+                    store.claims.clear_away(run.id)  # its worker was killed just after it finished
+                continue
+            _set_damaged_files_aside(run, store, warn)
+        left.append(run)
+        if state and (failure := store.runs.path(run.id, "failed")).exists():
+            store.runs.set_aside(failure)
     warn_of_outdated_rows(plan, store, warn)
     return Prepared(plan, left, total)
 
 
-def _reopen(run: Run, store: Store, warn: Callable[[str], None]) -> None:
+def _set_damaged_files_aside(run: Run, store: Store, warn: Callable[[str], None]) -> None:
     """Workers do not check the content of a finished run's files, so a damaged one has to go."""
-    if (failure := store.runs.path(run.id, "failed")).exists():
-        store.runs.set_aside(failure)
     result = store.runs.result(run.id, sums=())
     for path in store.kept.damaged(run.id, result) if result else ():
         warn(f"{path} is damaged; it is set aside and the run is trained again")

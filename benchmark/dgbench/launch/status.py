@@ -12,10 +12,11 @@ from dgbench.launch.slurm import cluster
 from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.launch.slurm.queue import Queue, own_submission, read_queue, survey
 from dgbench.launch.worker import STOP_GRACE_SECONDS
-from dgbench.planning.plan import Plan, Run
+from dgbench.planning.plan import KeptKind, Plan, Run
 from dgbench.planning.shared_updates import updates_key
 from dgbench.store import Store
 from dgbench.store.launches import Launch
+from dgbench.store.owed import lacking_files
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED, DamagedFileError, Fault, State, UnreadableFileError
@@ -31,6 +32,8 @@ class RunStatus:
     activity: Activity | None
     #: Why its result does not count, if it has one.
     fault: Fault | None = None
+    #: The files for which it is trained again, although it has a result.
+    lacking: tuple[KeptKind, ...] = ()
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Overview:
     running: list[RunStatus]
     #: The runs that are not done, although they have a result's file.
     faulty: list[RunStatus]
+    #: How many runs are not done only because they lack kept files.
+    lacking: int
     causes: list[Cause]
     #: Assumes that the number of running runs stays the same, and that patience ends none.
     #: None if there is no estimate yet.
@@ -59,8 +64,9 @@ class Overview:
 
 
 def statuses(
-    plan: Plan, store: Store, active: Mapping[str, Activity] | None = None
+    plan: Plan, store: Store, active: Mapping[str, Activity] | None = None, verify: bool = False
 ) -> Iterator[RunStatus]:
+    """With `verify` it reads the kept files that are needed, as a launch does."""
     # Read claims before results, so a run that ends in between counts as ended, not as pending.
     if active is None:
         claims, queue = survey(store, [])
@@ -69,10 +75,12 @@ def statuses(
     for run in plan.runs():
         activity, state = active.get(run.id), ended.get(run.id)
         fault = store.runs.fault(run.id) if state in FINISHED else None
+        if lacking := lacking_files(run, plan, store, verify) if state in FINISHED else ():
+            state = "failed" if store.runs.failure(run.id) else None
         if state and not fault:
-            yield RunStatus(run, state, activity)
+            yield RunStatus(run, state, activity, lacking=lacking)
         else:
-            yield RunStatus(run, "running" if activity else "pending", activity, fault)
+            yield RunStatus(run, "running" if activity else "pending", activity, fault, lacking)
 
 
 def overview(plan: Plan, store: Store) -> Overview:
@@ -80,9 +88,10 @@ def overview(plan: Plan, store: Store) -> Overview:
     claims, queue = survey(store, launches)
     states: Counter[str] = Counter()
     running, failed, faulty, forecast = [], [], [], _Forecast(store)
-    active = queue.living(claims)
+    active, lacking = queue.living(claims), 0
     for status in statuses(plan, store, active):
         states[status.state] += 1
+        lacking += bool(status.lacking)
         if active:
             forecast.add(status)
         if status.fault:
@@ -96,6 +105,7 @@ def overview(plan: Plan, store: Store) -> Overview:
         states=states,
         running=running,
         faulty=faulty,
+        lacking=lacking,
         causes=causes(failed, store),
         seconds_left=forecast.seconds_left(len({updates_key(each.run) for each in running})),
         queue=queue,

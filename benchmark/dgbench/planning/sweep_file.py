@@ -19,6 +19,7 @@ from dgbench.planning.plan import Draws, KeptKind, Origin, ScoreTarget, Select
 from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.spec import Precision
 
+DEFAULT_RULE = "training-domain"
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
 MAX_TRIALS = 10_000
@@ -44,7 +45,7 @@ class SweepFile(Options):
     algorithms: Names
     datasets: Names
     targets: Annotated[list[str | Names], Field(min_length=1)] | None = None
-    rules: Names = ["training-domain"]
+    rules: Names = [DEFAULT_RULE]
     trials: int = Field(default=3, ge=1, le=MAX_TRIALS)
     candidates: int = Field(default=20, ge=1)
     compare: list[list[str] | str] = []

@@ -92,7 +92,7 @@ def plan_sweep(
     with calls.reporting(progress) as reporter:
         design = plan.DesignQuery(None if pilot is None else os.fspath(pilot), budget)
         planned = plan.plan_sweep(request, open_store(store), machine, estimate, reporter, design)
-        for line in planned.remarks:
+        for line in filter(None, [planned.trains_again, *planned.remarks]):
             reporter.tell(line)
         if planned.advice and planned.advice.lines:
             reporter.tell("\n".join(planned.advice.lines))

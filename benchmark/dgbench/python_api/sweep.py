@@ -12,7 +12,7 @@ import pydantic
 from typing_extensions import TypedDict
 
 from dgbench.errors import InputError
-from dgbench.planning.plan import Plan
+from dgbench.planning.plan import KeptKind, Plan
 from dgbench.progress import Reporter
 from dgbench.python_api import calls
 from dgbench.python_api.calls import Device, Names, PathLike, Plugins, Positive
@@ -23,6 +23,7 @@ from dgbench.selection.criteria import Criteria, load_criteria
 from dgbench.store import Store
 from dgbench.workflow import logs, lookup, status
 from dgbench.workflow.declared import read_declared
+from dgbench.workflow.predictions import read_predictions
 from dgbench.workflow.scores import DATA_METRIC, Query
 from dgbench.workflow.table import TableStyle, make_table
 
@@ -158,6 +159,17 @@ class SweepFrames(Frames):
         return declared_frame(tests)
 
     @calls.checked
+    def predictions(
+        self, run: str, step: int | None = None, *, logits: bool = False
+    ) -> pd.DataFrame:
+        """A line for each example that a run evaluated, from its kept predictions.
+
+        `run` is an id from `runs` or `selections`, or its start. By default, `step` is the one that
+        the sweep's rule selects in this run. `logits` adds a column `logit_CLASS` for each class.
+        """
+        return read_predictions(self._plan, self._store, run, step, logits, self._query.plugins)
+
+    @calls.checked
     def table(
         self,
         format: Literal["markdown", "latex", "html", "csv"] = "markdown",
@@ -241,6 +253,8 @@ class SweepFrames(Frames):
         out: PathLike | None = None,
         *,
         final: bool = False,
+        run: str | None = None,
+        step: Positive | None = None,
         dataset: str | None = None,
         target: Names = (),
         algorithm: Names = (),
@@ -252,11 +266,13 @@ class SweepFrames(Frames):
         device: Device = "auto",
         data_dir: PathLike | None = None,
     ) -> Path:
-        """Trains the selected model again and saves it. Returns the file, for `load_model`."""
+        """Saves the selected model, or that of `run`. Returns the file, for `load_model`."""
         from dgbench.workflow.export import ModelQuery, export_model
 
         query = ModelQuery(
             final=final,
+            run=run,
+            step=step,
             dataset=dataset,
             targets=calls.names_of(target),
             algorithms=calls.names_of(algorithm),
@@ -271,12 +287,16 @@ class SweepFrames(Frames):
             return export_model(plan, self._store, query, file, force, device, reporter)
 
     @calls.checked
-    def pack(self, out: PathLike, *, force: bool = False) -> Path:
+    def pack(
+        self, out: PathLike, *, force: bool = False, kept: KeptKind | Sequence[KeptKind] = ()
+    ) -> Path:
         """Writes the plan and results to one file without local paths, for `merge_store`."""
         from dgbench.workflow.sharing import pack_sweep
 
         with calls.reporting() as reporter:
-            return pack_sweep(self._plan, self._store, Path(out), force, reporter).file
+            return pack_sweep(
+                self._plan, self._store, Path(out), force, reporter, calls.names_of(kept)
+            ).file
 
     def status(self) -> dict[str, Any]:
         """How many runs are done, running, pending and failed now, and why they failed."""

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from dgbench.planning.plan import Plan
 from dgbench.plugin_code.changes import differ_in_code
-from dgbench.sharing.incoming import Incoming, figures_hash, subject_of
+from dgbench.sharing.incoming import Incoming, Offer, figures_hash, subject_of
 from dgbench.sharing.portable import without_local_paths
 from dgbench.store import Store
+from dgbench.store.kept import KeptFile, Listing
+from dgbench.store.results import Result
 from dgbench.store.runs import DamagedFileError
 
 Provenance = Mapping[str, Any]
@@ -44,6 +46,10 @@ class Comparison:
     #: Their results for runs that have none here.
     new: set[str] = field(default_factory=set)
     same: set[str] = field(default_factory=set)
+    #: Among those: where their result comes with all the kept files that ours has, and more.
+    better_kept: set[str] = field(default_factory=set)
+    #: Their files that a result here lists too, but lacks.
+    lost_files: list[KeptFile] = field(default_factory=list)
     #: The same code gave other figures, as it does on another device.
     other_figures: dict[str, str] = field(default_factory=dict)
     #: The results that cannot share a run or a row with the other side's, which have other code.
@@ -93,6 +99,24 @@ def _compare_runs(incoming: Incoming, store: Store, found: Comparison) -> None:
             found.other_figures[run_id] = offer.subject
         else:
             found.same.add(run_id)
+            if offer.kept:
+                _compare_files(offer, ours, store, found)
+
+
+def _compare_files(offer: Offer, ours: Result, store: Store, found: Comparison) -> None:
+    """A file joins our result only if that lists it. Otherwise their result has to come too."""
+    run_id = offer.file.run_id
+    listed = Listing.of(ours.provenance).files(run_id)
+    here = {file for file in listed if store.kept.has(file, verify=True)}
+    found.lost_files += (lost := [f for f in offer.kept if f in listed and f not in here])
+    if _uses(ours.provenance, [*here, *lost]) < _uses(offer.provenance, offer.kept):
+        found.better_kept.add(run_id)
+
+
+def _uses(provenance: Provenance, files: Iterable[KeptFile]) -> set[object]:
+    """The files' steps, with None for predictions, and the metrics that those steps are best by."""
+    steps = {file.step for file in files}
+    return {*steps, *(name for name, step in Listing.of(provenance).best.items() if step in steps)}
 
 
 def _compare_row(row: set[str], incoming: Incoming, store: Store, found: Comparison) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -15,6 +15,7 @@ from dgbench.planning.plan import DatasetPlan, Plan, holdouts
 from dgbench.progress import Count, Reporter
 from dgbench.sharing.portable import without_local_paths
 from dgbench.store import packs
+from dgbench.store.kept import KeptFile, Listing, check_content
 from dgbench.store.results import Probe, Result
 from dgbench.store.sources import ResultFile, Source
 
@@ -34,6 +35,8 @@ class Offer:
     subject: str
     content_hash: bytes
     figures_hash: bytes
+    #: Those of its kept files that came with it, and are sound.
+    kept: tuple[KeptFile, ...] = ()
 
 
 @dataclass
@@ -48,12 +51,18 @@ class Incoming:
 
     def content_of(self, offer: Offer) -> bytes:
         """Reads the file again, because the results together may not fit in memory."""
+        return self._read_again(offer.file.name, offer.content_hash)
+
+    def content_of_kept(self, file: KeptFile) -> bytes:
+        return self._read_again(file.name, bytes.fromhex(file.checksum.sha256))
+
+    def _read_again(self, name: str, content_hash: bytes) -> bytes:
         changed = InputError(f"{self.source.path} changed during the merge; merge it again")
         try:
-            content = self.source.read(offer.file.name)
+            content = self.source.read(name)
         except ValueError as error:
             raise changed from error
-        if hashlib.sha256(content).digest() != offer.content_hash:
+        if hashlib.sha256(content).digest() != content_hash:
             raise changed
         return content
 
@@ -101,8 +110,28 @@ def read_incoming(source: Source, reporter: Reporter) -> Incoming:
             incoming.refused.append(f"{file.name}: {error}")
         else:
             if file.state == "done" or file.run_id not in incoming.offers:
-                incoming.offers[file.run_id] = offer
+                incoming.offers[file.run_id] = _with_kept_files(offer, incoming)
+    if source.is_pack:  # in a store, these are what `prune` would delete
+        listed = (Listing.of(o.provenance).files(run_id) for run_id, o in incoming.offers.items())
+        unlisted = source.kept.difference(file.name for files in listed for file in files)
+        incoming.refused += [f"{name}: no result lists it" for name in sorted(unlisted)]
     return incoming
+
+
+def _with_kept_files(offer: Offer, incoming: Incoming) -> Offer:
+    source, sound = incoming.source, []
+    listed = Listing.of(offer.provenance).files(offer.file.run_id)
+    if not (files := [file for file in listed if file.name in source.kept]):
+        return offer
+    result = Result.decode(incoming.content_of(offer), sums=())
+    for file in files:
+        try:
+            check_content(file, source.read(file.name), result)
+        except ValueError as error:
+            incoming.refused.append(f"{file.name}: {error}")
+        else:
+            sound.append(file)
+    return replace(offer, kept=tuple(sound))
 
 
 def checked_plan(content: bytes, most_runs: int) -> Plan:

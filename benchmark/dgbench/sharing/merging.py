@@ -38,9 +38,12 @@ class Merged:
     refused: list[str] = field(default_factory=list)
     #: A store that holds whatever was replaced.
     set_aside: Path | None = None
+    #: How many kept files were taken.
+    kept_files: int = 0
 
     def __str__(self) -> str:
         counts = [f"Took {names.count(self.taken, 'result')}"]
+        counts[0] += f" and {names.count(self.kept_files, 'kept file')}" * bool(self.kept_files)
         counts += [f"{self.already_here:,} already here"] * bool(self.already_here)
         counts += [f"{self.declined:,} declined"] * bool(self.declined)
         counts += [f"{self.replaced:,} of ours replaced"] * bool(self.replaced)
@@ -54,9 +57,11 @@ class Merged:
 
 def changes(found: Comparison, keep: Side | None) -> tuple[set[str], set[str]]:
     """The ids of the results to take, and of those of ours that give way."""
-    if keep != "theirs":
+    if keep == "ours":
         return found.new, set()
-    either = set(found.other_figures)
+    if keep is None:
+        return found.new | found.better_kept, found.better_kept
+    either = found.better_kept | set(found.other_figures)
     return found.new | either | set(found.contested_theirs), either | set(found.contested_ours)
 
 
@@ -71,8 +76,12 @@ def merge(
     for done, run_id in enumerate(sorted(taken)):
         reporter.send(Count("Merging", done, len(taken)))
         content = incoming.content_of(offer := incoming.offers[run_id])
-        displaced.take_run(run_id)  # also a failure, or a damaged result
+        displaced.take_run(run_id, offer.provenance)  # also a failure, or a damaged result
         write_atomically(store.runs.path(run_id, offer.file.state), content)
+    files = {*found.lost_files, *(file for each in taken for file in incoming.offers[each].kept)}
+    for done, file in enumerate(files):
+        reporter.send(Count("Copying", done, len(files)))
+        write_atomically(store.kept.path(file), incoming.content_of_kept(file))
     sweeps, renamed = [], {}
     for plan in found.new_sweeps:
         displaced.take_sweep(plan.origin.name)
@@ -93,13 +102,14 @@ def merge(
             sweeps.append(name)
     return Merged(
         taken=len(taken),
-        already_here=len(found.same),
-        declined=len(incoming.offers) - len(taken) - len(found.same),
+        already_here=len(found.same - taken),
+        declined=len(incoming.offers) - len(taken | found.same),
         replaced=len(replaced),
         sweeps=sweeps,
         renamed=renamed,
         refused=incoming.refused,
         set_aside=displaced.folder,
+        kept_files=len(files),
     )
 
 

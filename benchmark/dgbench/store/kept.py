@@ -8,11 +8,13 @@ writes over the files of the result that it has yet to replace.
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic
+import safetensors
 
 from dgbench.errors import InputError
 from dgbench.files import GONE, names_in
@@ -109,6 +111,21 @@ class NewFiles:
         return replace(result, provenance=provenance), contents
 
 
+def check_content(file: KeptFile, content: bytes, result: Result) -> None:
+    """For a file from elsewhere. Raises ValueError unless it is what its result lists."""
+    if Checksum.of(content) != file.checksum:
+        raise ValueError("its checksum does not match")
+    if file.step is None:
+        Predictions.decode(content, result.steps, result.splits).names()
+    elif file.step not in result.steps:
+        raise ValueError("its run was not evaluated at this step")
+    else:
+        try:
+            safetensors.deserialize(content)
+        except safetensors.SafetensorError as error:
+            raise ValueError("it is not a safetensors file") from error
+
+
 def without_listing(provenance: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in provenance.items() if key != _KEY}
 
@@ -118,6 +135,8 @@ class Kept:
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        #: By path and time of change, since a launch asks more than once.
+        self._digests: dict[tuple[Path, int], str] = {}
 
     def path(self, file: KeptFile) -> Path:
         return self._root / file.name
@@ -138,25 +157,27 @@ class Kept:
         return self.read(KeptFile(run_id, "weights", step, checksum))
 
     def read(self, file: KeptFile) -> bytes:
-        content = self.path(file).read_bytes() if self.has(file) else None
-        if content is None or Checksum.of(content) != file.checksum:
-            fault = "damaged" if self.path(file).exists() else "missing"
-            raise NotKeptError(f"{self.path(file)} is {fault}")
-        return content
+        with _reading(path := self.path(file)):
+            if self.has(file) and Checksum.of(content := path.read_bytes()) == file.checksum:
+                return content
+        raise NotKeptError(f"{path} is {'damaged' if path.exists() else 'missing'}")
 
     def has(self, file: KeptFile, verify: bool = False) -> bool:
         """Without `verify` it goes by the size, and reads nothing."""
-        path = self.path(file)
-        try:
-            if not path.is_file() or path.stat().st_size != file.checksum.size:
-                return False
-            with path.open("rb") as opened:
-                digest = hashlib.file_digest(opened, "sha256").hexdigest() if verify else None
-        except OSError as error:
-            if error.errno in GONE:
-                return False
-            raise UnreadableFileError(f"cannot read {path}: {error.strerror}") from error
-        return digest in (None, file.checksum.sha256)
+        with _reading(path := self.path(file)):
+            if path.is_file() and (status := path.stat()).st_size == file.checksum.size:
+                return not verify or self._digest(path, status.st_ctime_ns) == file.checksum.sha256
+        return False
+
+    def present(self, run_id: str, result: Result) -> Listing:
+        """What the result lists, without the files that are gone."""
+        listing = Listing.of(result.provenance)
+        there = {file.step for file in listing.files(run_id) if self.has(file)}
+        return Listing(
+            predictions=listing.predictions if None in there else None,
+            weights={step: each for step, each in listing.weights.items() if step in there},
+            best={name: step for name, step in listing.best.items() if not step or step in there},
+        )
 
     def damaged(self, run_id: str, result: Result) -> list[Path]:
         files = Listing.of(result.provenance).files(run_id)
@@ -183,3 +204,19 @@ class Kept:
             for name in names_in(self._root / "kept" / shard):
                 if found := KEPT_FILE.fullmatch(f"kept/{shard}/{name}"):
                     yield found
+
+    def _digest(self, path: Path, changed: int) -> str:
+        if (path, changed) not in self._digests:
+            with path.open("rb") as file:
+                self._digests[path, changed] = hashlib.file_digest(file, "sha256").hexdigest()
+        return self._digests[path, changed]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Leaves the block if the file is gone."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in GONE:
+            raise UnreadableFileError(f"cannot read {path}: {error.strerror}") from error

@@ -1,4 +1,4 @@
-"""A pack is a zip file that holds a small store: one sweep's plan, and its results.
+"""A pack is a zip file that holds a small store: one sweep's plan, results and any kept files.
 
 It may come from anyone. So it is never extracted, and no name in it becomes a path.
 """
@@ -15,25 +15,32 @@ from dgbench.errors import InputError
 from dgbench.files import replacing
 from dgbench.planning.plan import Plan
 from dgbench.store import FORMAT
+from dgbench.store.kept import KEPT_FILE, KeptFile
 from dgbench.store.results import Result
 from dgbench.store.sweeps import folder_name
 
 MAX_PACK_BYTES = 500 * 10**6
 MAX_UNPACKED_BYTES = 4 * 10**9
 MAX_FILE_BYTES = 100 * 10**6
-MAX_RUNS = 200_000
+MAX_RUNS = MAX_KEPT_FILES = 200_000
 
 FORMAT_FILE = "format.json"
 PLAN_FILE = re.compile(r"sweeps/[a-z0-9_-]+/plan\.json")
 RESULT_FILE = re.compile(r"runs/[0-9a-f]{2}/(?P<id>[0-9a-f]{20})\.(?P<state>done|diverged)\.jsonl")
+_FILES = (PLAN_FILE, RESULT_FILE, KEPT_FILE)
 
 #: Python reads other compressions without a bound on their memory.
 _COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
-def write_pack(out: Path, plan: Plan, results: Iterable[tuple[str, Result]]) -> None:
-    """Takes each run's id and result. The same results give the same bytes."""
+def write_pack(
+    out: Path,
+    plan: Plan,
+    results: Iterable[tuple[str, Result]],
+    kept: Iterable[tuple[KeptFile, bytes]] = (),
+) -> None:
+    """Takes each run's id and result, and then the kept files. The same give the same bytes."""
     with replacing(out) as file:
         with zipfile.ZipFile(file, "w") as archive:
 
@@ -48,6 +55,9 @@ def write_pack(out: Path, plan: Plan, results: Iterable[tuple[str, Result]]) -> 
             )
             for run_id, result in results:
                 add(f"runs/{run_id[:2]}/{run_id}.{result.state}.jsonl", result.encode())
+            for each, content in kept:
+                add(each.name, content)
+                _check_size(out, file.tell())
         _check_size(out, file.tell())
         _check_entries(out, archive.infolist())
 
@@ -93,12 +103,15 @@ def _check_size(file: Path, size: int) -> None:
 
 
 def _check_entries(file: Path, entries: list[zipfile.ZipInfo]) -> None:
-    if len(entries) > MAX_RUNS + 2:
+    kept = sum(bool(KEPT_FILE.fullmatch(entry.filename)) for entry in entries)
+    if kept > MAX_KEPT_FILES:
+        raise InputError(f"{file}: a pack can have at most {MAX_KEPT_FILES:,} kept files")
+    if len(entries) - kept > MAX_RUNS + 2:
         raise InputError(f"{file}: a pack can have at most {MAX_RUNS:,} runs")
     seen = set()
     for entry in entries:
         name = entry.filename
-        if not (name == FORMAT_FILE or PLAN_FILE.fullmatch(name) or RESULT_FILE.fullmatch(name)):
+        if not (name == FORMAT_FILE or any(each.fullmatch(name) for each in _FILES)):
             raise InputError(f"{file} is not a pack: {name[:200]!r} is no plan or result")
         if name in seen:
             raise InputError(f"{file} is not a pack: it holds {name} twice")

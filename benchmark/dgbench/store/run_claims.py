@@ -17,8 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from dgbench.files import names_in, replacing
-from dgbench.store.kept import Kept, NewFiles
+from dgbench.files import free_bytes, names_in, replacing
+from dgbench.store.kept import Kept, Listing, NewFiles
 from dgbench.store.lease import Holder, Lease, expire, last_holder, live_holder
 from dgbench.store.results import Failure, Result
 from dgbench.store.runs import FINISHED, DamagedFileError, Runs, UnreadableFileError
@@ -108,12 +108,15 @@ class Claim:
     def drop_checkpoint(self) -> None:
         self._drop(self.checkpoint)
 
-    def earlier_result(self) -> Result | None:
-        """The result that `finish` will replace, if the run is trained again for its files."""
-        try:
-            return self._runs.result(self.run_id)
-        except (DamagedFileError, UnreadableFileError):
-            return None
+    def earlier_files(self) -> Listing:
+        """Those that the run still has, if it has a result and is trained again for others."""
+        with suppress(DamagedFileError, UnreadableFileError):
+            if result := self._runs.result(self.run_id, sums=()):
+                return self._kept.present(self.run_id, result)
+        return Listing()
+
+    def free_bytes(self) -> int:
+        return free_bytes(self._work)
 
     def finish(self, result: Result, files: NewFiles | None = None) -> None:
         """Writes the files, and then the result that lists them. An earlier result is set aside."""
@@ -230,7 +233,7 @@ class Claims:
 
     def clear_away(self, run_id: str) -> None:
         """Removes the work folder of a run that already has its result."""
-        if claim := self.acquire(run_id):
+        if self.is_left_over(run_id) and (claim := self.acquire(run_id)):
             claim.release()
 
     def discard(self, run_id: str) -> bool:

@@ -1,4 +1,4 @@
-"""The plans and results of another store or of a pack, as bytes that nobody has checked yet."""
+"""The plans, results and kept files of another store or of a pack, as unchecked bytes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from pathlib import Path
 from dgbench.errors import InputError
 from dgbench.files import names_in
 from dgbench.store import DEFAULT_ROOT, Store
+from dgbench.store.kept import KEPT_FILE
 from dgbench.store.packs import PLAN_FILE, RESULT_FILE, open_pack
 from dgbench.store.runs import State
 
@@ -28,6 +29,7 @@ class Source:
     #: The names of its files, relative to the store or the pack.
     plans: list[str]
     results: list[ResultFile]
+    kept: set[str]
     #: Takes a file's name. Raises ValueError if that one file cannot be read.
     read: Callable[[str], bytes]
 
@@ -55,14 +57,15 @@ def _source(
         for found in map(RESULT_FILE.fullmatch, names)
         if found
     ]
-    return Source(path, is_pack, list(filter(PLAN_FILE.fullmatch, names)), results, read)
+    plans, kept = filter(PLAN_FILE.fullmatch, names), filter(KEPT_FILE.fullmatch, names)
+    return Source(path, is_pack, list(plans), results, set(kept), read)
 
 
 def _names_in_store(root: Path) -> list[str]:
     try:
         return [
             f"{top}/{folder}/{name}"
-            for top in ("sweeps", "runs")
+            for top in ("sweeps", "runs", "kept")
             for folder in names_in(root / top)
             for name in names_in(root / top / folder)
         ]

@@ -66,7 +66,8 @@ class Attempt:
             try:
                 # Not watched: the rules and metrics that this loads are no part of a run's code.
                 for run, claim in self._open.values():
-                    self._wishes[run.id] = self._builder.wishes(run, claim.earlier_result())
+                    earlier, room = claim.earlier_files(), claim.free_bytes()
+                    self._wishes[run.id] = self._builder.wishes(run, earlier, room)
                 with self._builder.plugins.watcher.watching():
                     self._train()
             except (ClaimLostError, StoreWriteError, MachineError):

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors.torch
@@ -27,8 +27,8 @@ Sums: TypeAlias = Mapping[str, NDArray[Any]]
 class Wishes:
     """What a run is to keep. None of it affects its figures."""
 
-    predictions: Literal["needed", "if small", "no"] = "no"
-    #: The most bytes that count as small.
+    needs_predictions: bool = False
+    #: Predictions of at most this many bytes are kept even if they are not needed.
     small: int = 0
     #: By name. The weights of the step that is best by each of these metrics are needed.
     metrics: Mapping[str, Metric] = field(default_factory=dict)
@@ -41,10 +41,10 @@ class Keeping:
         self, wishes: Wishes, spec: RunSpec, algorithm: torch.nn.Module, data: RunData
     ) -> None:
         self._wishes, self._algorithm, self._data = wishes, algorithm, data
-        is_small = wishes.predictions == "if small" and prediction_bytes(spec, data) <= wishes.small
+        size = prediction_bytes(spec, sum(map(len, data.evaluated.values())), data.task.n_classes)
         #: For each evaluation, [examples of all splits, classes]. None if they are not kept.
         self._logits: list[NDArray[np.float32]] | None = None
-        if is_small or wishes.predictions == "needed":
+        if wishes.needs_predictions or size <= wishes.small:
             self._logits = []
         self._validations = {
             name: SourceValidation(metric, list(data.training), list(data.evaluated))
@@ -81,7 +81,7 @@ class Keeping:
         """Raises ValueError if the checkpoint lacks what is needed from these evaluations."""
         if self._logits is not None and evaluations:
             self._logits = state.get("logits")
-            if self._logits is None and self._wishes.predictions == "needed":
+            if self._logits is None and self._wishes.needs_predictions:
                 raise ValueError("it was saved without the predictions that are now to be kept")
         for step, sums in evaluations.items():
             self._rank(step, sums)
@@ -99,8 +99,10 @@ class Keeping:
                 self._best[name] = score, step
         rivals = self._sums | {step: sums}
         stacked = {n: np.stack([each[n] for each in rivals.values()], 1, dtype=float) for n in sums}
-        result = Result(state="done", spec={}, provenance={}, steps=[], splits=[], sums=stacked)
-        result = replace(result, steps=list(rivals), splits=list(self._data.evaluated))
+        steps, splits = list(rivals), list(self._data.evaluated)
+        result = Result(
+            state="done", spec={}, provenance={}, steps=steps, splits=splits, sums=stacked
+        )
         leading = {each for _, each in self._best.values()}
         leading.update(filter(None, (rule(result) for rule in self._wishes.rules)))
         self._sums = {each: rivals[each] for each in sorted(leading)}
@@ -123,10 +125,9 @@ def split_predictions(data: RunData, split: Split, logits: NDArray[np.float32]) 
     return SplitPredictions(logits, positions, data.labels[rows], subgroups)
 
 
-def prediction_bytes(spec: RunSpec, data: RunData) -> int:
+def prediction_bytes(spec: RunSpec, rows: int, classes: int) -> int:
     """About the size of a run's predictions, if it trains for all its steps."""
-    rows, evaluations = sum(map(len, data.evaluated.values())), -(-spec.steps // spec.eval_every)
-    return rows * (4 * evaluations * data.task.n_classes + 16)
+    return rows * (4 * math.ceil(spec.steps / spec.eval_every) * classes + 16)
 
 
 def copied_state(module: torch.nn.Module, prefix: str = "") -> dict[str, torch.Tensor]:

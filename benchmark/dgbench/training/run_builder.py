@@ -36,7 +36,8 @@ class RunBuilder:
         self.plan, self.device, self._rehearsal = plan, device, rehearsal
         self.plugins = RunPlugins(plan)
         self.registry = self.plugins.registry
-        self.wishes = Wisher(plan).wishes
+        self.wisher = Wisher(plan)
+        self.wishes = self.wisher.wishes
         #: True in a worker, where no outside code was imported before this builder could see it.
         self.sees_all_code = False
         self._datasets: dict[str, Dataset] = {}

@@ -86,6 +86,9 @@ class Scoring:
         with self._only_watching():
             self._averaging.observe(since, averaged_tensors(self._algorithm), validation_loss)
 
+    def stop_averaging(self) -> None:
+        self._averaging = None
+
     @contextmanager
     def scored_weights(self, step: int) -> Iterator[None]:
         """In the block, the algorithm has the weights to evaluate: the averaged ones, if any."""

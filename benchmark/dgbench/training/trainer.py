@@ -178,6 +178,13 @@ class Trainer:
         for scoring in scorings:
             scoring.log.append(means)
 
+    def skip_to(self, step: int, weights: Mapping[str, torch.Tensor]) -> None:
+        """Takes the weights that were scored at this step, and evaluates. It cannot train on."""
+        self.algorithm.load_state_dict(weights, strict=False)
+        self.step = self.algorithm.step = step
+        self.own.stop_averaging()
+        self.evaluate()
+
     def result(self, provenance: Mapping[str, Any], scoring: Scoring | None = None) -> Result:
         """Take a run's result as soon as it has ended, since the others may train on."""
         scoring = scoring or self.own

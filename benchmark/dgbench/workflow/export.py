@@ -15,7 +15,7 @@ from dgbench.caller import flag, flag_key
 from dgbench.errors import InputError
 from dgbench.export import choice, manifest
 from dgbench.export.model import load_model
-from dgbench.export.retrain import Exporter
+from dgbench.export.retrain import Exporter, KeptWeights
 from dgbench.files import write_atomically
 from dgbench.importing.run_source import source_of
 from dgbench.launch.outdated import outdated_rows
@@ -26,7 +26,9 @@ from dgbench.report.tables.formats import spreadsheet_text
 from dgbench.selection import scope, selector, single_run
 from dgbench.selection.criteria import Criteria, load_criteria
 from dgbench.store import Store
+from dgbench.store.kept import Listing, NotKeptError
 from dgbench.training import devices
+from dgbench.workflow import lookup
 from dgbench.workflow.commands import relaunch_command
 
 
@@ -35,6 +37,9 @@ class ModelQuery:
     """Which model to export."""
 
     final: bool = False
+    #: A run's id or the start of it, and one of its evaluated steps.
+    run: str | None = None
+    step: int | None = None
     dataset: str | None = None
     targets: Sequence[str] = ()
     algorithms: Sequence[str] = ()
@@ -53,10 +58,9 @@ def export_model(
     device: str = "auto",
     reporter: Reporter = SILENT,
 ) -> Path:
-    """Trains the selected run again, and returns the file that it is saved in."""
+    """Returns the file that the model is saved in. Without kept weights, it trains it again."""
     source_of(plan).require_launchable("its runs cannot be trained again")
-    if query.final and query.trial is not None:
-        raise InputError(f"{flag('final', True)} reads all trials, so it takes no {flag('trial')}")
+    _check_query(query)
     file = manifest.file_in(out or Path(f"{plan.origin.name}.safetensors"))
     _check_writable(file, force)
     plan, chosen, criteria = _choose(plan, store, query)
@@ -65,17 +69,24 @@ def export_model(
     for note in chosen.run.dataset.table_notes:  # a leak spoils the score that was just given
         reporter.warn(f"{chosen.run.dataset.label}: {note}")
     row = plan.model_copy(update={"datasets": (chosen.run.dataset,)})
+    kept = _kept_weights(chosen, store, reporter)
     for _, sentence in outdated_rows(row.only([chosen.run.algorithm.label]), store):
-        reporter.warn(f"{sentence}. The model is trained with the code as it is now")
+        reporter.warn(
+            f"{sentence}. The model is {'built' if kept else 'trained'} with the code as it is now"
+        )
 
     def progress(step: int, steps: int) -> None:
         reporter.send(Count("Training", step, steps))
 
     with devices.settings_restored(found := devices.choose_device(device)):
-        exporter = Exporter(plan, chosen, criteria, found, progress)
+        exporter = Exporter(plan, chosen, criteria, found, progress, kept)
         described, weights = exporter.export()
     about = described.about
-    if query.final:
+    if kept and not exporter.used_kept_weights:
+        reporter.warn("its kept weights do not give the recorded losses, so they were not used")
+    if exporter.used_kept_weights:
+        reporter.tell(f"From its kept weights, with no training. It scores {about['score']:.4f}.")
+    elif query.final:
         reporter.tell(f"Trained on {names.listing(about['trained_on'])}, to step {about['step']}.")
     elif math.isclose(about["score"], about["recorded_score"], abs_tol=1e-9):
         reporter.tell("Trained again, it has the same score.")
@@ -119,8 +130,39 @@ def predict(
     return frame
 
 
+def _check_query(query: ModelQuery) -> None:
+    if query.final and query.trial is not None:
+        raise InputError(f"{flag('final', True)} reads all trials, so it takes no {flag('trial')}")
+    if query.step is not None and query.run is None:
+        raise InputError(f"{flag('step')} needs {flag('run')}")
+    if query.step is not None and query.rule:
+        raise InputError(f"give either {flag('step')}, or a {flag('rule')} to choose it")
+    narrowing = [query.dataset, *query.targets, *query.algorithms, query.trials, query.candidates]
+    if query.run is not None and (query.final or query.trial is not None or any(narrowing)):
+        raise InputError(
+            f"{flag('run')} names the model, so it takes only {flag('step')} or {flag('rule')}"
+        )
+
+
+def _kept_weights(chosen: choice.Choice, store: Store, reporter: Reporter) -> KeptWeights | None:
+    if chosen.step is None:
+        return None
+    result = lookup.result_of(chosen.run, store)
+    try:
+        return KeptWeights(store.kept.weights(chosen.run.id, result, chosen.step), result)
+    except NotKeptError as error:
+        if Listing.of(result.provenance).weights:
+            reporter.warn(f"{error}, so the run is trained again")
+        return None
+
+
 def _choose(whole: Plan, store: Store, query: ModelQuery) -> tuple[Plan, choice.Choice, Criteria]:
     """The narrowed plan, the run, and the criteria that select a step of it."""
+    if query.run is not None:
+        run = lookup.run_with_id(whole, query.run)
+        criteria = single_run.criteria_for(whole, run, query.rule, whole.origin.given_classes())
+        chosen = choice.of_run(whole, criteria, run, lookup.result_of(run, store), query.step)
+        return whole, chosen, criteria
     plan = scope.beginning(whole, query.trials, query.candidates)
     datasets = [query.dataset] if query.dataset else []
     plan = scope.narrowed(plan, datasets, query.targets, query.algorithms)

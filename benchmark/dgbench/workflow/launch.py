@@ -9,7 +9,13 @@ from dgbench import names
 from dgbench.errors import InputError, LaunchError, LaunchStoppedError
 from dgbench.launch.environment import environment
 from dgbench.launch.outcome import Outcome, store_fault
-from dgbench.launch.prepare import algorithms_to_rerun, prepare, writing_to
+from dgbench.launch.prepare import (
+    algorithms_to_rerun,
+    prepare,
+    runs_to_train,
+    why_runs_train_again,
+    writing_to,
+)
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
 from dgbench.registry import kind_of
@@ -52,6 +58,8 @@ def launch_sweep(
         labels = algorithms_to_rerun(plan, rerun)
         plan = given_the_store(plan, store, reporter, labels)
         fetch_weights(plan)
+        if plan.needs_files:
+            _check_kept_files(plan, store, labels, reporter)
         classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
         if machine.on == "slurm":
             from dgbench.workflow import slurm
@@ -79,6 +87,14 @@ def launch_sweep(
         f"To retry them: {relaunch}"
     )
     return Launched(plan, classes, True, failures)
+
+
+def _check_kept_files(plan: Plan, store: Store, rerun: Collection[str], reporter: Reporter) -> None:
+    from dgbench.launch.room import check_room
+
+    if sentence := why_runs_train_again(plan, store):
+        reporter.tell(sentence)
+    check_room(plan, runs_to_train(plan, store, rerun), store, reporter.warn)
 
 
 def _train_here(

@@ -9,6 +9,8 @@ from dgbench.launch.status import causes
 from dgbench.planning.plan import Plan, Run
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
+from dgbench.store.kept import without_listing
+from dgbench.store.owed import as_seen_by
 from dgbench.store.results import Failure
 from dgbench.store.runs import DamagedFileError
 from dgbench.workflow import lookup
@@ -40,7 +42,7 @@ def sweep_logs(
 
 def _failures(plan: Plan, store: Store) -> Iterator[str]:
     """Runs that failed in the same way share one traceback."""
-    states = store.runs.states()
+    states = as_seen_by(plan, store).runs.states()
     for cause in causes((run for run in plan.runs() if states.get(run.id) == "failed"), store):
         yield f"==> {names.count(len(cause.runs), 'run')} failed <=="
         for run in cause.runs[:_MOST_LISTED]:
@@ -63,7 +65,9 @@ def _of_run(run: Run, store: Store) -> Iterator[str]:
     yield f"{run}: {store.runs.state(run.id) or 'has not ended'}"
     yield names.assignments(run.spec.hparams)
     if result:
-        yield names.assignments(result.provenance)
+        yield names.assignments(without_listing(result.provenance))
+        files = store.kept.present(run.id, result).files(run.id)
+        yield from (f"Kept: {store.kept.path(file)}" for file in files)
         curves = list(dict.fromkeys(name for means in result.log for name in means))
         rows = [
             [step, *(f"{means[name]:.4g}" if name in means else "" for name in curves)]

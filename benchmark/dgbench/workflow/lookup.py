@@ -17,6 +17,8 @@ from dgbench.planning.sweep_file import bundled_sweeps, read_origin
 from dgbench.progress import SILENT, Reporter
 from dgbench.sharing.portable import portable_text
 from dgbench.store import DEFAULT_ROOT, Store
+from dgbench.store.results import Result
+from dgbench.store.runs import DamagedFileError
 from dgbench.workflow.commands import command, overrides_as_typed
 from dgbench.workflow.copies import copied_file
 
@@ -171,6 +173,18 @@ def run_with_id(plan: Plan, run_id: str) -> Run:
             f"{run_id!r}; `dgbench sweep plan --format json` lists the ids"
         )
     return found[0]
+
+
+def result_of(run: Run, store: Store) -> Result:
+    """Raises InputError if the run has none that can be used."""
+    try:
+        result = store.runs.result(run.id)
+    except DamagedFileError as error:
+        raise InputError(f"{error}; the next launch replaces it") from error
+    if result is None:
+        failed = store.runs.state(run.id) == "failed"
+        raise InputError(f"{run} has {'failed' if failed else 'not ended'}, and so has no result")
+    return result
 
 
 def _described(plan: Plan) -> str:

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from dgbench import names
+from dgbench.files import free_bytes
 from dgbench.importing.run_source import source_of
 from dgbench.launch import looks
 from dgbench.launch.declarations import with_dates
 from dgbench.launch.environment import environment
 from dgbench.launch.outdated import warn_of_outdated_rows
+from dgbench.launch.prepare import runs_to_train, why_runs_train_again
 from dgbench.launch.status import statuses
 from dgbench.planning.plan import Plan
 from dgbench.planning.shared_updates import trainings
@@ -55,13 +57,15 @@ class Planned:
     #: Lines about the SLURM jobs and the estimated cost, if those were asked for.
     remarks: list[str] = field(default_factory=list)
     advice: "Advice | None" = None
+    #: Says which finished runs would be trained again, if any would.
+    trains_again: str | None = None
 
     @property
     def word_for_unfinished(self) -> str:
         return source_of(self.plan).word_for_unfinished
 
     def runs(self) -> Iterator[dict[str, Any]]:
-        for status in statuses(self.plan, self.store):
+        for status in statuses(self.plan, self.store, verify=True):
             run = status.run
             yield {
                 "id": run.id,
@@ -80,7 +84,7 @@ class Planned:
     def counts(self) -> dict[tuple[str, str, str], Counter[str]]:
         """How many runs are "done" and "unfinished", by dataset, algorithm and purpose."""
         groups: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
-        for status in statuses(self.plan, self.store):
+        for status in statuses(self.plan, self.store, verify=True):
             run = status.run
             purpose = f"extra, for {', '.join(run.extra_for)}" if run.extra_for else "main"
             column = "done" if status.state in FINISHED else "unfinished"
@@ -121,7 +125,7 @@ def plan_sweep(
             remarks += slurm.describe(plan, store, machine, reporter)
         if estimate:
             remarks += _estimate(plan, store, machine)
-        return Planned(plan, store, remarks, advised)
+        return Planned(plan, store, remarks, advised, why_runs_train_again(plan, store))
 
 
 @contextmanager
@@ -156,7 +160,7 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     from dgbench.launch.estimate import estimate
     from dgbench.launch.local.executor import local_slots
     from dgbench.launch.preflight import fetch_weights
-    from dgbench.launch.prepare import runs_to_train
+    from dgbench.launch.room import kept_bytes
 
     if not (runs := runs_to_train(plan, store, ())):
         return
@@ -180,5 +184,14 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
         f"Disk: {decimal(cost.result_bytes)} of results, {decimal(cost.checkpoint_bytes)} of "
         f"checkpoints while it runs, and {decimal(cost.cache_bytes)} of cache."
     )
+    kept = kept_bytes(plan, runs)
+    if kept.predictions or kept.weights:
+        weights = (
+            f"{'at most ' * bool(kept.more_weights)}{decimal(kept.weights + kept.more_weights)}"
+        )
+        yield (
+            f"Kept files: {decimal(kept.predictions)} of predictions and {weights} of weights. "
+            f"The store's disk has {decimal(free_bytes(store.root))} free."
+        )
     if machine.on == "slurm":
         yield "For a node's own speed, run this on a node, for example under srun."

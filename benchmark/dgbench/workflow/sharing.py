@@ -1,7 +1,7 @@
 """Packing a sweep's results, and merging another store or a pack into this one."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from dgbench.sharing.incoming import MAX_NUMBERS, read_incoming
 from dgbench.sharing.merging import Merged, Side
 from dgbench.sharing.portable import paths_in_ids, without_local_paths
 from dgbench.store import Store, packs
+from dgbench.store.kept import KeptFile, Listing
 from dgbench.store.results import Result
 from dgbench.store.runs import DamagedFileError
 from dgbench.store.sources import open_source
@@ -32,11 +33,18 @@ class Packed:
     file: Path
     results: int
     size: int
+    kept_files: int = 0
 
 
 def pack_sweep(
-    plan: Plan, store: Store, out: Path, force: bool = False, reporter: Reporter = SILENT
+    plan: Plan,
+    store: Store,
+    out: Path,
+    force: bool = False,
+    reporter: Reporter = SILENT,
+    kept: Collection[str] = (),
 ) -> Packed:
+    """`kept` are the kinds of kept file that go with the results."""
     if out.exists() and not force:
         raise InputError(
             f"{out} exists; choose another {flag('out')}, or add {flag('force', True)}"
@@ -44,19 +52,23 @@ def pack_sweep(
     name, portable = plan.origin.name, without_local_paths(plan)
     if len(run_ids := [run.id for run in plan.runs()]) > packs.MAX_RUNS:
         raise InputError(f"a pack can have at most {packs.MAX_RUNS:,} runs, and {name} has more")
-    packed = []
+    packed, files, without = [], list[KeptFile](), Counter[str]()
 
     def results() -> Iterator[tuple[str, Result]]:
         for done, run_id in enumerate(run_ids):
             reporter.send(Count("Packing", done, len(run_ids)))
             if result := _result_to_pack(run_id, store, reporter):
                 packed.append(run_id)
+                listed = Listing.of(result.provenance).files(run_id) if kept else []
+                sound = [f for f in listed if f.kind in kept and store.kept.has(f, verify=True)]
+                files.extend(sound)
+                without.update(set(kept).difference(file.kind for file in sound))
                 yield run_id, result
         if not packed:
             raise InputError(f"{name} has no results to pack")
 
     try:
-        packs.write_pack(out, portable, results())
+        packs.write_pack(out, portable, results(), _contents(files, store, reporter))
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
     if lacking := len(run_ids) - len(packed):
@@ -64,6 +76,11 @@ def pack_sweep(
             f"the pack lacks {lacking:,} of {names.count(len(run_ids), 'run')}, which have no "
             f"result. To see why: {command('sweep status', name, store)}"
         )
+    for kind, runs in sorted(without.items()):
+        reporter.warn(f"the pack has no {kind} for {names.count(runs, 'run')}, which lack them")
+    asked = {kind for dataset in plan.datasets for row in dataset.algorithms for kind in row.keep}
+    for kind in sorted(asked.difference(kept)):
+        reporter.tell(f"The kept {kind} are left out; {flag('kept', kind)} adds them.")
     for label, sentence in outdated_rows(plan, store):
         reporter.warn(
             f"{sentence}. The pack's readers lack your files, so their tables may not mark that. "
@@ -74,7 +91,22 @@ def pack_sweep(
             f"the pack names {names.listing(paths, 5)}: a path that a plugin takes as text, and "
             "not as a `Path`, is part of the run ids"
         )
-    return Packed(out, len(packed), out.stat().st_size)
+    return Packed(out, len(packed), out.stat().st_size, len(files))
+
+
+def _contents(
+    files: list[KeptFile], store: Store, reporter: Reporter
+) -> Iterator[tuple[KeptFile, bytes]]:
+    sizes = [file.checksum.size for file in files]
+    if max(sizes, default=0) > packs.MAX_FILE_BYTES or sum(sizes) > packs.MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"the kept files have {sum(sizes):,} bytes, and the largest {max(sizes):,}. A pack "
+            f"takes {packs.MAX_UNPACKED_BYTES:,} and {packs.MAX_FILE_BYTES:,}; share the store's "
+            "folder instead, which merges in the same way"
+        )
+    for done, file in enumerate(files):
+        reporter.send(Count("Packing kept files", done, len(files)))
+        yield file, store.kept.read(file)
 
 
 def _result_to_pack(run_id: str, store: Store, reporter: Reporter) -> Result | None:

@@ -70,6 +70,9 @@ class Status:
             left = timedelta(seconds=round(now.seconds_left))
             bound = "at most about" if plan.has_patience else "about"
             yield f"Time left: {bound} {left}, with {counts['running']:,} running at a time"
+        if now.lacking:
+            runs = names.count(now.lacking, "finished run")
+            yield f"Not counted as done, for lack of kept files: {runs}. Tables still use them."
         yield from self._running()
         yield from self._faults()
         yield from self._failures()

@@ -12,7 +12,7 @@ from dgbench.errors import InputError, MachineError
 from dgbench.launch.slurm.queue import read_queue
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
-from dgbench.store.usage import WASTE, Inventory, Item, Kind, delete
+from dgbench.store.usage import SPARE, WASTE, Inventory, Item, Kind, delete
 from dgbench.workflow.commands import command
 
 
@@ -60,19 +60,27 @@ def find_prunable(
     imported: bool = False,
     forget: Sequence[str] = (),
     reporter: Reporter = SILENT,
+    kept: Collection[str] = (),
 ) -> Prunable:
-    """It deletes nothing."""
+    """It deletes nothing. `kept` are the kinds of kept file to take if no sweep asks for them."""
     forgotten = [names.match(typed, store.sweeps.names(), "sweep") for typed in forget]
     kinds = [*WASTE, Kind.FORGOTTEN, *[Kind.UNUSED] * unused, *[Kind.IMPORTED] * imported]
+    kinds += [spare for name, spare in SPARE.items() if name in kept]
     items = list(_inventory(store, forgotten).items())
     by_kind = {kind: [item for item in items if item.kind is kind] for kind in Kind}
-    if (kept := by_kind[Kind.UNUSED]) and not unused:
+    for name, spare in SPARE.items():
+        if by_kind[spare] and name not in kept:
+            reporter.tell(
+                f"Keeping {amount(by_kind[spare])} of {spare.value}; {flag('kept', name)} deletes "
+                "those too."
+            )
+    if (left := by_kind[Kind.UNUSED]) and not unused:
         reporter.tell(
-            f"Keeping {amount(kept)} of runs in no sweep; {flag('unused', True)} deletes those too."
+            f"Keeping {amount(left)} of runs in no sweep; {flag('unused', True)} deletes those too."
         )
-    if (kept := by_kind[Kind.IMPORTED]) and not imported:
+    if (left := by_kind[Kind.IMPORTED]) and not imported:
         reporter.tell(
-            f"Keeping {amount(kept)} of imported runs in no sweep, which no launch can make "
+            f"Keeping {amount(left)} of imported runs in no sweep, which no launch can make "
             f"again; {flag('imported', True)} deletes those too."
         )
     return Prunable(store, forgotten, {kind: by_kind[kind] for kind in kinds if by_kind[kind]})

@@ -9,7 +9,7 @@ import pytest
 from dgbench.launch.slurm import allocation
 from dgbench.launch.slurm.allocation import Allocation, _JobSupervisor
 from dgbench.store.launches import Event
-from tests.helpers import plan_of, wait_for
+from tests.helpers import plan_of, train_into, wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -92,3 +92,11 @@ def test_a_node_that_fails_every_kind_of_run_is_left(keeper_of, failing, gives_u
     keeper._leave()
     assert asked() == ["scontrol requeue 7_1"] * gives_up
     assert any("gave up on" in note for note in keeper._launch.notes()) == gives_up
+
+
+def test_a_job_has_work_while_a_finished_run_lacks_its_files(store, keeper_of):
+    train_into(store, plan_of())
+    for keep, open_runs in [(["predictions"], 0), (["weights"], 1)]:
+        keeper = keeper_of(plan_of(keep=keep))
+        keeper._follow_plan()
+        assert len(keeper._open_runs()) == open_runs

@@ -63,7 +63,7 @@ class Arrays(OwnData):
         if not options.channels and x.ndim > 2:
             text = f"Of {x.shape[1:]}, the {self._channels} axis is taken for the `channels`."
             self._found.append(dg.Finding("channels", text, serious=x.ndim == 3))
-        rows = self.arrange(**named)
+        self.row_numbers = rows = self.arrange(**named)
         self.x = np.ascontiguousarray(_channels_first(x[rows], self._channels), np.float32)
         self.has_missing_values = options.scale
         self.backbone = {3: "cnn-1d", 4: "mnist-cnn"}.get(self.x.ndim, "mlp")

@@ -53,6 +53,8 @@ class OwnData(dg.Dataset):
 
     #: The inputs, sorted by domain.
     x: NDArray[np.float32] | dg.Images
+    #: The number of each input's row in the source. Images are named by their files instead.
+    row_numbers: NDArray[Any] | None = None
 
     @abstractmethod
     def read(self) -> None:
@@ -106,6 +108,7 @@ class OwnData(dg.Dataset):
             coarse=domain in self.coarse_domains,
             unit=self._group.codes[span] if self._group else None,
             subgroup=self._subgroup.codes[span] if self._subgroup else None,
+            names=None if self.row_numbers is None else self.row_numbers[span],
         )
 
     def findings(self) -> Sequence[dg.Finding]:

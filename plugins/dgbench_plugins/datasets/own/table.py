@@ -97,6 +97,7 @@ class Table(OwnData):
             self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)
         else:
             self._set_inputs(cells, columns, inputs, declared)
+            self.row_numbers = columns.lines
 
     def _input_positions(self, cells: Cells, roles: Mapping[str, int]) -> list[int]:
         """In the order of their names, so that the file's own order changes nothing."""
