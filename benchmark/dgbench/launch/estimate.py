@@ -20,6 +20,7 @@ import torch
 
 from dgbench.api.images import Images
 from dgbench.errors import InputError, blaming
+from dgbench.launch.room import evaluated_rows
 from dgbench.launch.worker import start_builder, worker_variables
 from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
@@ -34,6 +35,8 @@ from dgbench.training.trainer import Trainer
 
 #: How long to time each algorithm's steps, and then its evaluation.
 _SECONDS_TIMED = 0.3
+#: For the predictions of one parent.
+_SECONDS_TO_READ = 0.02
 _FEWEST_STEPS, _IMAGES_TIMED = 2, 8
 
 
@@ -81,9 +84,8 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
     groups: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         groups[_row(run)].append(run)
-    extreme_runs = [
-        [min(each, key=_batch_rows), max(each, key=_batch_rows)] for each in groups.values()
-    ]
+    timed = [each[0].parents[:1] or each for each in groups.values()]
+    extreme_runs = [[min(each, key=_batch_rows), max(each, key=_batch_rows)] for each in timed]
     together = list(trainings(runs))
     slots = slots[: len(together)]
     measured = _measure_in_processes(plan, extreme_runs, slots)
@@ -99,7 +101,10 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
     loading = trials * sum(each.loading for each in data.values())
     seconds_per_worker = 2 * startup + loading  # the launcher also needs time to start
     rounds = math.ceil(len(together) / len(slots))
-    sizes = {row: cost.checkpoint_bytes for row, cost in zip(groups, costs, strict=True)}
+    sizes = {
+        row: 0 if groups[row][0].parents else cost.checkpoint_bytes
+        for row, cost in zip(groups, costs, strict=True)
+    }
     return Estimate(
         seconds=seconds_per_worker + shared / len(together) * rounds,
         run_seconds=run_seconds,
@@ -125,16 +130,27 @@ def _batch_rows(run: Run) -> int:
 
 
 def _evaluations(spec: RunSpec) -> int:
-    return math.ceil(spec.steps / spec.eval_every)
+    return 1 if spec.refine else math.ceil(spec.steps / spec.eval_every)
 
 
 def _shares(
     runs: Runs, costs: Mapping[tuple[str, str], _Cost], data: Mapping[str, _DatasetCost]
 ) -> list[float]:
     """The seconds of runs that are trained together. They split the cost of the updates."""
+    if (run := runs[0]).parents:
+        return [_refining_seconds(run, costs[_row(run)], data[run.dataset.label])]
     common = min(_training_seconds(run, costs[_row(run)]) for run in runs)
     saved = common - common / len(runs)
     return [_seconds(run, costs[_row(run)], data[run.dataset.label]) - saved for run in runs]
+
+
+def _refining_seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
+    """Takes a parent's cost. Each run that it uses counts as built and evaluated once."""
+    assert run.algorithm.refines
+    if not run.needs_data:
+        return _SECONDS_TO_READ * len(run.parents)
+    evaluation = cost.evaluation + evaluated_rows(run.spec, data.sizes) * cost.example
+    return (cost.setup + evaluation) * (len(run.parents) if run.algorithm.refines.combines else 1)
 
 
 def _training_seconds(run: Run, cost: _Cost) -> float:
@@ -144,9 +160,7 @@ def _training_seconds(run: Run, cost: _Cost) -> float:
 
 def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
     spec = run.spec
-    share = 0.2 + (0.8 / spec.fold[1] if spec.fold else 0)
-    rows = sum(size * (1 if name in spec.held_out else share) for name, size in data.sizes.items())
-    evaluation = cost.evaluation + rows * cost.example
+    evaluation = cost.evaluation + evaluated_rows(spec, data.sizes) * cost.example
     return _training_seconds(run, cost) + _evaluations(spec) * evaluation + data.probe
 
 
@@ -211,7 +225,7 @@ def _cost(builder: RunBuilder, runs: Sequence[Run]) -> _Cost:
     builder.trainer(runs[0])  # not timed: the first call also imports and warms caches
     for run in runs:
         started = _now(device)
-        trainer = builder.trainer(_past_warmup(builder, run))
+        trainer = builder.trainer(_past_warmup(builder, run), builder.wishes(run))
         setup = _now(device) - started
         steps.append(_step_seconds(trainer, device))
     evaluation, example = _evaluation_seconds(trainer, device)

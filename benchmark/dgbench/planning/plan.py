@@ -114,6 +114,10 @@ class Refines(Record):
     metric: Component
     #: False if the base's predictions are enough.
     needs_weights: bool
+    #: Whether it learns from the inputs that it predicts.
+    adapts: bool
+    #: Whether it uses all its base's runs, and not only the best.
+    combines: bool
 
     @property
     def title(self) -> str:

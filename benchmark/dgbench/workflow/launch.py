@@ -9,7 +9,13 @@ from dgbench import names
 from dgbench.errors import InputError, LaunchError, LaunchStoppedError
 from dgbench.launch.environment import environment
 from dgbench.launch.outcome import Outcome, store_fault
-from dgbench.launch.prepare import algorithms_to_rerun, prepare, writing_to
+from dgbench.launch.prepare import (
+    algorithms_to_rerun,
+    prepare,
+    runs_to_train,
+    why_runs_train_again,
+    writing_to,
+)
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
 from dgbench.registry import kind_of
@@ -52,6 +58,8 @@ def launch_sweep(
         labels = algorithms_to_rerun(plan, rerun)
         plan = given_the_store(plan, store, reporter, labels)
         fetch_weights(plan)
+        if plan.needs_files:
+            _check_kept_files(plan, store, labels, reporter)
         classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
         if machine.on == "slurm":
             from dgbench.workflow import slurm
@@ -81,6 +89,14 @@ def launch_sweep(
     return Launched(plan, classes, True, failures)
 
 
+def _check_kept_files(plan: Plan, store: Store, rerun: Collection[str], reporter: Reporter) -> None:
+    from dgbench.launch.room import check_room
+
+    if sentence := why_runs_train_again(plan, store):
+        reporter.tell(sentence)
+    check_room(plan, runs_to_train(plan, store, rerun), store, reporter.warn)
+
+
 def _train_here(
     plan: Plan, store: Store, machine: Machine, rerun: Collection[str], reporter: Reporter
 ) -> tuple[Plan, Outcome]:
@@ -101,5 +117,6 @@ def _train_here(
         outcome = supervisor.run()
     except (OSError, StoreWriteError) as error:
         return ready.plan, store_fault(store, error)
-    reporter.tell(f"Trained {names.count(outcome.trained, 'run')}.")
+    refined = f", and refined {outcome.refined:,}" * bool(outcome.refined)
+    reporter.tell(f"Trained {names.count(outcome.trained, 'run')}{refined}.")
     return supervisor.plan, outcome

@@ -132,7 +132,10 @@ class Supervisor:
             case "notice" | "left" | "crowded" | "died":
                 self._tell(f"{run}: {event.text}")
             case "done" | "diverged" | "failed":
-                self._outcome.trained += event.kind != "failed"
+                if event.run_id in self._waits.parents:
+                    self._outcome.refined += event.kind != "failed"
+                else:
+                    self._outcome.trained += event.kind != "failed"
                 self._end(event.run_id, event.kind)
                 if event.kind != "done":
                     self._tell(f"{run}: {event.kind} {event.text or f'at step {event.step}'}")

@@ -189,7 +189,7 @@ def _by_heading(parts: Mapping[str, Sequence[str]]) -> str:
 def _methods(rows: Sequence[Row]) -> list[Note]:
     algorithms, found = [row.algorithm for row in rows], []
     if adapting := [algorithm.label for algorithm in algorithms if algorithm.transductive]:
-        is_by_batch = all(each.trained.transductive for each in algorithms if each.transductive)
+        is_by_batch = not any(each.refines and each.refines.adapts for each in algorithms)
         found.append(
             f"{TRANSDUCTIVE_MARK} Transductive: {', '.join(adapting)}. Each prediction draws on "
             + (

@@ -14,7 +14,8 @@ def refined_notes(rows: Sequence[Row]) -> list[str]:
             continue
         size = row.algorithm.grid_size
         tried = f" ({names.count(size, 'setting')}, which the rule chooses among)" * (size > 1)
-        how = f"{row.algorithm.label} by {refines.title}{tried}"
+        which = "all" if refines.combines else "the best"
+        how = f"{row.algorithm.label} from {which} by {refines.title}{tried}"
         labels_by_base[refines.base.label, refines.metric.name].append(how)
         if row.unused_parents:
             made.append(
