@@ -19,6 +19,8 @@ from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
 from dgbench.store import Store
 from dgbench.store.results import Result
+from dgbench.training.attempt import Claimed
+from dgbench.training.refining.attempt import RefiningAttempt
 from dgbench.training.run_builder import RunBuilder
 
 ROOT = Path(__file__).parents[1]
@@ -84,10 +86,21 @@ def train_into(store, plan):
     store.create()
     store.sweeps.save(plan)
     for run in plan.runs():
+        if run.parents:
+            refine_into(store, run, builder)
+            continue
         trainer = builder.trainer(run, builder.wishes(run))
         finish(trainer)
         with store.claims.acquire(run.id) as claim:
             claim.finish(trainer.result(builder.provenance(run)), trainer.files())
+
+
+def refine_into(store, run, builder, should_stop=lambda: False):
+    """Returns the attempt's last event."""
+    events = []
+    with store.claims.acquire(run.id) as claim:
+        RefiningAttempt(store, [Claimed(run, claim)], builder, events.append, should_stop).make()
+    return events[-1]
 
 
 def assert_same_evaluations(first, second):

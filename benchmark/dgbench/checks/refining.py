@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -32,7 +33,7 @@ class _Plain(Algorithm):
 
 class _Accuracy(Metric):
     def compute(self, sums: Sums) -> Scores:
-        return sums["correct"].sum(axis=-1) / sums["examples"].sum(axis=-1)
+        return np.asarray(sums["correct"].sum(axis=-1) / sums["examples"].sum(axis=-1))
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,9 @@ class Manifest(Record):
     network: Network
     hparams: dict[str, Value]
     wrapper: Wrapper | None
-    refinements: Refinements | None = pydantic.Field(None, exclude_if=lambda value: value is None)
+    refinements: Refinements | None = pydantic.Field(
+        default=None, exclude_if=lambda value: value is None
+    )
     #: Where the model came from, and what it scored. Loading needs none of this.
     about: dict[str, Any]
 

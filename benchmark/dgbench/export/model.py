@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from dgbench import names
-from dgbench.api.algorithm import Setup
+from dgbench.api.algorithm import Algorithm, Setup
 from dgbench.api.backbone import Backbone
 from dgbench.api.dataset import Dataset
 from dgbench.api.folders import is_visible
@@ -178,7 +178,7 @@ class Model:
         cls = self._find("algorithm", wrapper.algorithm.name, wrapper.algorithm.version)
         setup = Setup(task=task, hparams=hparams, make_backbone=make_backbone, draw=draw)
         with blaming(wrapper.algorithm.name):
-            algorithm: nn.Module = cls(setup)
+            algorithm: Algorithm = cls(setup)
         algorithm.step = step
         return algorithm
 

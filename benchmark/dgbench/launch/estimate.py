@@ -26,7 +26,6 @@ from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
 from dgbench.planning.shared_updates import Runs, trainings
-from dgbench.planning.spec import RunSpec
 from dgbench.training.data import frozen
 from dgbench.training.evaluation.evaluate import evaluate
 from dgbench.training.evaluation.probe import probe
@@ -109,7 +108,7 @@ def estimate(plan: Plan, runs: Sequence[Run], slots: Sequence[Slot]) -> Estimate
         seconds=seconds_per_worker + shared / len(together) * rounds,
         run_seconds=run_seconds,
         result_bytes=sum(
-            cost.result_bytes[0] + cost.result_bytes[1] * _evaluations(run.spec)
+            cost.result_bytes[0] + cost.result_bytes[1] * run.spec.evaluations
             for cost, each in zip(costs, groups.values(), strict=True)
             for run in each
         ),
@@ -127,10 +126,6 @@ def _batch_rows(run: Run) -> int:
     if run.spec.sampler == "full":
         return sources
     return int(run.spec.hparams["batch_size"]) * (1 if run.spec.sampler == "pooled" else sources)
-
-
-def _evaluations(spec: RunSpec) -> int:
-    return 1 if spec.refine else math.ceil(spec.steps / spec.eval_every)
 
 
 def _shares(
@@ -161,7 +156,7 @@ def _training_seconds(run: Run, cost: _Cost) -> float:
 def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
     spec = run.spec
     evaluation = cost.evaluation + evaluated_rows(spec, data.sizes) * cost.example
-    return _training_seconds(run, cost) + _evaluations(spec) * evaluation + data.probe
+    return _training_seconds(run, cost) + spec.evaluations * evaluation + data.probe
 
 
 def _measure_in_processes(

@@ -1,5 +1,6 @@
 """A run's identity."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, Protocol, TypeAlias, get_args
@@ -102,6 +103,11 @@ class RunSpec(Record):
     def updates(self) -> int:
         """The most that it makes."""
         return 0 if self.refine else self.steps
+
+    @property
+    def evaluations(self) -> int:
+        """The most that it has."""
+        return 1 if self.refine else math.ceil(self.steps / self.eval_every)
 
     @property
     def randomness(self) -> int:

@@ -127,7 +127,7 @@ def split_predictions(data: RunData, split: Split, logits: NDArray[np.float32]) 
 
 def prediction_bytes(spec: RunSpec, rows: int, classes: int) -> int:
     """About the size of a run's predictions, if it trains for all its steps."""
-    return rows * (4 * math.ceil(spec.steps / spec.eval_every) * classes + 16)
+    return rows * (4 * spec.evaluations * classes + 16)
 
 
 def copied_state(module: torch.nn.Module, prefix: str = "") -> dict[str, torch.Tensor]:

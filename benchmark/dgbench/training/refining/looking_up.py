@@ -3,7 +3,7 @@
 An input is then the number of a row, and a model looks that row's logits up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -26,11 +26,10 @@ class LookUp(nn.Module):
         by_split = parent.predictions().logits_at(parent.step)
         logits = torch.from_numpy(np.concatenate(list(by_split.values())))
         # In a function, so that copies share it and it is no part of the model's state.
-        self._logits_of = lambda rows: logits[rows]
+        self._logits_of: Callable[[torch.Tensor], torch.Tensor] = lambda rows: logits[rows]
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self._logits_of(x)
-        return logits
+        return self._logits_of(x)
 
 
 @dataclass

@@ -22,7 +22,7 @@ from dgbench.training import devices
 from dgbench.training.data.run_data import RunData
 from dgbench.training.data.splits import Rows
 from dgbench.training.evaluation.evaluate import Labelled, sums_of
-from dgbench.training.keeping import Wishes, split_predictions
+from dgbench.training.keeping import Wishes, prediction_bytes, split_predictions
 from dgbench.training.refining.looking_up import LookUp, kept_labels, row_numbers
 from dgbench.training.refining.parents import Parent, ranked
 from dgbench.training.refining.refiner import Refiner
@@ -118,11 +118,12 @@ class RefinedRun:
         )
 
     def files(self, wishes: Wishes) -> NewFiles:
-        size = sum(each.nbytes + 16 * len(each) for each in self.logits.values())
-        if wishes.predictions == "no" or (wishes.predictions == "if small" and size > wishes.small):
+        rows, classes = sum(map(len, self.logits.values())), len(self.run.dataset.classes)
+        is_small = 0 < prediction_bytes(self.run.spec, rows, classes) <= wishes.small
+        if not (wishes.needs_predictions or is_small):
             return NewFiles()
         if not self.ranked:
-            return NewFiles(predictions=_no_examples(self.splits, len(self.run.dataset.classes)))
+            return NewFiles(predictions=_no_examples(self.splits, classes))
         splits = {
             split: replace(each, logits=self.logits[split].numpy()[None])
             for split, each in self._template.splits.items()

@@ -45,7 +45,7 @@ class Refiner:
         logits = torch.empty(len(rows), len(self.data.facts.classes))
         for model, unseen in self._cross_fitted:
             if (wanted := np.isin(rows, unseen[domain])).any():
-                logits[wanted] = self._predict(model, rows[wanted], split)
+                logits[torch.from_numpy(wanted)] = self._predict(model, rows[wanted], split)
         return logits
 
     @cached_property

@@ -13,7 +13,7 @@ from dgbench.registry import Registry
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.randomness import CPU
 from dgbench.training.refining.parents import sources_of
-from dgbench.training.refining.rows import facts_of, refining_seed
+from dgbench.training.refining.rows import Parts, facts_of, refining_seed
 
 
 @digests_taken_once()
@@ -56,7 +56,7 @@ def _check(run: Run, chain: Chain, data: TrialData) -> None:
         for source in sources_of(run)
     }
     facts = facts_of(data, labels, validation, with_units=chain.needs_weights)
-    sets = [("its validation rows", validation)]
+    sets: list[tuple[str, Parts]] = [("its validation rows", validation)]
     if chain.fits_on_validation:
         halves = facts.halves(refining_seed(spec))
         sets += [
