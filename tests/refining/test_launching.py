@@ -155,7 +155,7 @@ def test_one_job_waits_for_a_parent_that_another_launch_has(store, monkeypatch):
         (thread := threading.Thread(target=first._keep_workers_going, daemon=True)).start()
         wait_for(lambda: store.claims.is_held(child.id), seconds=30)
         second._keep_workers_going()  # it returns, and starts no worker
-        assert thread.is_alive() and not started
+        assert (thread.is_alive(), started) == (True, [])
         train_into(elsewhere := Store("elsewhere"), plan)
         store.runs.put(parent.id, elsewhere.runs.result(parent.id))
     thread.join(30)

@@ -71,7 +71,7 @@ class RefinedExporter(Exporter):
             attempts.append(({"wrapper": None, "refinements": recipe}, weights))
         for changes, its_weights in [*attempts, ({"refinements": recipe}, weights)]:
             manifest = described.model_copy(update=common | changes)
-            with suppress(InputError):
+            with suppress(Exception):  # one that lacks part of its state may fail in any way
                 if self._reloads(manifest, its_weights | frozen, x, logits):
                     return manifest, its_weights | frozen
         raise InputError(

@@ -1,7 +1,7 @@
 """The finished runs that a refined run is made from, each at its best checkpoint."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -52,12 +52,9 @@ class Parent:
         with randomness.isolated(0, builder.device):
             trainer = builder.trainer(self.run)
         algorithm = trainer.algorithm
-        lacking = algorithm.load_state_dict(weights, strict=False).missing_keys
         algorithm.step, algorithm.optimizers = self.step, {}
         is_plain = type(algorithm).forward is Algorithm.forward
-        if any(not name.endswith("_extra_state") for name in lacking) or not (
-            is_plain or self._predicts_as_recorded(trainer)
-        ):
+        if not (_takes(algorithm, weights) and (is_plain or self._predicts_as_recorded(trainer))):
             raise InputError(
                 f"the kept weights of {self.run.algorithm.label} do not give its predictions. If "
                 "these depend on more than parameters and buffers, use `register_buffer`"
@@ -72,6 +69,18 @@ class Parent:
         recorded = result.by_split()[split]["loss"][list(result.steps).index(self.step)]
         ours, theirs = torch.from_numpy(now["loss"][0]), torch.from_numpy(recorded)
         return torch.allclose(ours.sum(), theirs.sum(), 0.02, 0.02) or not theirs.isfinite().all()
+
+
+def _takes(module: nn.Module, weights: Mapping[str, torch.Tensor]) -> bool:
+    """Loads the weights. False if they leave some out, or do not fit."""
+    for name, buffer in module.named_buffers():
+        if name in weights and buffer.shape != weights[name].shape:  # it grew in training
+            buffer.data = weights[name].to(buffer.device)
+    try:
+        lacking = module.load_state_dict(weights, strict=False).missing_keys
+    except RuntimeError:
+        return False
+    return all(name.endswith("_extra_state") for name in lacking)
 
 
 def sources_of(run: Run) -> tuple[str, ...]:
