@@ -137,7 +137,7 @@ def _table(
     most = forecast.pilot.candidates
 
     def cells(design: Design) -> list[object]:
-        lost = "unknown" if design.candidates > most else units.cell(*design.score_lost)
+        lost = "unknown" if math.isnan(design.score_lost[0]) else units.cell(*design.score_lost)
         return [
             design.trials,
             design.candidates,
@@ -155,8 +155,8 @@ def _table(
     yield f"Score lost: against the pilot's {names.count(most, 'candidate')}, over all its rows."
     if refined := [label for label in forecast.pilot.rows if label in forecast.pilot.refined]:
         yield (
-            "A refined row cannot be replayed with fewer candidates, so its scores and noise are "
-            f"taken to stay the same: {names.listing(refined, _MOST_NAMED)}."
+            "A refined row cannot be replayed with fewer candidates. Its noise is taken to stay "
+            f"the same, and the score lost leaves it out: {names.listing(refined, _MOST_NAMED)}."
         )
     if any(each.candidates > most for each in designs):
         yield "With more candidates than that, the noise is assumed to stay the same."

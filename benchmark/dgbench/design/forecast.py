@@ -138,7 +138,11 @@ class Forecast:
         """The design with the least `blur`, among those whose candidates the pilot covers.
 
         A sweep that searches is never told to stop searching, which would change its question.
+        Nor is a refined row's search changed, since the pilot cannot show what that would do.
         """
+        if any(row.refines for dataset in self.plan.datasets for row in dataset.algorithms):
+            same = [each for each in designs if each.candidates == self.plan.candidates]
+            return same[0] if same and math.isfinite(same[0].hardest) else None
         fewest = min(2, self.plan.candidates, max(each.candidates for each in designs))
         usable = [e for e in designs if e.candidates >= fewest and math.isfinite(e.hardest)]
         covered = [each for each in usable if each.candidates <= self.pilot.candidates]

@@ -23,8 +23,9 @@ def replayed(pilot: Pilot, candidates: int) -> dict[str, Floats]:
 
 
 def score_lost(pilot: Pilot, candidates: int) -> tuple[float, float]:
-    """How much worse the mean of all rows is than with all the pilot's candidates, ± its error."""
-    labels = [label for label in pilot.rows if label not in pilot.refined] or list(pilot.rows)
+    """How much worse the mean of all trained rows is than with the whole search, ± its error."""
+    if not (labels := [label for label in pilot.rows if label not in pilot.refined]):
+        return (0.0, 0.0) if candidates == pilot.candidates else (math.nan, math.nan)
     whole, fewer = (
         np.mean([scores[label] for label in labels], axis=(0, 1))
         for scores in (replayed(pilot, each) for each in (pilot.candidates, candidates))

@@ -13,9 +13,9 @@ def refined_notes(rows: Sequence[Row]) -> list[str]:
         if not (refines := row.algorithm.refines):
             continue
         size = row.algorithm.grid_size
-        tried = f" ({names.count(size, 'setting')}, which the rule chooses among)" * (size > 1)
-        which = "all" if refines.combines else "the best"
-        how = f"{row.algorithm.label} from {which} by {refines.title}{tried}"
+        parts = [refines.title, "from all the runs" if refines.combines else "from the best run"]
+        parts += [f"{size:,} settings tried"] * (size > 1)
+        how = f"{row.algorithm.label} ({', '.join(parts)})"
         labels_by_base[refines.base.label, refines.metric.name].append(how)
         if row.unused_parents:
             made.append(
@@ -25,7 +25,7 @@ def refined_notes(rows: Sequence[Row]) -> list[str]:
     return [
         *(
             f"Refined from each trial's runs of {base}, at their best checkpoints by {metric} on "
-            f"source validation: {'; '.join(hows)}."
+            f"source validation: {', '.join(hows)}."
             for (base, metric), hows in labels_by_base.items()
         ),
         *made,
