@@ -31,12 +31,14 @@ def test_du_counts_every_file_once(dgbench, store, cluttered):
     rows = dict(re.findall(r"^(\S.*?)  +(\d+)  ", dgbench("store", "du").stdout, re.MULTILINE))
     assert rows == {
         "results and failures": "1",
+        "predictions that no sweep asks for": "1",
+        "kept files of results that were replaced or never written": "1",
         "unfinished runs' checkpoints": "1",
         "plans, and the logs of live and latest launches": "5",
         "logs of earlier launches": "1",
-        "results set aside by a rerun, a retry, a merge or damage": "1",
+        "results set aside by a rerun, a retry, a merge or damage": "4",
         "leftovers of finished runs": "1",
-        "results and checkpoints in no sweep": "2",
+        "results and checkpoints in no sweep": "3",
         "total": str(len(files_of(store)) - 1),  # without format.json
         "small": "1",
         "toy": "2",
@@ -55,9 +57,9 @@ def test_prune_deletes_nothing_without_a_yes(dgbench, store, cluttered, flags, a
 
 def test_prune_costs_no_training_unless_it_is_asked_to(dgbench, store, cluttered):
     table = dgbench("table", "toy").stdout
-    assert "Deleted 3 files" in dgbench("store", "prune", stdin="y\n").stdout
+    assert "Deleted 7 files" in dgbench("store", "prune", stdin="y\n").stdout
     assert len(store.runs.states()) == 2
-    assert "Deleted 2 files" in dgbench("store", "prune", "--unused", "--yes").stdout
+    assert "Deleted 3 files" in dgbench("store", "prune", "--unused", "--yes").stdout
     assert cluttered.exists()
     assert dgbench("table", "toy").stdout == table
 

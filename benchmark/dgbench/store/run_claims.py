@@ -9,6 +9,7 @@ between a check and a write.
 
 import dataclasses
 import errno
+import hashlib
 import json
 import secrets
 import shutil
@@ -24,7 +25,9 @@ from dgbench.store.results import Failure, Result
 from dgbench.store.runs import FINISHED, DamagedFileError, Runs, UnreadableFileError
 
 _LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
-_SETBACKS, _CHECKPOINT = "setbacks.json", "checkpoint.pt"
+_SETBACKS = "setbacks.json"
+#: Beside the checkpoint of a run that trains again for its files: a hash of its present result.
+_REPLACES = "replaces"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -67,9 +70,8 @@ class Claim:
         #: The worker that died or stalled while it had the run, if the last one did.
         self.taken_from = taken_from
         self._staging, self._lease, self._runs, self._kept = staging, lease, runs, kept
-        self._has_finished = False
         self._work = staging.parent.parent
-        self.checkpoint = self._work / _CHECKPOINT
+        self.checkpoint = self._work / "checkpoint.pt"
         self._setbacks = self._work / _SETBACKS
 
     def __enter__(self) -> Self:
@@ -80,7 +82,7 @@ class Claim:
 
     def release(self) -> None:
         self._lease.release()
-        if self._has_finished or _is_left_over(self._work, self._runs):
+        if _is_left_over(self._work, self._runs):
             shutil.rmtree(self._work, ignore_errors=True)
 
     def report_step(self, step: int, seconds: float = 0.0) -> None:
@@ -102,6 +104,9 @@ class Claim:
 
     @contextmanager
     def writing_checkpoint(self) -> Iterator[BinaryIO]:
+        if earlier := _hash_of_result(self.run_id, self._runs):
+            with self._writing(self._work / _REPLACES) as file:
+                file.write(earlier)
         with self._writing(self.checkpoint) as file:
             yield file
 
@@ -120,11 +125,7 @@ class Claim:
 
     def finish(self, result: Result, files: NewFiles | None = None) -> None:
         """Writes the files, and then the result that lists them. An earlier result is set aside."""
-        result, contents = (files or NewFiles()).listed_in(result, self.run_id)
-        for each, content in contents.items():
-            # Predictions are not worth the wait: their checksum shows what a power cut has spoilt.
-            with self._writing(self._kept.path(each), sync=each.kind == "weights") as file:
-                file.write(content)
+        result = self._keep(files or NewFiles(), result)
         paths = {state: self._runs.path(self.run_id, state) for state in FINISHED}
         earlier = [path for path in paths.values() if path.exists()]
         for path in earlier:  # copied, so that the run has a result at every moment
@@ -134,7 +135,7 @@ class Claim:
             file.write(result.encode())
         for path in set(earlier) - {paths[result.state]}:
             self._drop(path)
-        self._has_finished = True
+        self._drop(self._work / _REPLACES)  # the two results may be equal
 
     def fail(self, failure: Failure) -> None:
         with self._writing(self._runs.path(self.run_id, "failed")) as file:
@@ -146,6 +147,14 @@ class Claim:
         self.drop_checkpoint()
         for state in (*FINISHED, "failed"):
             self._runs.set_aside(self._runs.path(self.run_id, state))
+
+    def _keep(self, files: NewFiles, result: Result) -> Result:
+        result, contents = files.listed_in(result, self.run_id)
+        for each, content in contents.items():
+            # Predictions are not worth the wait: their checksum shows what a power cut has spoilt.
+            with self._writing(self._kept.path(each), sync=each.kind == "weights") as file:
+                file.write(content)
+        return result
 
     def _drop(self, path: Path) -> None:
         with suppress(FileNotFoundError):
@@ -267,14 +276,20 @@ class Claims:
 
 
 def _is_left_over(work: Path, runs: Runs) -> bool:
-    """True if the run has a result, and no later checkpoint from training again for its files."""
-    if (state := runs.state(work.name)) not in FINISHED:
+    """True if the run has a result, and this is not the work of replacing that result."""
+    if runs.state(work.name) not in FINISHED:
         return False
     try:
-        result = runs.path(work.name, state or "done")
-        return (work / _CHECKPOINT).stat().st_mtime_ns <= result.stat().st_mtime_ns
+        return (work / _REPLACES).read_bytes() != _hash_of_result(work.name, runs)
     except OSError:
         return True
+
+
+def _hash_of_result(run_id: str, runs: Runs) -> bytes | None:
+    for state in FINISHED:
+        with suppress(OSError):
+            return hashlib.sha256(runs.path(run_id, state).read_bytes()).hexdigest().encode()
+    return None
 
 
 def _attempts(work: Path) -> list[int]:

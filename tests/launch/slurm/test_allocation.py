@@ -96,7 +96,8 @@ def test_a_node_that_fails_every_kind_of_run_is_left(keeper_of, failing, gives_u
 
 def test_a_job_has_work_while_a_finished_run_lacks_its_files(store, keeper_of):
     train_into(store, plan_of())
+    keeper = keeper_of(plan_of())
     for keep, open_runs in [(["predictions"], 0), (["weights"], 1)]:
-        keeper = keeper_of(plan_of(keep=keep))
+        keeper._launch.save_plan(plan_of(keep=keep))
         keeper._follow_plan()
         assert len(keeper._open_runs()) == open_runs
