@@ -121,7 +121,7 @@ def check_content(file: KeptFile, content: bytes, result: Result) -> None:
         raise ValueError("its run was not evaluated at this step")
     else:
         try:
-            safetensors.deserialize(content)
+            safetensors.deserialize(content)  # type: ignore[no-untyped-call]
         except safetensors.SafetensorError as error:
             raise ValueError("it is not a safetensors file") from error
 

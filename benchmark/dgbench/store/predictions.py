@@ -56,7 +56,7 @@ class Predictions:
             raise ValueError("its examples' names cannot be read") from error
 
     def encode(self) -> bytes:
-        arrays = {
+        arrays: dict[str, NDArray[Any]] = {
             f"{number}.{name}": np.ascontiguousarray(values, _dtype_of(name))
             for number, each in enumerate(self.splits.values())
             for name, values in vars(each).items()

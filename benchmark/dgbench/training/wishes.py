@@ -51,7 +51,7 @@ class Wisher:
     def _select_metric(self) -> Metric:
         plan, registry = self._plan, self._built_ins
         if not registry.has("metric", name := plan.select_metric):
-            given = [*map(Path, plan.plugin_files), *plan.origin.given_classes()]
+            given: list[Path | type] = [*map(Path, plan.plugin_files), *plan.origin.given_classes()]
             registry = Registry(given, only={plan.metric_plugins[name]})
         return registry.load("metric", name)()
 
