@@ -10,7 +10,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -26,9 +26,9 @@ from dgbench.import_scopes import own_imports
 from dgbench.seeds import digest
 
 if TYPE_CHECKING:
-    from dgbench import Algorithm, Backbone, Dataset, Metric, SelectionRule
+    from dgbench import Algorithm, Backbone, Dataset, Metric, Refinement, SelectionRule
 
-Kind: TypeAlias = Literal["algorithm", "dataset", "rule", "backbone", "metric"]
+Kind: TypeAlias = Literal["algorithm", "dataset", "rule", "backbone", "metric", "refinement"]
 
 #: Each kind's hook and base class.
 KINDS: Mapping[Kind, tuple[str, str]] = {
@@ -37,8 +37,9 @@ KINDS: Mapping[Kind, tuple[str, str]] = {
     "rule": ("dgbench_selection_rules", "SelectionRule"),
     "backbone": ("dgbench_backbones", "Backbone"),
     "metric": ("dgbench_metrics", "Metric"),
+    "refinement": ("dgbench_refinements", "Refinement"),
 }
-_BASE_CLASSES = "dgbench.Algorithm, Dataset, SelectionRule, Backbone or Metric"
+_BASE_CLASSES = "dgbench.Algorithm, Dataset, SelectionRule, Backbone, Metric or Refinement"
 
 
 @dataclass
@@ -137,6 +138,15 @@ class Registry:
     def has(self, kind: Kind, typed: str) -> bool:
         return any(name.casefold() == typed.casefold() for name in self.names(kind))
 
+    def name_of(self, kind: Kind, cls: type) -> str | None:
+        """The name under which the class is offered, if it is."""
+        for offer in (each for each in self.offers if each.kind == kind):
+            may_be_it = offer.target is cls or str(offer.target).endswith(f":{cls.__qualname__}")
+            with suppress(InputError):
+                if may_be_it and self.load(kind, offer.name) is cls:
+                    return offer.name
+        return None
+
     def find(self, kind: Kind, typed: str, also_known: Iterable[str] = ()) -> Offer:
         """The offer with this name, in any letter case. Errors may also suggest `also_known`."""
         offers = [o for o in self.offers if (o.kind, o.name.casefold()) == (kind, typed.casefold())]
@@ -161,6 +171,8 @@ class Registry:
     def load(self, kind: Literal["backbone"], typed: str) -> "type[Backbone]": ...
     @overload
     def load(self, kind: Literal["metric"], typed: str) -> "type[Metric]": ...
+    @overload
+    def load(self, kind: Literal["refinement"], typed: str) -> "type[Refinement]": ...
     @overload
     def load(self, kind: Kind, typed: str) -> type: ...
     def load(self, kind: Kind, typed: str) -> type:

@@ -11,16 +11,20 @@ from typing import Any
 from dgbench import names
 from dgbench.caller import flag, flag_key, flags
 from dgbench.errors import InputError
-from dgbench.planning.plan import Holdout, Plan, Run
+from dgbench.planning.plan import AlgorithmPlan, Holdout, Plan, Run
+from dgbench.selection import single_run
 from dgbench.selection.criteria import Criteria
-from dgbench.selection.selector import Reader, Row, Selection, select
+from dgbench.selection.selector import Reader, Row, select
+from dgbench.store.results import Result
+
+_ORACLE = " (an ORACLE, which looks at the target)"
 
 
 @dataclass(frozen=True)
 class Choice:
     run: Run
     #: None if the run was not in the sweep, so that its step must still be chosen.
-    selection: Selection | None
+    step: int | None
     #: `reason` is shown to the user, and `about` is stored in the model's file.
     reason: str
     about: dict[str, Any]
@@ -43,7 +47,7 @@ def selected(
         raise InputError(
             f"trials count from 0, and the last is {plan.trials - 1}", flag_key("trial")
         )
-    rows, left_out = _up_to_date(select(plan, criteria, read))
+    rows, left_out = _competing(select(plan, criteria, read))
     found = [row.selections[labels[0]][trial] for row in rows]
     _require_complete([row for row, each in zip(rows, found, strict=True) if not each], relaunch)
     if not any(found):
@@ -52,14 +56,32 @@ def selected(
             "logits are NaN or infinite"
         )
     best = max(filter(None, found), key=lambda each: each.score)
-    oracle = " (an ORACLE, which looks at the target)" if rule.oracle else ""
     among = f" among {len(rows)} algorithms" if len(rows) > 1 else ""
     reason = (
-        f"The rule {rule_name}{oracle} chose{among} {best.run}, at step {best.step}. Its recorded "
-        f"{criteria.metric_name} on {labels[0]} is {best.value:.4f}."
+        f"The rule {rule_name}{_ORACLE * rule.oracle} chose{among} {best.run}, at step {best.step}."
+        f" Its recorded {criteria.metric_name} on {labels[0]} is {best.value:.4f}."
     )
     about = {"rule": rule_name, "oracle": rule.oracle, "target": labels[0]}
-    return Choice(best.run, best, reason + left_out, about | {"recorded_score": best.value})
+    return Choice(best.run, best.step, reason + left_out, about | {"recorded_score": best.value})
+
+
+def of_run(plan: Plan, criteria: Criteria, run: Run, result: Result, step: int | None) -> Choice:
+    """Chooses this run, at `step` or else at the step that the rule selects in it."""
+    _require_exportable([run.algorithm])
+    about: dict[str, Any] = {"target": "+".join(single_run.roles_in(run).targets)}
+    how = ""
+    if step is None:
+        [(name, rule)] = criteria.rules.items()
+        step = single_run.required_step(criteria, run, result)
+        about |= {"rule": name, "oracle": rule.oracle}
+        how = f", which the rule {name}{_ORACLE * rule.oracle} chose"
+    single_run.check_step(step, result)
+    score = single_run.target_score(criteria, run, plan.score_target, result, step)
+    reason = (
+        f"{run}, at step {step}{how}. Its recorded {criteria.metric_name} on {about['target']} is "
+        f"{score:.4f}."
+    )
+    return Choice(run, step, reason, about | {"recorded_score": score})
 
 
 def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], str]) -> Choice:
@@ -67,7 +89,7 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
     [dataset], [(rule_name, rule)] = plan.datasets, criteria.rules.items()
     if rule.oracle:
         raise InputError("a model that trains on every domain has no target for an oracle")
-    rows, left_out = _up_to_date(select(plan, criteria, read, each_setting=True))
+    rows, left_out = _competing(select(plan, criteria, read, each_setting=True))
     _require_complete(rows, relaunch)
     scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     runs: dict[tuple[str, str], Run] = {}
@@ -104,6 +126,28 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
         reason += ' Settings that only one target tried, under draws = "per-target", are left out.'
     about = {"rule": rule_name, "chosen_on": targets, "optimistic_score": means[best]}
     return Choice(runs[best], None, reason + left_out, about)
+
+
+def _competing(rows: list[Row]) -> tuple[list[Row], str]:
+    """Also returns what to say about the rows that are left out."""
+    _require_exportable([row.algorithm for row in rows])
+    kept, left_out = _up_to_date([row for row in rows if not _adapts(row.algorithm)])
+    if adapting := [row.algorithm.label for row in rows if _adapts(row.algorithm)]:
+        left_out += f" Not considered, as they adapt while predicting: {names.listing(adapting)}."
+    return kept, left_out
+
+
+def _adapts(row: AlgorithmPlan) -> bool:
+    return bool(row.refines and row.refines.adapts)
+
+
+def _require_exportable(rows: Sequence[AlgorithmPlan]) -> None:
+    if all(map(_adapts, rows)):
+        raise InputError(
+            f"{rows[0].label} adapts to the examples that it predicts, so it has no fixed model to "
+            f"export. Export the model that it starts from: a run of {rows[0].trained.label}, or a "
+            "row without its last refinement"
+        )
 
 
 def _up_to_date(rows: list[Row]) -> tuple[list[Row], str]:

@@ -38,6 +38,21 @@ class Wrapper(Record):
     transductive: bool
 
 
+class Ingredient(Record):
+    """A run that a refined model was built from."""
+
+    hparams: dict[str, Value]
+    step: int
+
+
+class Refinements(Record):
+    """Builds a refined model's modules, from a `network` and any `wrapper` for each member."""
+
+    chain: tuple[Component, ...]
+    hparams: dict[str, Value]
+    members: tuple[Ingredient, ...] = pydantic.Field(min_length=1)
+
+
 class Manifest(Record):
     format: int = FORMAT
     classes: tuple[str, ...]
@@ -54,6 +69,9 @@ class Manifest(Record):
     network: Network
     hparams: dict[str, Value]
     wrapper: Wrapper | None
+    refinements: Refinements | None = pydantic.Field(
+        default=None, exclude_if=lambda value: value is None
+    )
     #: Where the model came from, and what it scored. Loading needs none of this.
     about: dict[str, Any]
 

@@ -13,22 +13,25 @@ import torch
 from torch import nn
 
 from dgbench import names
-from dgbench.api.algorithm import Setup
+from dgbench.api.algorithm import Algorithm, Setup
 from dgbench.api.backbone import Backbone
 from dgbench.api.dataset import Dataset
 from dgbench.api.folders import is_visible
 from dgbench.api.images import SUFFIXES, Images, image_files
 from dgbench.api.inputs import Inputs, NewInputs, Scaling
+from dgbench.api.refinement import Member
 from dgbench.api.task import Task
 from dgbench.caller import flag
 from dgbench.errors import InputError, blaming
 from dgbench.export import manifest as files
-from dgbench.export.manifest import Manifest, Network
+from dgbench.export.manifest import Ingredient, Manifest, Network
 from dgbench.planning.backbones import stored_backbone
+from dgbench.planning.chains import chain_of
 from dgbench.registry import Kind, Registry
 from dgbench.training import randomness
 from dgbench.training.data.frozen import as_tensor, extract
 from dgbench.training.evaluation.evaluate import BATCH_SIZE
+from dgbench.training.refining.chain import apply_chain, plainest
 from dgbench.training.state.undo import Undo
 
 
@@ -133,10 +136,29 @@ class Model:
 
     def _build(self) -> nn.Module:
         manifest = self._manifest
+        if not (recipe := manifest.refinements):
+            return self._trained(manifest.hparams, manifest.about.get("step", 0))
+        for stage in recipe.chain:
+            self._find("refinement", stage.name, stage.version)
+
+        def member(each: Ingredient) -> Member:
+            return Member(
+                hparams=each.hparams,
+                score=0.0,
+                load=lambda: plainest(self._trained(each.hparams, each.step)).eval(),
+            )
+
+        chain = chain_of(self._registry, [stage.name for stage in recipe.chain])
+        members = list(map(member, recipe.members))
+        return apply_chain(chain, recipe.hparams, members, None, randomness.CPU).model
+
+    def _trained(self, hparams: Mapping[str, Any], step: int) -> nn.Module:
+        """The modules of one run."""
+        manifest = self._manifest
 
         def make_backbone(input_shape: tuple[int, ...] = manifest.network.input_shape) -> Backbone:
             network = manifest.network.model_copy(update={"input_shape": tuple(input_shape)})
-            return self._backbone(network, len(self.classes), manifest.hparams)
+            return self._backbone(network, len(self.classes), hparams)
 
         def draw(stream: str) -> NoReturn:
             raise InputError("it draws training batches when it is built or predicts")
@@ -154,10 +176,10 @@ class Model:
             full_batches=wrapper.full_batches,
         )
         cls = self._find("algorithm", wrapper.algorithm.name, wrapper.algorithm.version)
-        setup = Setup(task=task, hparams=manifest.hparams, make_backbone=make_backbone, draw=draw)
+        setup = Setup(task=task, hparams=hparams, make_backbone=make_backbone, draw=draw)
         with blaming(wrapper.algorithm.name):
-            algorithm: nn.Module = cls(setup)
-        algorithm.step = manifest.about["step"]
+            algorithm: Algorithm = cls(setup)
+        algorithm.step = step
         return algorithm
 
     def _backbone(self, network: Network, n_classes: int, hparams: Mapping[str, Any]) -> Backbone:

@@ -26,8 +26,8 @@ def outdated_rows(plan: Plan, store: Store) -> Iterator[tuple[str, str]]:
     changes: dict[str, list[str]] = defaultdict(list)
     counts: Counter[str] = Counter()
     for dataset in plan.datasets:
-        checked = [_checked(plan, dataset, row, store) for row in dataset.algorithms]
-        for row, (check, count) in zip(dataset.algorithms, checked, strict=True):
+        checked = [_checked(plan, dataset, row, store) for row in dataset.with_bases]
+        for row, (check, count) in zip(dataset.with_bases, checked, strict=True):
             check.compare_with(other for other, _ in checked)
             counts[row.label] += count
             changes[row.label] += check.changes

@@ -15,10 +15,11 @@ from dgbench.api.options import Options
 from dgbench.api.space import SHARED_SPACE
 from dgbench.caller import flag, flag_key
 from dgbench.errors import InputError, under_key
-from dgbench.planning.plan import Draws, Origin, ScoreTarget, Select
+from dgbench.planning.plan import Draws, KeptKind, Origin, ScoreTarget, Select
 from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.spec import Precision
 
+DEFAULT_RULE = "training-domain"
 MAX_BYTES = 1_000_000
 MAX_NESTING = 20
 MAX_TRIALS = 10_000
@@ -31,6 +32,7 @@ _OTHER_NAMES = {
     "test_envs": "targets",
     "checkpoint_freq": "eval_every",
     "early_stopping": "patience",
+    "refine": "algorithm.LABEL.refine",
     "seed": "trials",
     "seeds": "trials",
 }
@@ -44,7 +46,7 @@ class SweepFile(Options):
     algorithms: Names
     datasets: Names
     targets: Annotated[list[str | Names], Field(min_length=1)] | None = None
-    rules: Names = ["training-domain"]
+    rules: Names = [DEFAULT_RULE]
     trials: int = Field(default=3, ge=1, le=MAX_TRIALS)
     candidates: int = Field(default=20, ge=1)
     compare: list[list[str] | str] = []
@@ -67,6 +69,8 @@ class SweepFile(Options):
     precision: Precision = "fp32"
     compile: bool = False
     image_cache: bool | None = None
+    #: None keeps the predictions that are small.
+    keep: list[KeptKind] | None = None
     probe: bool = False
     probe_steps: Steps = 10_000
     threads: int = Field(default=1, ge=1, le=1024)
@@ -106,6 +110,12 @@ class Variant(Options):
 
     base: str
     average: str | None = None
+    keep: list[KeptKind] | None = None
+    refine: str | Names | None = None
+
+    @property
+    def refinements(self) -> list[str]:
+        return [self.refine] if isinstance(self.refine, str) else self.refine or []
 
     @classmethod
     def _explain_unknown(cls, key: str) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -11,10 +11,11 @@ import pydantic
 from pydantic_core import from_json
 
 from dgbench.errors import InputError
-from dgbench.planning.plan import DatasetPlan, Plan, holdouts
+from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, holdouts
 from dgbench.progress import Count, Reporter
 from dgbench.sharing.portable import without_local_paths
 from dgbench.store import packs
+from dgbench.store.kept import KeptFile, Listing, check_content
 from dgbench.store.results import Probe, Result
 from dgbench.store.sources import ResultFile, Source
 
@@ -22,6 +23,8 @@ from dgbench.store.sources import ResultFile, Source
 MAX_NUMBERS = 10**8
 #: In a sweep of another store. No launch or import makes a larger one.
 MAX_RUNS = 1_000_000
+
+_USUAL_PARENTS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +37,8 @@ class Offer:
     subject: str
     content_hash: bytes
     figures_hash: bytes
+    #: Those of its kept files that came with it, and are sound.
+    kept: tuple[KeptFile, ...] = ()
 
 
 @dataclass
@@ -48,12 +53,18 @@ class Incoming:
 
     def content_of(self, offer: Offer) -> bytes:
         """Reads the file again, because the results together may not fit in memory."""
+        return self._read_again(offer.file.name, offer.content_hash)
+
+    def content_of_kept(self, file: KeptFile) -> bytes:
+        return self._read_again(file.name, bytes.fromhex(file.checksum.sha256))
+
+    def _read_again(self, name: str, content_hash: bytes) -> bytes:
         changed = InputError(f"{self.source.path} changed during the merge; merge it again")
         try:
-            content = self.source.read(offer.file.name)
+            content = self.source.read(name)
         except ValueError as error:
             raise changed from error
-        if hashlib.sha256(content).digest() != offer.content_hash:
+        if hashlib.sha256(content).digest() != content_hash:
             raise changed
         return content
 
@@ -102,8 +113,12 @@ def read_incoming(source: Source, reporter: Reporter) -> Incoming:
             incoming.refused.append(f"{file.name}: {error}")
         else:
             if file.state == "done" or file.run_id not in incoming.offers:
-                incoming.offers[file.run_id] = offer
-    if not source.is_pack:  # a pack was marked when it was made
+                incoming.offers[file.run_id] = _with_kept_files(offer, incoming)
+    if source.is_pack:  # in a store, these are what `prune` would delete
+        listed = (Listing.of(o.provenance).files(run_id) for run_id, o in incoming.offers.items())
+        unlisted = source.kept.difference(file.name for files in listed for file in files)
+        incoming.refused += [f"{name}: no result lists it" for name in sorted(unlisted)]
+    else:  # a pack was marked when it was made
         marked = (_with_outdated_marked(plan, incoming.offers) for plan in incoming.plans)
         incoming.plans = [without_local_paths(plan) for plan in marked]
     return incoming
@@ -119,6 +134,22 @@ def _with_outdated_marked(plan: Plan, offers: Mapping[str, Offer]) -> Plan:
                 check.is_outdated(offer.provenance)
         marks[dataset.label, row.label] = check.marks
     return plan.with_marks(marks)
+
+
+def _with_kept_files(offer: Offer, incoming: Incoming) -> Offer:
+    source, sound = incoming.source, []
+    listed = Listing.of(offer.provenance).files(offer.file.run_id)
+    if not (files := [file for file in listed if file.name in source.kept]):
+        return offer
+    result = Result.decode(incoming.content_of(offer), sums=())
+    for file in files:
+        try:
+            check_content(file, source.read(file.name), result)
+        except ValueError as error:
+            incoming.refused.append(f"{file.name}: {error}")
+        else:
+            sound.append(file)
+    return replace(offer, kept=tuple(sound))
 
 
 def checked_plan(content: bytes, most_runs: int) -> Plan:
@@ -140,7 +171,7 @@ def checked_plan(content: bytes, most_runs: int) -> Plan:
         and _has_sound_comparisons(plan)
     ):
         raise ValueError("its parts do not fit together")
-    rows = sum(len(dataset.algorithms) for dataset in plan.datasets)
+    rows = sum(len(dataset.with_bases) for dataset in plan.datasets)
     if max(plan.trials * plan.candidates * rows, sum(_run_counts(plan))) > most_runs:
         raise ValueError(f"it has more than {most_runs:,} runs, which is the limit")
     try:
@@ -182,7 +213,8 @@ def _offer(file: ResultFile, content: bytes, most_numbers: float) -> Offer:
 
 
 def _is_consistent(dataset: DatasetPlan, trials: int) -> bool:
-    by_trial = [dataset.components, dataset.targets, *(row.settings for row in dataset.algorithms)]
+    rows = [*dataset.algorithms, *(row.trained for row in dataset.algorithms)]
+    by_trial = [dataset.components, dataset.targets, *(row.settings for row in rows)]
     if not dataset.algorithms or any(len(each) != trials for each in by_trial):
         return False
     labels = {tuple(target.label for target in targets) for targets in dataset.targets}
@@ -192,13 +224,15 @@ def _is_consistent(dataset: DatasetPlan, trials: int) -> bool:
         and all(dataset.targets)
         and held_out <= set(dataset.domains)
         and min(dataset.steps, dataset.eval_every) > 0
-        and all(row.grid_size > 0 for row in dataset.algorithms)
+        and all(row.grid_size > 0 and not row.trained.refines for row in rows)
+        and all(all(row.trained.settings) for row in rows if row.refines)
         and all(
             len(row.own_settings.get(target.draw, {}).get(trial, ())) == len(row.settings[trial])
             for trial, targets in enumerate(dataset.targets)
             for target in targets
             if target.draw
-            for row in dataset.algorithms
+            for row in rows
+            if not row.refines
         )
     )
 
@@ -218,5 +252,12 @@ def _run_counts(plan: Plan) -> Iterator[int]:
     """Without listing the runs, of which a small file can describe very many."""
     for dataset in plan.datasets:
         for trial, targets in enumerate(dataset.targets):
-            settings = sum(len(row.settings[trial]) for row in dataset.algorithms)
+            settings = sum(
+                len(row.settings[trial]) * _weight(row, trial) for row in dataset.with_bases
+            )
             yield settings * len(holdouts(targets))
+
+
+def _weight(row: AlgorithmPlan, trial: int) -> int:
+    """Listing a refined run lists its parents, so one with unusually many counts as several."""
+    return max(1, len(row.trained.settings[trial]) // _USUAL_PARENTS) if row.refines else 1

@@ -9,6 +9,7 @@ between a check and a write.
 
 import dataclasses
 import errno
+import hashlib
 import json
 import secrets
 import shutil
@@ -17,13 +18,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from dgbench.files import names_in, replacing
+from dgbench.files import free_bytes, names_in, replacing
+from dgbench.store.kept import Kept, Listing, NewFiles
 from dgbench.store.lease import Holder, Lease, expire, last_holder, live_holder
 from dgbench.store.results import Failure, Result
-from dgbench.store.runs import FINISHED, Runs
+from dgbench.store.runs import FINISHED, DamagedFileError, Runs, UnreadableFileError
 
 _LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
 _SETBACKS = "setbacks.json"
+#: Beside the checkpoint of a run that trains again for its files: a hash of its present result.
+_REPLACES = "replaces"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -58,13 +62,14 @@ class Claim:
         staging: Path,
         lease: Lease,
         runs: Runs,
+        kept: Kept,
         launch: str = "",
         taken_from: Holder | None = None,
     ) -> None:
         self.run_id, self._launch = run_id, launch
         #: The worker that died or stalled while it had the run, if the last one did.
         self.taken_from = taken_from
-        self._staging, self._lease, self._runs = staging, lease, runs
+        self._staging, self._lease, self._runs, self._kept = staging, lease, runs, kept
         self._work = staging.parent.parent
         self.checkpoint = self._work / "checkpoint.pt"
         self._setbacks = self._work / _SETBACKS
@@ -77,7 +82,7 @@ class Claim:
 
     def release(self) -> None:
         self._lease.release()
-        if self._runs.state(self.run_id) in FINISHED:
+        if _is_left_over(self._work, self._runs):
             shutil.rmtree(self._work, ignore_errors=True)
 
     def report_step(self, step: int, seconds: float = 0.0) -> None:
@@ -99,15 +104,38 @@ class Claim:
 
     @contextmanager
     def writing_checkpoint(self) -> Iterator[BinaryIO]:
+        if earlier := _hash_of_result(self.run_id, self._runs):
+            with self._writing(self._work / _REPLACES) as file:
+                file.write(earlier)
         with self._writing(self.checkpoint) as file:
             yield file
 
     def drop_checkpoint(self) -> None:
         self._drop(self.checkpoint)
 
-    def finish(self, result: Result) -> None:
-        with self._writing(self._runs.path(self.run_id, result.state)) as file:
+    def earlier_files(self) -> Listing:
+        """Those that the run still has, if it has a result and is trained again for others."""
+        with suppress(DamagedFileError, UnreadableFileError):
+            if result := self._runs.result(self.run_id, sums=()):
+                return self._kept.present(self.run_id, result)
+        return Listing()
+
+    def free_bytes(self) -> int:
+        return free_bytes(self._work)
+
+    def finish(self, result: Result, files: NewFiles | None = None) -> None:
+        """Writes the files, and then the result that lists them. An earlier result is set aside."""
+        result = self._keep(files or NewFiles(), result)
+        paths = {state: self._runs.path(self.run_id, state) for state in FINISHED}
+        earlier = [path for path in paths.values() if path.exists()]
+        for path in earlier:  # copied, so that the run has a result at every moment
+            with self._writing(self._runs.place_aside(path)) as file:
+                file.write(path.read_bytes())
+        with self._writing(paths[result.state]) as file:
             file.write(result.encode())
+        for path in set(earlier) - {paths[result.state]}:
+            self._drop(path)
+        self._drop(self._work / _REPLACES)  # the two results may be equal
 
     def fail(self, failure: Failure) -> None:
         with self._writing(self._runs.path(self.run_id, "failed")) as file:
@@ -119,6 +147,14 @@ class Claim:
         self.drop_checkpoint()
         for state in (*FINISHED, "failed"):
             self._runs.set_aside(self._runs.path(self.run_id, state))
+
+    def _keep(self, files: NewFiles, result: Result) -> Result:
+        result, contents = files.listed_in(result, self.run_id)
+        for each, content in contents.items():
+            # Predictions are not worth the wait: their checksum shows what a power cut has spoilt.
+            with self._writing(self._kept.path(each), sync=each.kind == "weights") as file:
+                file.write(content)
+        return result
 
     def _drop(self, path: Path) -> None:
         with suppress(FileNotFoundError):
@@ -139,9 +175,9 @@ class Claim:
 
 
 class Claims:
-    def __init__(self, root: Path, runs: Runs) -> None:
+    def __init__(self, root: Path, runs: Runs, kept: Kept) -> None:
         self._folder = root / "work"
-        self._runs = runs
+        self._runs, self._kept = runs, kept
 
     def acquire(self, run_id: str, holder: Holder | None = None) -> Claim | None:
         """Claims the run, or returns None if a live worker has it.
@@ -170,7 +206,7 @@ class Claims:
             _remove_staging(work / str(number))
         taken_from = last_holder(work / str(earlier[-1]) / "lease") if earlier else None
         staging, launch = attempt / f"staging-{token}", holder.launch if holder else ""
-        return Claim(run_id, staging, lease, self._runs, launch, taken_from)
+        return Claim(run_id, staging, lease, self._runs, self._kept, launch, taken_from)
 
     def is_held(self, run_id: str) -> bool:
         """Whether a live worker has the run."""
@@ -201,9 +237,12 @@ class Claims:
             if is_dead(activity.holder):
                 self.expire(run_id, activity)
 
+    def is_left_over(self, run_id: str) -> bool:
+        return _is_left_over(self.folder_of(run_id), self._runs)
+
     def clear_away(self, run_id: str) -> None:
         """Removes the work folder of a run that already has its result."""
-        if claim := self.acquire(run_id):
+        if self.is_left_over(run_id) and (claim := self.acquire(run_id)):
             claim.release()
 
     def discard(self, run_id: str) -> bool:
@@ -234,6 +273,23 @@ class Claims:
     def begun(self) -> list[str]:
         """The runs that have been claimed and still have a work folder."""
         return names_in(self._folder)
+
+
+def _is_left_over(work: Path, runs: Runs) -> bool:
+    """True if the run has a result, and this is not the work of replacing that result."""
+    if runs.state(work.name) not in FINISHED:
+        return False
+    try:
+        return (work / _REPLACES).read_bytes() != _hash_of_result(work.name, runs)
+    except OSError:
+        return True
+
+
+def _hash_of_result(run_id: str, runs: Runs) -> bytes | None:
+    for state in FINISHED:
+        with suppress(OSError):
+            return hashlib.sha256(runs.path(run_id, state).read_bytes()).hexdigest().encode()
+    return None
 
 
 def _attempts(work: Path) -> list[int]:

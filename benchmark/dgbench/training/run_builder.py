@@ -11,9 +11,11 @@ import torch
 
 from dgbench.api.dataset import Dataset
 from dgbench.api.images import digests_taken_once
+from dgbench.api.metric import Metric
 from dgbench.errors import InputError
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
+from dgbench.planning.chains import Chain, chain_of
 from dgbench.planning.datasets import open_dataset
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import Plan, Run
@@ -23,9 +25,11 @@ from dgbench.training import devices, randomness
 from dgbench.training.data.frozen import FrozenFeatures, use_once
 from dgbench.training.data.images import last_edit
 from dgbench.training.data.trial_data import TrialData
+from dgbench.training.keeping import Wishes
 from dgbench.training.run_plugins import RunPlugins
 from dgbench.training.scoring import Method
 from dgbench.training.trainer import Trainer, backbone_maker
+from dgbench.training.wishes import Wisher
 
 
 class RunBuilder:
@@ -34,6 +38,8 @@ class RunBuilder:
         self.plan, self.device, self._rehearsal = plan, device, rehearsal
         self.plugins = RunPlugins(plan)
         self.registry = self.plugins.registry
+        self.wisher = Wisher(plan)
+        self.wishes = self.wisher.wishes
         #: True in a worker, where no outside code was imported before this builder could see it.
         self.sees_all_code = False
         self._datasets: dict[str, Dataset] = {}
@@ -43,7 +49,8 @@ class RunBuilder:
             with suppress(importlib.metadata.PackageNotFoundError):
                 self._versions[package] = importlib.metadata.version(package)
 
-    def trainer(self, run: Run) -> Trainer:
+    def trainer(self, run: Run, wishes: Wishes | None = None) -> Trainer:
+        """Without `wishes` it keeps nothing."""
         spec = run.spec
         devices.configure(self.device, self.plan.threads)  # cached features are always in float32
         data = self.trial_data(run)
@@ -53,10 +60,10 @@ class RunBuilder:
         make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
         with self.plugins.watcher.watching():
             return Trainer(
-                spec, method.algorithm, make_backbone, data, method.averaging, method.metric
+                spec, method.algorithm, make_backbone, data, method.averaging, method.metric, wishes
             )
 
-    def method(self, run: Run) -> Method:
+    def method(self, run: Run, wishes: Wishes | None = None) -> Method:
         spec = run.spec
         self.plugins.source_hash(run)  # now, while the files are as they were loaded
         average = spec.average.name if spec.average else None
@@ -67,7 +74,17 @@ class RunBuilder:
         metric = (
             self.registry.load("metric", spec.patience.metric.name)() if spec.patience else None
         )
-        return Method(spec, entry.cls, entry.averaging, metric)
+        return Method(spec, entry.cls, entry.averaging, metric, wishes)
+
+    def chain(self, run: Run) -> tuple[Chain, Metric]:
+        """A refined run's refinements, and the metric that ranks its parents."""
+        planned = run.spec.refine
+        assert planned
+        self.plugins.source_hash(run)
+        chain = chain_of(self.registry, [each.name for each in planned.chain])
+        for stage, each in zip(chain.stages, planned.chain, strict=True):
+            _require_unchanged(stage.name, stage.component == each)
+        return chain, self.registry.load("metric", planned.metric.name)()
 
     def provenance(self, run: Run) -> dict[str, Any]:
         code = self.plugins.provenance(run)

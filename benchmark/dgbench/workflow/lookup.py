@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from dgbench.planning.sweep_file import bundled_sweeps, read_origin
 from dgbench.progress import SILENT, Reporter
 from dgbench.sharing.portable import portable_text
 from dgbench.store import DEFAULT_ROOT, Store
+from dgbench.store.results import Result
+from dgbench.store.runs import DamagedFileError
 from dgbench.workflow.commands import command, overrides_as_typed
 from dgbench.workflow.copies import copied_file
 
@@ -46,7 +48,7 @@ def origin_to_launch(request: SweepRequest, store: Store, reporter: Reporter) ->
     overrides = sweep_dict.as_overrides(given) if isinstance(given, Mapping) else given
     with tempfile.TemporaryDirectory(prefix="dgbench-") as folder:
         if isinstance(request.sweep, str):
-            origin = _named_origin(request.sweep, store, reporter)
+            origin = _named_origin(request.sweep, overrides, store, reporter)
             if request.name and request.name != origin.name:
                 check_new_name(request.name)
                 origin = origin.model_copy(update={"name": request.name})
@@ -65,7 +67,7 @@ def origin_to_launch(request: SweepRequest, store: Store, reporter: Reporter) ->
         yield origin.model_copy(update={"overrides": distinct, "data_dir": data_dir})
 
 
-def _named_origin(sweep: str, store: Store, reporter: Reporter) -> Origin:
+def _named_origin(sweep: str, overrides: Iterable[str], store: Store, reporter: Reporter) -> Origin:
     """A file or a bundled sweep starts from its text. Any other name keeps its last options."""
     bundled = bundled_sweeps()
     if _is_path(sweep):
@@ -74,7 +76,7 @@ def _named_origin(sweep: str, store: Store, reporter: Reporter) -> Origin:
         return bundled[name]
     if not (last := store.sweeps.plan(sweep)):
         raise _unknown(sweep, [*bundled, *store.sweeps.names()], store)
-    source_of(last).require_launchable("it cannot be launched or changed")
+    require_changeable(last, overrides)
     origin = last.origin
     if copy := copied_file(last, store):
         what_to_do = "Give the path of the one" if origin.file else "Run the script of the one"
@@ -88,6 +90,13 @@ def _named_origin(sweep: str, store: Store, reporter: Reporter) -> Origin:
     if origin.overrides:
         reporter.tell(f"Keeping the last launch's {overrides_as_typed(origin.overrides)}")
     return origin
+
+
+def require_changeable(plan: Plan, overrides: Iterable[str]) -> None:
+    source, consequence = source_of(plan), "it cannot be launched or changed"
+    if source.tool and any("refine" in each.casefold() for each in overrides):
+        consequence = "its runs have no predictions or weights, and cannot be refined"
+    source.require_launchable(consequence)
 
 
 def imported_plan(name: str, store: Store) -> Plan | None:
@@ -171,6 +180,18 @@ def run_with_id(plan: Plan, run_id: str) -> Run:
             f"{run_id!r}; `dgbench sweep plan --format json` lists the ids"
         )
     return found[0]
+
+
+def result_of(run: Run, store: Store) -> Result:
+    """Raises InputError if the run has none that can be used."""
+    try:
+        result = store.runs.result(run.id)
+    except DamagedFileError as error:
+        raise InputError(f"{error}; the next launch replaces it") from error
+    if result is None:
+        failed = store.runs.state(run.id) == "failed"
+        raise InputError(f"{run} has {'failed' if failed else 'not ended'}, and so has no result")
+    return result
 
 
 def _described(plan: Plan) -> str:

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dgbench import names
 from dgbench.errors import InputError
+from dgbench.files import free_bytes
 from dgbench.importing.run_source import source_of
 from dgbench.launch import looks
 from dgbench.launch.declarations import with_dates
 from dgbench.launch.environment import environment
 from dgbench.launch.outdated import warn_of_outdated_rows
+from dgbench.launch.prepare import runs_to_train, why_runs_train_again
 from dgbench.launch.status import statuses
-from dgbench.planning.plan import Plan
+from dgbench.planning.plan import Origin, Plan
 from dgbench.planning.shared_updates import trainings
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
@@ -56,13 +58,15 @@ class Planned:
     #: Lines about the SLURM jobs and the estimated cost, if those were asked for.
     remarks: list[str] = field(default_factory=list)
     advice: "Advice | None" = None
+    #: Says which finished runs would be trained again, if any would.
+    trains_again: str | None = None
 
     @property
     def word_for_unfinished(self) -> str:
         return source_of(self.plan).word_for_unfinished
 
     def runs(self) -> Iterator[dict[str, Any]]:
-        for status in statuses(self.plan, self.store):
+        for status in statuses(self.plan, self.store, verify=True):
             run = status.run
             yield {
                 "id": run.id,
@@ -73,7 +77,7 @@ class Planned:
                 "hparams": run.spec.hparams,
                 "held_out": run.spec.held_out,
                 "fold": run.spec.fold,
-                "steps": run.spec.steps,
+                "steps": run.spec.updates,
                 "extra_for": run.extra_for,
                 "state": status.state,
             }
@@ -81,9 +85,10 @@ class Planned:
     def counts(self) -> dict[tuple[str, str, str], Counter[str]]:
         """How many runs are "done" and "unfinished", by dataset, algorithm and purpose."""
         groups: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
-        for status in statuses(self.plan, self.store):
+        for status in statuses(self.plan, self.store, verify=True):
             run = status.run
             purpose = f"extra, for {', '.join(run.extra_for)}" if run.extra_for else "main"
+            purpose += ", refined with no training" * bool(run.parents)
             column = "done" if status.state in FINISHED else "unfinished"
             groups[run.dataset.label, run.algorithm.label, purpose][column] += 1
         return groups
@@ -108,7 +113,7 @@ def plan_sweep(
     if isinstance(name, str) and (stored := lookup.plan_as_stored(name, store)):
         source = source_of(stored)
         if request.overrides or estimate or machine.on == "slurm":
-            source.require_launchable("it cannot be launched or changed")
+            lookup.require_changeable(stored, request.overrides)
         if source.tool:
             reporter.tell(f"{name} was imported from {source.tool}; no launch trains it.")
         return Planned(stored, store, advice=advice(stored))
@@ -122,13 +127,12 @@ def plan_sweep(
             remarks += slurm.describe(plan, store, machine, reporter)
         if estimate:
             remarks += _estimate(plan, store, machine)
-        return Planned(plan, store, remarks, advised)
+        return Planned(plan, store, remarks, advised, why_runs_train_again(plan, store))
 
 
 @contextmanager
 def planning(request: SweepRequest, store: Store, reporter: Reporter) -> Iterator[Plan]:
     """The plan can be built and trained only inside the block, unless its inputs are stored."""
-    from dgbench.planning.planner import make_plan
     from dgbench.training import devices, randomness
 
     with (
@@ -136,7 +140,18 @@ def planning(request: SweepRequest, store: Store, reporter: Reporter) -> Iterato
         environment(os.environ),  # a plugin may set variables, which a later launch would inherit
         lookup.origin_to_launch(request, store, reporter) as origin,
     ):
-        yield make_plan(origin, reporter.warn)
+        yield checked_plan(origin, reporter)
+
+
+def checked_plan(origin: Origin, reporter: Reporter) -> Plan:
+    """`make_plan`, and then the checks that need the splits."""
+    from dgbench.planning.planner import in_the_file, make_plan
+    from dgbench.training.refining.validation_check import check_validation_rows
+
+    plan = make_plan(origin, reporter.warn)
+    with in_the_file(origin):
+        check_validation_rows(plan)
+    return plan
 
 
 def given_the_store(
@@ -168,7 +183,7 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     from dgbench.launch.estimate import estimate
     from dgbench.launch.local.executor import local_slots
     from dgbench.launch.preflight import fetch_weights
-    from dgbench.launch.prepare import runs_to_train
+    from dgbench.launch.room import kept_bytes
 
     if not (runs := runs_to_train(plan, store, ())):
         return
@@ -182,9 +197,15 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     yield f"Estimate: {bound}{names.duration(cost.seconds)} on this machine, {with_workers}."
     if plan.has_patience:
         yield "Times and sizes assume that patience ends no run early."
+    refined = sum(bool(run.parents) for run in runs)
     if n_trainings < len(runs):
-        times = names.count(n_trainings, "training")
-        yield f"Runs with the same updates are trained together: {len(runs):,} runs in {times}."
+        times, n = names.count(n_trainings - refined, "training"), len(runs) - refined
+        yield f"Runs with the same updates are trained together: {n:,} runs in {times}."
+    if any(run.parents and run.needs_data for run in runs):
+        yield (
+            "A refined run counts as one evaluation of each run that it uses. One that fits a "
+            "model or adapts to the target takes a few times longer."
+        )
     slowest = sorted(cost.run_seconds.items(), key=lambda item: -item[1])[:3]
     shares = ", ".join(f"{a} on {d} {names.duration(seconds)}" for (d, a), seconds in slowest)
     yield f"Workers' time: {names.duration(sum(cost.run_seconds.values()))} in all; {shares}."
@@ -192,5 +213,14 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
         f"Disk: {decimal(cost.result_bytes)} of results, {decimal(cost.checkpoint_bytes)} of "
         f"checkpoints while it runs, and {decimal(cost.cache_bytes)} of cache."
     )
+    kept = kept_bytes(plan, runs)
+    if kept.predictions or kept.weights:
+        weights = (
+            f"{'at most ' * bool(kept.more_weights)}{decimal(kept.weights + kept.more_weights)}"
+        )
+        yield (
+            f"Kept files: {decimal(kept.predictions)} of predictions and {weights} of weights. "
+            f"The store's disk has {decimal(free_bytes(store.root))} free."
+        )
     if machine.on == "slurm":
         yield "For a node's own speed, run this on a node, for example under srun."

@@ -74,6 +74,9 @@ class Status:
             left = timedelta(seconds=round(now.seconds_left))
             bound = "at most about" if plan.has_patience else "about"
             yield f"Time left: {bound} {left}, with {counts['running']:,} running at a time"
+        if now.lacking:
+            runs = names.count(now.lacking, "finished run")
+            yield f"Not counted as done, for lack of kept files: {runs}. Tables still use them."
         yield from self._running()
         yield from self._faults()
         yield from self._failures()
@@ -108,7 +111,8 @@ class Status:
             assert each.activity
             holder, step = each.activity.holder, each.activity.step
             steps = f"{'at most ' * bool(each.run.spec.patience)}{each.run.spec.steps:,}"
-            line = f"  {each.run}: step {step:,} of {steps}, on {holder.host}"
+            doing = "refining" if each.run.parents else f"step {step:,} of {steps}"
+            line = f"  {each.run}: {doing}, on {holder.host}"
             job = self.now.queue.job_of(holder)
             yield f"{line}, job {job.id} ({job.time_left} to its limit)" if job else line
         if len(running) > _MOST_LISTED:

@@ -11,9 +11,11 @@ from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.slurm import cluster, queue
 from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
+from dgbench.launch.waits import Waits
 from dgbench.launch.worker import MOST_SETBACKS, last_lines
 from dgbench.planning.plan import Run
 from dgbench.progress import Progress, Reporter
+from dgbench.store.owed import as_seen_by
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED
 
@@ -31,7 +33,7 @@ class Waiter:
         reporter: Reporter,
     ) -> None:
         self._submitter, self._reporter, self._tell = submitter, reporter, reporter.tell
-        self._store, self._launch = submitter.store, submitter.launch
+        self._store, self._launch = as_seen_by(submitter.plan, submitter.store), submitter.launch
         self._runs = {run.id: run for run in runs}
         self._open = set(self._runs)
         self._outcome = Outcome()
@@ -90,8 +92,8 @@ class Waiter:
         ended = self._store.runs.states_of(self._runs)
         self._looks.stop_if_decided(self._launch)  # the jobs look too, but maybe after this ends
         if (stamp := self._launch.plan_stamp()) != self._plan_stamp:
+            self._store = as_seen_by(plan := self._launch.plan(), self._store)
             self._plan_stamp, states = stamp, self._store.runs.states()
-            plan = self._launch.plan()
             self._runs = {run.id: run for run in plan.runs() if states.get(run.id) not in FINISHED}
             self._looks = Looks(plan, self._store, self._warn_once)
             if plan.is_cut_short:
@@ -119,7 +121,8 @@ class Waiter:
         submitter, request = self._submitter, self._submitter.request
         busy = {a.holder.job for a in active.values() if a.holder.launch == self._launch.key}
         idle = sum(job.id not in busy for job in jobs)
-        wanted = math.ceil((len(self._open) - len(active)) / request.workers) - idle
+        taken = active.keys() | Waits(self._runs.values()).among(self._open)
+        wanted = math.ceil((len(self._open) - len(taken)) / request.workers) - idle
         lacking = min(wanted, request.max_jobs - len(jobs))
         if lacking <= 0:
             return True
@@ -157,8 +160,8 @@ class Waiter:
             self._reporter.warn(message)
 
     def _progress(self, active: Mapping[str, Activity], jobs: str) -> Progress:
-        steps = sum(run.spec.steps for run in self._runs.values())
-        done = sum(self._runs[run_id].spec.steps for run_id in self._outcome.ended)
+        steps = sum(run.spec.updates for run in self._runs.values())
+        done = sum(self._runs[run_id].spec.updates for run_id in self._outcome.ended)
         done += sum(activity.step for activity in active.values())
         speed = sum(each.step / each.seconds for each in active.values() if each.seconds)
         left = (steps - done) / speed if speed else None

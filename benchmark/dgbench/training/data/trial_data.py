@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -10,12 +11,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dgbench.api.dataset import Dataset, checked_examples
+from dgbench.api.dataset import Dataset, checked_examples, own_names
 from dgbench.api.images import Images, pinned
 from dgbench.api.inputs import Inputs
 from dgbench.errors import InputError
 from dgbench.planning.spec import RunSpec
+from dgbench.store.predictions import pack_names
 from dgbench.training.data import images
+from dgbench.training.data.naming import example_names
 from dgbench.training.data.splits import Rows, split_domain
 from dgbench.training.data.units import UnitSplit
 from dgbench.training.devices import send
@@ -47,8 +50,14 @@ class TrialData:
         ends = np.cumsum([len(each.y) for each in examples]).tolist()
         self.spans = dict(zip(self.domains, map(slice, [0, *ends], ends), strict=True))
         self._fixed_out = {d: each.out for d, each in zip(self.domains, examples, strict=True)}
-        self._units = _in_every_domain([each.unit for each in examples], "unit")
+        self.units = _in_every_domain([each.unit for each in examples], "unit")
         self.subgroups = _in_every_domain([each.subgroup for each in examples], "subgroup")
+        self._names = {d: own_names(each) for d, each in zip(self.domains, examples, strict=True)}
+
+    @cached_property
+    def packed_names(self) -> bytes:
+        """The examples' files or rows, for a run's kept predictions."""
+        return pack_names(example_names(self._names))
 
     def moved_to(self, device: torch.device) -> Self:
         moved = copy.copy(self)
@@ -67,11 +76,9 @@ class TrialData:
         return self.x.index_select(0, rows if torch.is_tensor(rows) else send(rows, self.device))
 
     def by_units(self, spec: RunSpec, labels: Rows) -> UnitSplit | None:
-        if self._units is None:
+        if self.units is None:
             return None
-        return UnitSplit(
-            self._units, self.spans, spec.randomness, labels if spec.stratify else None
-        )
+        return UnitSplit(self.units, self.spans, spec.randomness, labels if spec.stratify else None)
 
     def split(self, domain: str, spec: RunSpec, labels: Rows) -> tuple[Rows, Rows]:
         """The rows of `x` in the "in" and "out" splits of a domain that has no units."""

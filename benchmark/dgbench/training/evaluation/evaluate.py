@@ -1,7 +1,7 @@
 """Evaluating an algorithm into per-class sums, without leaving a trace in it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from dgbench.api.algorithm import Algorithm
+from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.metric import SUMS
 from dgbench.api.selection import Split
 from dgbench.hierarchy.run_labels import group_sums
@@ -22,14 +23,30 @@ from dgbench.training.state.undo import Undo
 BATCH_SIZE = 256
 
 
+class Labelled(Protocol):
+    """What is needed to score a run's logits. `RunData` has it."""
+
+    evaluated: dict[Split, Rows]
+    labels: Rows
+    hierarchy: Hierarchy | None
+    coarse_domains: tuple[str, ...]
+    score_histograms: bool
+    subgroups: Rows | None
+    n_subgroups: int
+
+
 def evaluate(
     algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int], plain: bool = False
 ) -> dict[str, NDArray[Any]]:
-    """Each sum as [splits, classes or groups, ...], for the splits that have a seed.
+    """The sums of the splits that have a seed."""
+    return sums_of(predict(algorithm, data, seeds), data, plain)
 
-    A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
-    """
-    undo, by_split = Undo(algorithm), []
+
+def predict(
+    algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int]
+) -> dict[Split, torch.Tensor]:
+    """The logits of the splits that have a seed, on the CPU."""
+    undo, by_split = Undo(algorithm), {}
     # A `forward` of the algorithm's own may take gradients, to adapt to its batch.
     is_plain = type(algorithm).forward is Algorithm.forward
     for split, seed in seeds.items():
@@ -43,8 +60,21 @@ def evaluate(
                 [_logits(algorithm, data, x) for x in data.in_batches(in_batches(rows))]
             )
         undo()
-        exact = split[0] not in data.coarse_domains
-        by_split.append(_sums(logits.detach().cpu(), rows, data, exact, plain))
+        by_split[split] = logits.detach().cpu()
+    return by_split
+
+
+def sums_of(
+    logits: Mapping[Split, torch.Tensor], data: Labelled, plain: bool = False
+) -> dict[str, NDArray[Any]]:
+    """Each sum as [splits, classes or groups, ...].
+
+    A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
+    """
+    by_split = [
+        _sums(each, data.evaluated[split], data, split[0] not in data.coarse_domains, plain)
+        for split, each in logits.items()
+    ]
     return {name: np.stack([sums[name] for sums in by_split]) for name in by_split[0]}
 
 
@@ -55,7 +85,7 @@ def empty_sums(data: RunData) -> dict[str, NDArray[Any]]:
 
 
 def _sums(
-    logits: torch.Tensor, rows: Rows, data: RunData, exact: bool, plain: bool
+    logits: torch.Tensor, rows: Rows, data: Labelled, exact: bool, plain: bool
 ) -> dict[str, NDArray[Any]]:
     kept = slice(None if exact else 0)
     scored = logits[kept], data.labels[rows[kept]]
