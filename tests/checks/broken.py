@@ -137,6 +137,24 @@ class RemembersInAGlobal(_Sound):
         return super().forward(x + _SEEN["mean"] * self.training)
 
 
+class AdaptsInAGlobal(RemembersInAGlobal):
+    transductive = True
+
+
+class AdaptsAsItPredicts(_Sound):
+    """Sound: it declares that each test batch moves its head."""
+
+    transductive = True
+
+    def forward(self, x):
+        if self.training:
+            return super().forward(x)
+        with torch.enable_grad():
+            logits = super().forward(x)
+            self.minimize(-(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean())
+        return logits
+
+
 class CentresItsBatch(_Sound):
     def forward(self, x):
         return super().forward(x - x.mean(dim=0))

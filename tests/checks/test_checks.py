@@ -27,6 +27,7 @@ CATCHES = {
         ("AssumesImages", "inputs", "with vectors"),
         ("RemembersTheTarget", "evaluation-changes-nothing", "self.last_mean"),
         ("RemembersInAGlobal", "evaluation-changes-nothing", "evaluated more often"),
+        ("AdaptsInAGlobal", "evaluation-changes-nothing", "evaluated more often"),
         ("CentresItsBatch", "predicts-rows-alone", "transductive"),
         ("MakesACPUTensor", "names-no-device", "on the CPU .*broken.py"),
         ("DrawsFromACPUGenerator", "names-no-device", "generator of the CPU"),
@@ -125,6 +126,11 @@ def test_every_built_in_passes(name, request, monkeypatch):
 def test_what_an_algorithm_declares_is_not_held_against_it():
     assert one_check("DeclaresThreeDomains", "domains")().endswith("with 1 source, 2 sources")
     assert "declares" in one_check("DeclaresThreeDomains", "uneven-batches")()
+
+
+def test_a_transductive_method_may_adapt_as_it_predicts():
+    remarks = {check.name: check() for check in checks_for("AdaptsAsItPredicts", [BROKEN])}
+    assert "adapts as it predicts" in remarks["evaluation-changes-nothing"]
 
 
 def test_the_command_names_each_verdict_and_exits_1_for_a_failure(dgbench):

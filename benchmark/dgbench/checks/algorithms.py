@@ -144,17 +144,23 @@ def inputs(harness: Harness) -> str | None:
 
 
 @suite.check
-def evaluation_changes_nothing(harness: Harness) -> None:
+def evaluation_changes_nothing(harness: Harness) -> str | None:
+    """A transductive method may adapt as it predicts, since each split's evaluation is undone."""
     algorithm = harness.trained(_FEW_STEPS).algorithm.eval()
     before = state.fingerprints(algorithm)
     with torch.no_grad():
         algorithm(harness.data.take(torch.arange(32)))
     changed = state.differences(before, state.fingerprints(algorithm))
-    require(not changed, f"`forward` changes {names.listing(changed, 4)} in evaluation mode")
+    require(
+        not changed or harness.entry.cls.transductive,
+        f"`forward` changes {names.listing(changed, 4)} in evaluation mode. If it is meant to "
+        "adapt as it predicts, set `transductive = True`, and tables will say so",
+    )
     often = replace(harness, eval_every=3).trained()
     _require_same(
         harness.finished, often, "a run that is evaluated more often", "Keep state on `self`"
     )
+    return "it adapts as it predicts, and none of that reaches training" if changed else None
 
 
 @suite.check
