@@ -49,6 +49,8 @@ _LATER = {
     "LISA": "lisa:LISA",
     "JTT": "jtt:JTT",
     "LPFT": "lpft:LPFT",
+    "EoA": "eoa:EoA",
+    "DiWA": "diwa:DiWA",
 }
 _AFLAC_PAPER = {
     "DAN": "dan:DAN",
