@@ -9,13 +9,15 @@ import numpy as np
 import torch
 
 CPU = torch.device("cpu")
+#: Devices with no generator besides the CPU's. The conformance checks run on "meta".
+_PLAIN = ("cpu", "meta")
 
 
 def seed_all(seed: int, device: torch.device) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
+    if device.type not in _PLAIN:
         getattr(torch, device.type).manual_seed(seed)
 
 
@@ -25,7 +27,7 @@ def get_state(device: torch.device) -> dict[str, Any]:
         "numpy": np.random.get_state(),
         "cpu": torch.get_rng_state(),
     }
-    if device.type != "cpu":
+    if device.type not in _PLAIN:
         state[device.type] = getattr(torch, device.type).get_rng_state()
     return state
 
