@@ -34,7 +34,8 @@ def pip_install(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("algorithm", "my_Method2"), ("dataset", "torch"), ("rule", "None")]
+    ("kind", "name"),
+    [("algorithm", "my_Method2"), ("dataset", "torch"), ("rule", "None"), ("refinement", "top")],
 )
 def test_a_new_package_installs_passes_and_reaches_a_table(dgbench, store, pip_install, kind, name):
     written = dgbench("plugin", "new", name, "--kind", kind).stdout.split()

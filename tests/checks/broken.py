@@ -342,3 +342,80 @@ class Smooths(_Score):
     def compute(self, sums):
         sums["examples"] += 1
         return super().compute(sums)
+
+
+class AdaptsUndeclared(dg.Refinement):
+    def adapt(self, inputs):
+        self.mean = inputs.apply(self.model).mean(dim=0)
+
+
+class Negates(dg.Refinement):
+    def forward(self, x):
+        return -self.model(x)
+
+
+class DividesByItsSetting(dg.Refinement):
+    space = {"scale": dg.Choice([1.0, 0.0], default=1.0)}
+
+    def forward(self, x):
+        return (self.model(x) / self.hparams["scale"]).log_softmax(dim=1)
+
+
+class TakesTwoRuns(dg.Refinement):
+    combines = True
+
+    def build(self, members):
+        self.model = members[1].load()
+
+
+class AssumesVectors(dg.Refinement):
+    def forward(self, x):
+        return self.model(x @ torch.eye(x.shape[1]))
+
+
+class AddsUnseededNoise(dg.Refinement):
+    def fit(self, members, sources):
+        self.model.head.bias.data += np.random.default_rng().random()
+
+
+class AdaptsOnTheClass(dg.Refinement):
+    uses_target_inputs = True
+    seen = []
+
+    def forward(self, x):
+        self.seen.append(self.model(x))
+        return self.seen[-1] - torch.cat(self.seen).mean(dim=0)
+
+
+class CentresItsLogits(dg.Refinement):
+    def forward(self, x):
+        return self.model(x) - self.model(x).mean(dim=0)
+
+
+class FitsUndeclared(dg.Refinement):
+    def fit(self, members, sources):
+        rows = sources.validation
+        for label, weights in enumerate(self.model.head.weight.data):
+            weights.copy_(rows.x.apply(self.model.features)[rows.y == label].mean(dim=0))
+
+
+class ReachesForFeatures(dg.Refinement):
+    needs = "predictions"
+
+    def forward(self, x):
+        return self.model.head(F.normalize(self.model.features(x)))
+
+
+class KeepsAPlainNumber(dg.Refinement):
+    scale = 1.0
+
+    def fit(self, members, sources):
+        self.scale = sources.training.x.apply(self.model).std().item()
+
+    def forward(self, x):
+        return self.model(x) / self.scale
+
+
+class AddsACPUTensor(dg.Refinement):
+    def forward(self, x):
+        return self.model(x) + torch.zeros(4)

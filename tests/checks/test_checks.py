@@ -67,10 +67,24 @@ CATCHES = {
         ("DividesByZero", "absent-classes", "lacks a class"),
         ("Smooths", "changes-nothing", "examples"),
     ],
+    "refinement": [
+        ("AdaptsUndeclared", "loads", "uses_target_inputs"),
+        ("Negates", "stays-accurate", "0% on an easy task"),
+        ("DividesByItsSetting", "settings", "with scale = 0.0: .*NaN"),
+        ("TakesTwoRuns", "one-run", "with one run"),
+        ("AssumesVectors", "inputs", "with images"),
+        ("AddsUnseededNoise", "repeats", "same seed"),
+        ("AdaptsOnTheClass", "splits-stay-apart", "changes its predictions of another"),
+        ("CentresItsLogits", "predicts-rows-alone", "uses_target_inputs"),
+        ("FitsUndeclared", "declares-its-fit", "fits_on_validation"),
+        ("ReachesForFeatures", "needs-no-more", 'needs = "weights"'),
+        ("KeepsAPlainNumber", "exports", "state_dict.*predicts otherwise"),
+        ("AddsACPUTensor", "names-no-device", "on the CPU"),
+    ],
 }
 NEEDS_FILES = {"WISDM", "HierarchyMNIST-3", "HierarchyMNIST-10"}
-# It sorts rows by class, which takes their labels' values.
-UNDECIDED = {"algorithm:CIDDG:names-no-device"}
+# They sort or drop rows by class, which takes their labels' values.
+UNDECIDED = {"algorithm:CIDDG:names-no-device", "refinement:t3a:names-no-device"}
 # These have required options, and so nothing to check.
 KINDS = {"table", "image-folder", "arrays"}
 

@@ -17,7 +17,8 @@ from dgbench.checks.check import CheckSkipped, Suite, case, require
 from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET
 from dgbench.checks.refining import FinishedRuns
 from dgbench.errors import InputError
-from dgbench.planning.chains import Chain, chain_of, points
+from dgbench.planning.chains import Chain, chain_of
+from dgbench.planning.refined_rows import Grid
 from dgbench.registry import Registry
 from dgbench.training.data.splits import Rows
 from dgbench.training.refining.chain import apply_chain, predict
@@ -76,7 +77,7 @@ def stays_accurate(subject: Subject) -> str:
 
 @suite.check
 def settings(subject: Subject) -> None:
-    every = points(subject.chain.grid())
+    every = Grid(subject.chain).settings(0, 1)
     for point in every[:: 1 + (len(every) - 1) // _MOST_SETTINGS]:
         with case(f"with {', '.join(f'{k} = {v!r}' for k, v in point.items()) or 'no settings'}"):
             _valid_logits(subject.refiner(point))

@@ -25,7 +25,7 @@ def plugin() -> None:
 @click.argument("name")
 @click.option(
     "--kind",
-    type=click.Choice(["algorithm", "dataset", "rule"], case_sensitive=False),
+    type=click.Choice(["algorithm", "dataset", "rule", "refinement"], case_sensitive=False),
     default="algorithm",
     show_default=True,
 )

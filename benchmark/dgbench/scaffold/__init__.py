@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from dgbench.errors import InputError
 from dgbench.registry import KINDS, Registry
 
-ScaffoldKind: TypeAlias = Literal["algorithm", "dataset", "rule"]
+ScaffoldKind: TypeAlias = Literal["algorithm", "dataset", "rule", "refinement"]
 
 MAX_NAME_LENGTH = 64
 _TEMPLATES = importlib.resources.files(__name__) / "templates"

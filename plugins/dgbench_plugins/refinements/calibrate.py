@@ -2,7 +2,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from scipy.optimize import brentq
+from scipy.optimize import brentq  # type: ignore[import-untyped]
 
 import dgbench as dg
 

@@ -7,7 +7,15 @@ import dgbench as dg
 
 
 class Ensemble(dg.Refinement):
-    """The mean of the runs' logits, each at its best checkpoint (Arpit et al., 2022)."""
+    """The mean of the runs' logits, each at its best checkpoint (Arpit et al., 2022).
+
+    Paper: Ensemble of Averages: Improving Model Selection and Boosting Performance in Domain
+    Generalization, arXiv:2110.10832.
+    Objective: none. It averages logits, and not probabilities. The runs need not be alike.
+
+    Departures from the authors' code: theirs adds the logits up, which predicts the same classes.
+    It also pools trials, and here they stay independent.
+    """
 
     needs = "predictions"
     combines = True
