@@ -9,8 +9,9 @@ from dgbench.store.runs import State
 @dataclass
 class Outcome:
     ended: dict[str, State] = field(default_factory=dict)
-    #: How many of the ended runs were trained by a local launch's own workers.
+    #: How many of the ended runs were trained, or refined, by a local launch's own workers.
     trained: int = 0
+    refined: int = 0
     stopped: bool = False
     #: True if a signal to this process stopped the launch.
     interrupted: bool = False

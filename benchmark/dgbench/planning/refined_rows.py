@@ -109,6 +109,8 @@ class Refining:
             chain=tuple(stage.component for stage in stages),
             metric=metric,
             needs_weights=self.chain.needs_weights,
+            adapts=self.chain.uses_target_inputs,
+            combines=self.chain.combines,
         )
         return base.model_copy(
             update={
