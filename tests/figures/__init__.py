@@ -3,10 +3,11 @@
 They are computed in float64, so that another CPU's rounding is far below any real change.
 """
 
+import copy
 import json
 import tempfile
 from contextlib import chdir, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
@@ -20,11 +21,15 @@ from dgbench.api.dataset import checked_examples
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.backbones import choose_backbone
+from dgbench.planning.chains import chain_of
 from dgbench.planning.datasets import open_dataset
+from dgbench.planning.refined_rows import Grid, trained_entry
 from dgbench.planning.search import Search
 from dgbench.planning.spec import Component, RunSpec
 from dgbench.registry import Registry
 from dgbench.training.data.trial_data import TrialData
+from dgbench.training.refining.refiner import Refiner
+from dgbench.training.refining.rows import data_of
 from dgbench.training.trainer import Trainer, backbone_maker
 from dgbench_plugins.datasets.digits import mnist_files
 from tests.helpers import finish
@@ -95,6 +100,15 @@ class Tiny(dg.Dataset):
         return dg.Examples(waves(20, *self.input_shape) * (1 + number) + y[:, None, None, None], y)
 
 
+class Noisy(Tiny):
+    """Enough validation rows for each class and source, and some that a model gets wrong."""
+
+    def examples(self, domain, trial):
+        number, y = self.domains.index(domain), np.arange(100) % 4
+        noise, patterns = np.split(waves(404, *self.input_shape), [400])
+        return dg.Examples(patterns[y] + 2 * noise[number::4], y, np.arange(100) < 60)
+
+
 class Network(dg.Backbone):
     def build(self):
         self.feature_dim = 10
@@ -118,10 +132,17 @@ def built_ins():
     for offer in registry().offers:
         if offer.kind in MEASURES and offer.plugin.distribution.startswith("dgbench "):
             cls = registry().load(offer.kind, offer.name)
+            if offer.kind == "algorithm" and _trains_as_its_base(offer.name):
+                continue
             if offer.kind != "dataset" or not (
                 _inherits(cls, "fingerprint") and _inherits(cls, "fit_preprocessing")
             ):
                 yield offer.kind, offer.name, cls.version
+
+
+def _trains_as_its_base(name):
+    """As EoA does. Its runs then have its base's name and version, and so do its figures."""
+    return trained_entry(registry(), algorithm_entry(registry(), name)).name != name
 
 
 def stored(file=FILE):
@@ -150,6 +171,10 @@ def _new_cases(kind, name):
         return BACKBONES[name]
     if kind == "dataset":
         return DATASETS.get(name, [{}])
+    if kind == "refinement":
+        grid = Grid(chain_of(registry(), [name])).settings(0, 1)
+        flipped = {key: not value for key, value in grid[0].items() if isinstance(value, bool)}
+        return [*grid, *([grid[0] | flipped] if flipped else [])]
     entry = algorithm_entry(registry(), name)
     defaults, drawn = Search(entry.space(Tiny(False), Network)).settings(0, 2)
     flipped = {key: not value for key, value in defaults.items() if isinstance(value, bool)}
@@ -162,16 +187,20 @@ def _new_cases(kind, name):
 
 
 @cache
-def _data(hierarchy):
-    data = TrialData(Tiny(hierarchy), 0, torch.device("cpu"))
+def _data(hierarchy, dataset=Tiny):
+    data = TrialData(dataset(hierarchy), 0, torch.device("cpu"))
     data.x = data.x.double()
     return data
 
 
 def _algorithm(name, hparams):
     """The target's loss for each class, after some steps in the engine's own trainer."""
+    return finish(_trainer(name, hparams)).by_split()["target", "in"]["loss"][-1]
+
+
+def _trainer(name, hparams, dataset=Tiny):
     entry = algorithm_entry(registry(), name)
-    data = _data(entry.cls.uses_hierarchy)
+    data = _data(entry.cls.uses_hierarchy, dataset)
     added = {key: each.default for key, each in entry.space(data.dataset, Network).items()}
     coarse = data.dataset.coarse_domains
     spec = RunSpec(
@@ -188,8 +217,29 @@ def _algorithm(name, hparams):
         hierarchy=Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=coarse) if coarse else None,
     )
     make_backbone = backbone_maker(Network, dg.Options(), spec, data)
-    result = finish(Trainer(spec, entry.cls, make_backbone, data))
-    return result.by_split()["target", "in"]["loss"][-1]
+    return Trainer(spec, entry.cls, make_backbone, data)
+
+
+@cache
+def _finished_runs():
+    """Members, best first, with their data and metric."""
+    members, metric = [], registry().load("metric", "accuracy")()
+    for lr in (0.02, 0.03, 0.04, 0.05, 0.06):
+        finish(trainer := _trainer("ERM", {"lr": lr, "batch_size": 16}, Noisy))
+        data, network = data_of(trainer.run_data), trainer.algorithm.backbone
+        score = data.sources(data.facts.validation, metric).score(network)
+        load = partial(copy.deepcopy, network)
+        members.append(dg.Member(hparams={"lr": lr}, score=score, load=load))
+    return {"members": sorted(members, key=lambda m: -m.score), "data": data, "metric": metric}
+
+
+def _refinement(name, hparams):
+    """Each class's logits on the target, and on the validation rows of a source."""
+    chain = chain_of(registry(), [name])
+    added = {key: each.default for key, each in chain.space.items()}
+    refiner = Refiner(chain=chain, hparams=added | hparams, **_finished_runs())
+    logits = [refiner.logits(split).numpy() for split in [("target", "in"), ("0", "out")]]
+    return [_weighted_mean(column) for each in logits for column in each.T]
 
 
 def _backbone(name, case):
@@ -279,4 +329,9 @@ def _seeded_float64():
         torch.set_default_dtype(torch.float32)
 
 
-MEASURES = {"algorithm": _algorithm, "backbone": _backbone, "dataset": _dataset}
+MEASURES = {
+    "algorithm": _algorithm,
+    "backbone": _backbone,
+    "dataset": _dataset,
+    "refinement": _refinement,
+}

@@ -13,7 +13,8 @@ STORED = figures.stored()
 
 
 def is_unchanged(kind, name, version):
-    entry, tolerance = STORED[kind, name, version], 1e-5 if kind == "dataset" else 1e-8
+    is_float32 = kind in ("dataset", "refinement")
+    entry, tolerance = STORED[kind, name, version], 1e-5 if is_float32 else 1e-8
     for case, expected in zip(entry["cases"], entry["figures"], strict=True):
         now = figures.measure(kind, name, case)
         if len(now) != len(expected) or not np.allclose(now, expected, tolerance, tolerance / 100):
@@ -29,9 +30,10 @@ def test_no_result_changes_unless_the_version_rises(kind):
     assert [key for key in keys if not is_unchanged(*key)] == [], "raise their `version`"
 
 
-def test_every_method_takes_effect_in_its_stored_runs():
+@pytest.mark.parametrize("of", ["algorithm", "refinement"])
+def test_every_method_takes_effect_in_its_stored_runs(of):
     """Otherwise it would share its figures with ERM, or with the method that it extends."""
-    latest = {name: e["figures"] for (kind, name, _), e in STORED.items() if kind == "algorithm"}
+    latest = {name: e["figures"] for (kind, name, _), e in STORED.items() if kind == of}
     distinct = {frozenset(map(tuple, np.round(each, 6))) for each in latest.values()}
     assert len(distinct) == len(latest)
 
