@@ -22,8 +22,8 @@ OPENING = """\
 
 DomainBed's 34 come first, under its names and with its hyperparameters. Where its code does not do
 what the paper intends, dgbench follows the paper and names the departure, so scores may differ from
-DomainBed's. Every algorithm passes the [conformance checks](plugin-checks.md), and has run in
-[a published sweep](../results/README.md).
+DomainBed's. Every algorithm passes the [conformance checks](plugin-checks.md), and all but DiWA
+have run in [a published sweep](../results/README.md).
 
 - CE is the mean cross-entropy, R_d that of domain d's rows in the batch, and z the features.
 - Each also has `lr`, `batch_size` and `weight_decay`, which [the dataset
@@ -108,6 +108,7 @@ def traits(cls):
     owner = next(base for base in cls.__mro__ if "search_space" in vars(base))
     declared = {
         "Transductive.": cls.transductive,
+        f"Its row is [refined](refinements.md) by `{'`, `'.join(cls.refine)}`.": cls.refine,
         f"Needs {cls.min_domains} source domains.": cls.min_domains > 1,
         "With one source domain it is ERM, or nearly so.": cls.compares_domains,
         "Needs a label hierarchy.": cls.uses_hierarchy,

@@ -30,7 +30,7 @@ def test_the_plugin_page_is_a_plugin_that_learns(dgbench, store):
     Path("mine.toml").write_text(blocks("docs/plugins.md", "toml"))
     train_into(store, make_plan(read_origin(Path("mine.toml"))))
     lines = dgbench("table", "mine", "--format", "csv").stdout.splitlines()[1:]
-    assert len(lines) == 4 * 3 * 2
+    assert len(lines) == 5 * 3 * 2
     assert min(float(line.split(",")[-1]) for line in lines) > 0.75  # chance is a half
 
 
@@ -64,6 +64,17 @@ def test_the_own_data_page_leads_from_a_csv_to_predictions(dgbench, capsys):
     for kind in ("table", "image-folder", "arrays"):
         for option in Registry().load("dataset", kind).Options.model_fields.keys() - {"hierarchy"}:
             assert f"`{option}" in text_of(page)
+
+
+def test_the_refinements_page_plans_and_names_every_built_in_and_setting(dgbench):
+    page, registry = "docs/refinements.md", Registry(only=["dgbench:refinements"])
+    Path("refined.toml").write_text(blocks(page, "toml"))
+    # ERM and SMA, the ensemble, Tent's three rates, and EoA.
+    assert len(dgbench.json("sweep", "plan", "refined.toml")) == 3 * (2 * 6 + 1 + 3 + 1)
+    for name in registry.names("refinement"):
+        cls = registry.load("refinement", name)
+        assert [each for each in (name, *cls.space) if f"`{each}`" not in text_of(page)] == []
+        assert re.search(r"Paper:.*Objective:.*Departures", cls.__doc__, re.DOTALL)
 
 
 def test_the_hierarchy_pages_example_plans(dgbench):

@@ -21,6 +21,10 @@ class Lossless(dg.Algorithm):
     pass
 
 
+class MisspellsItsRefinement(_Sound):
+    refine = ("suop",)
+
+
 class Ascends(_Sound):
     def loss(self, batch):
         return -super().loss(batch)

@@ -13,6 +13,7 @@ BROKEN = Path(__file__).with_name("broken.py")
 CATCHES = {
     "algorithm": [
         ("Lossless", "loads", "neither `loss"),
+        ("MisspellsItsRefinement", "loads", "unknown refinement 'suop'"),
         ("Ascends", "learns", "on an easy task"),
         ("CollapsesAfterWarmup", "learns", "on an easy task"),
         ("ForgetsItsProjector", "parameters-move", "projector.weight, projector.bias"),

@@ -68,15 +68,15 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
         # Planning reads timm's weights, but not torchvision's.
         "pacs-frozen": ["--set", "backbone=torchvision/squeezenet1_1"],
         "pacs-frozen-declared": ["--set", "backbone=torchvision/squeezenet1_1"],
+        "pacs-frozen-refined": ["--set", "backbone=torchvision/squeezenet1_1"],
     }
-    planned = {
-        name: len(
-            dgbench.json(
-                "sweep", "plan", name.upper(), "--data-dir", "data", *cheaper.get(name, [])
-            )
+    runs = {
+        name: dgbench.json(
+            "sweep", "plan", name.upper(), "--data-dir", "data", *cheaper.get(name, [])
         )
         for name in (sweep["name"] for sweep in dgbench.json("list", "sweeps"))
     }
+    planned = {name: len(each) for name, each in runs.items()}
     # ERM once, and four methods at each γ; then the targets and the trials.
     assert planned == {
         "quickstart": 3 * 2 * 2,
@@ -94,7 +94,15 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
         "pacs-frozen": 5 * 4 * 3 * 3,
         "pacs-frozen-declared": 5 * 4 * 6 * 3,
         "colored-mnist-reduced": 2 * 3 * 3 * 4,
+        # Targets and trials; then the candidates of each base, and each refinement's settings.
+        "pacs-frozen-refined": 4 * 6 * (2 * 3 + 1 + 1 + 1 + 6),
+        "mnistr-refined": 2 * 5 * (3 + 1 + 3),
     }
+    declared, refined = (
+        {run["id"] for run in runs[f"pacs-frozen-{name}"] if run["algorithm"] == "ERM"}
+        for name in ("declared", "refined")
+    )
+    assert declared == refined != set()
 
 
 def test_plan_counts_new_and_done_runs_and_names_the_rule_behind_extra_ones(dgbench, store):

@@ -7,12 +7,10 @@ import pytest
 import torch
 
 import dgbench as dg
-from dgbench.planning.planner import make_plan
-from dgbench.planning.sweep_file import read_origin
 from dgbench.registry import Registry
 from dgbench.training.run_builder import RunBuilder
 from tests import stand_ins
-from tests.helpers import ROOT, TOYS, plan_of, write_sweep
+from tests.helpers import TOYS, plan_of, train_into, write_sweep
 
 NETWORKS = """
 from torch import nn
@@ -48,9 +46,8 @@ def test_scrambling_the_targets_labels_changes_no_prediction_of_any_refinement(n
     for scrambled in ("", "north"):
         tables = f"{rows(*every)}{fewer}t3a_supports = [1, 0]\n{ROOMY}scramble = '{scrambled}'"
         keys = normed | {"algorithms": [*every, "EoA", "DiWA"], "candidates": 2}
-        file = write_sweep(tables, **keys)
-        sweep = dg.launch_sweep(file, workers=1, progress=lambda _: None)
-        refined = [run for run in store.sweeps.plan("toy").runs() if run.parents]
+        train_into(store, plan := plan_of(tables, **keys))
+        sweep, refined = dg.read_sweep("toy"), [run for run in plan.runs() if run.parents]
         assert {run.algorithm.label for run in refined} == {*every, "EoA", "DiWA"}
         chosen = [run.id in set(sweep.selections.run) for run in refined]
         seen.append((chosen, [sweep.predictions(run.id, logits=True) for run in refined]))
@@ -86,9 +83,8 @@ def test_a_soup_may_mix_dropout_rates(dgbench, normed):
 def test_eoa_is_the_mean_of_the_logits_of_smas_runs(store):
     """Its logits equal NumPy's mean over SMA's runs, each at its best step on the sources."""
     tables = "[hparams]\nsma_start_iter = 2\nlr = [0.003, 0.03, 0.3]"
-    file = write_sweep(tables, algorithms=["SMA", "EoA"])
-    sweep = dg.launch_sweep(file, workers=1, progress=lambda _: None)
-    *averages, ensemble = store.sweeps.plan("toy").runs()
+    train_into(store, plan := plan_of(tables, algorithms=["SMA", "EoA"]))
+    sweep, (*averages, ensemble) = dg.read_sweep("toy"), plan.runs()
     assert [run.algorithm.label for run in averages] == ["SMA"] * 3
 
     def validation(frame):
@@ -129,15 +125,3 @@ def test_diwas_candidates_leave_one_probe_with_the_papers_settings(normed, monke
             weights.append(trainer.algorithm.backbone.head.weight.detach().numpy().tobytes())
     assert all(len({run.spec.hparams[k] for run in runs}) > 1 for k in ("weight_decay", "drop"))
     assert len(set(weights[2::4])) == 1 < len(set(weights[3::4]))
-
-
-def test_the_refined_pacs_sweep_has_the_erm_runs_of_the_declared_one(monkeypatch):
-    pacs = Registry().load("dataset", "PACS")
-    stand_ins.write_files(Path("data", pacs.folder), stand_ins.files_of(pacs))
-    ids = []
-    for name in ("declared", "refined"):
-        origin = read_origin(ROOT / f"sweeps/pacs-frozen-{name}.toml")
-        runs = make_plan(origin.model_copy(update={"data_dir": "data"})).runs()
-        ids.append({run.id for run in runs if run.algorithm.label == "ERM"})
-    assert ids[0] == ids[1]
-    assert len(ids[0]) == 6 * 4 * 3

@@ -19,7 +19,9 @@ from dgbench.checks.check import Suite, case, require
 from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, SmallNetwork
 from dgbench.checks.harness import SOURCE_SIZE, Harness, advance_to, first_accepted_harness
 from dgbench.planning.algorithms import algorithm_entry
+from dgbench.planning.chains import chain_of
 from dgbench.planning.search import Search
+from dgbench.registry import Registry
 from dgbench.training import randomness
 from dgbench.training.data.run_data import RunData
 from dgbench.training.state.undo import Undo
@@ -31,7 +33,14 @@ _WARMUP, _PAST_WARMUP, _MOST_STEPS = 75, 50, 600
 _CANDIDATES_STORED, _CANDIDATES_RUN = 100, 3
 _FEW_STEPS = 5
 
-suite = Suite(lambda registry, name, _: first_accepted_harness(algorithm_entry(registry, name)))
+
+def _load(registry: Registry, name: str, data_dir: str | None) -> Harness:
+    entry = algorithm_entry(registry, name)
+    chain_of(registry, entry.cls.refine).check_takes(entry.name, entry.cls)
+    return first_accepted_harness(entry)
+
+
+suite = Suite(_load)
 
 
 @suite.check
