@@ -34,8 +34,7 @@ def pip_install(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"),
-    [("algorithm", "my_Method2"), ("dataset", "torch"), ("rule", "None"), ("refinement", "top")],
+    ("kind", "name"), [("algorithm", "my_Method2"), ("dataset", "torch"), ("rule", "None")]
 )
 def test_a_new_package_installs_passes_and_reaches_a_table(dgbench, store, pip_install, kind, name):
     written = dgbench("plugin", "new", name, "--kind", kind).stdout.split()
@@ -52,6 +51,18 @@ def test_a_new_package_installs_passes_and_reaches_a_table(dgbench, store, pip_i
     assert re.search(r"\| ERM§? ", table)  # two steps may not beat a constant answer
     assert name in table
     assert "missing" not in table
+
+
+def test_a_new_refinement_passes_and_reaches_a_table(dgbench, store):
+    """As a plugin file, which saves installing it."""
+    dgbench("plugin", "new", "top", "--kind", "refinement")
+    assert "def dgbench_refinements(" in Path("top/dgbench_top/__init__.py").read_text()
+    file = Path("top/dgbench_top/refinement.py").absolute()
+    assert dgbench("plugin", "check", file).stdout.endswith("12 passed, 0 failed, 0 skipped.\n")
+    overrides = ("steps=2", "trials=1", "candidates=2", f"plugins=['{file}']")
+    origin = read_origin(Path("top/top.toml")).model_copy(update={"overrides": overrides})
+    train_into(store, make_plan(origin))
+    assert re.search(r"\| ERM \+ top§? +\| +\d", dgbench("table", "top").stdout)
 
 
 def test_the_tutorial_works_as_it_is_printed(dgbench, pip_install):

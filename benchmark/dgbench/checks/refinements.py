@@ -167,7 +167,8 @@ def needs_no_more(subject: Subject) -> str | None:
     if subject.cls.needs != "predictions":
         return f"declares that it needs the {subject.cls.needs}"
     whole = subject.refiner()
-    every_x = subject.runs.harness.data.x
+    trial = subject.runs.harness.data
+    every_x = trial.take(torch.arange(len(trial.labels)))
     members = [replace(each, load=partial(_KeptLogits, each, every_x)) for each in whole.members]
     data = replace(whole.data, training=None, read=lambda batches: map(torch.tensor, batches))
     with case('with kept logits in place of networks (if it needs those, set `needs = "weights"`)'):

@@ -29,7 +29,7 @@ class DiWA(LPFT):
     space = {
         "lr": _mild_rates(_USUAL_LR),
         "weight_decay": dg.Choice([1e-4, 1e-6], default=0.0),
-        "batch_size": 32,
+        "batch_size": dg.Fixed(32),
         "lpft_probe_steps": dg.Fixed(500, minimum=0),
         "lpft_probe_lr": dg.Fixed(1e-3, minimum=0),
     }
