@@ -13,6 +13,7 @@ BROKEN = Path(__file__).with_name("broken.py")
 CATCHES = {
     "algorithm": [
         ("Lossless", "loads", "neither `loss"),
+        ("MisspellsItsRefinement", "loads", "unknown refinement 'suop'"),
         ("Ascends", "learns", "on an easy task"),
         ("CollapsesAfterWarmup", "learns", "on an easy task"),
         ("ForgetsItsProjector", "parameters-move", "projector.weight, projector.bias"),
@@ -27,6 +28,7 @@ CATCHES = {
         ("AssumesImages", "inputs", "with vectors"),
         ("RemembersTheTarget", "evaluation-changes-nothing", "self.last_mean"),
         ("RemembersInAGlobal", "evaluation-changes-nothing", "evaluated more often"),
+        ("AdaptsInAGlobal", "evaluation-changes-nothing", "evaluated more often"),
         ("CentresItsBatch", "predicts-rows-alone", "transductive"),
         ("MakesACPUTensor", "names-no-device", "on the CPU .*broken.py"),
         ("DrawsFromACPUGenerator", "names-no-device", "generator of the CPU"),
@@ -66,10 +68,24 @@ CATCHES = {
         ("DividesByZero", "absent-classes", "lacks a class"),
         ("Smooths", "changes-nothing", "examples"),
     ],
+    "refinement": [
+        ("AdaptsUndeclared", "loads", "uses_target_inputs"),
+        ("Negates", "stays-accurate", "0% on an easy task"),
+        ("DividesByItsSetting", "settings", "with scale = 0.0: .*NaN"),
+        ("TakesTwoRuns", "one-run", "with one run"),
+        ("AssumesVectors", "inputs", "with images"),
+        ("AddsUnseededNoise", "repeats", "same seed"),
+        ("AdaptsOnTheClass", "splits-stay-apart", "changes its predictions of another"),
+        ("CentresItsLogits", "predicts-rows-alone", "uses_target_inputs"),
+        ("FitsUndeclared", "declares-its-fit", "fits_on_validation"),
+        ("ReachesForFeatures", "needs-no-more", 'needs = "weights"'),
+        ("KeepsAPlainNumber", "exports", "state_dict.*predicts otherwise"),
+        ("AddsACPUTensor", "names-no-device", "on the CPU"),
+    ],
 }
 NEEDS_FILES = {"WISDM", "HierarchyMNIST-3", "HierarchyMNIST-10"}
-# It sorts rows by class, which takes their labels' values.
-UNDECIDED = {"algorithm:CIDDG:names-no-device"}
+# They sort or drop rows by class, which takes their labels' values.
+UNDECIDED = {"algorithm:CIDDG:names-no-device", "refinement:t3a:names-no-device"}
 # These have required options, and so nothing to check.
 KINDS = {"table", "image-folder", "arrays"}
 
@@ -125,6 +141,11 @@ def test_every_built_in_passes(name, request, monkeypatch):
 def test_what_an_algorithm_declares_is_not_held_against_it():
     assert one_check("DeclaresThreeDomains", "domains")().endswith("with 1 source, 2 sources")
     assert "declares" in one_check("DeclaresThreeDomains", "uneven-batches")()
+
+
+def test_a_transductive_method_may_adapt_as_it_predicts():
+    remarks = {check.name: check() for check in checks_for("AdaptsAsItPredicts", [BROKEN])}
+    assert "adapts as it predicts" in remarks["evaluation-changes-nothing"]
 
 
 def test_the_command_names_each_verdict_and_exits_1_for_a_failure(dgbench):

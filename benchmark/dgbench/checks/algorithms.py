@@ -19,7 +19,9 @@ from dgbench.checks.check import Suite, case, require
 from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, SmallNetwork
 from dgbench.checks.harness import SOURCE_SIZE, Harness, advance_to, first_accepted_harness
 from dgbench.planning.algorithms import algorithm_entry
+from dgbench.planning.chains import chain_of
 from dgbench.planning.search import Search
+from dgbench.registry import Registry
 from dgbench.training import randomness
 from dgbench.training.data.run_data import RunData
 from dgbench.training.state.undo import Undo
@@ -31,7 +33,14 @@ _WARMUP, _PAST_WARMUP, _MOST_STEPS = 75, 50, 600
 _CANDIDATES_STORED, _CANDIDATES_RUN = 100, 3
 _FEW_STEPS = 5
 
-suite = Suite(lambda registry, name, _: first_accepted_harness(algorithm_entry(registry, name)))
+
+def _load(registry: Registry, name: str, data_dir: str | None) -> Harness:
+    entry = algorithm_entry(registry, name)
+    chain_of(registry, entry.cls.refine).check_takes(entry.name, entry.cls)
+    return first_accepted_harness(entry)
+
+
+suite = Suite(_load)
 
 
 @suite.check
@@ -144,17 +153,23 @@ def inputs(harness: Harness) -> str | None:
 
 
 @suite.check
-def evaluation_changes_nothing(harness: Harness) -> None:
+def evaluation_changes_nothing(harness: Harness) -> str | None:
+    """A transductive method may adapt as it predicts, since each split's evaluation is undone."""
     algorithm = harness.trained(_FEW_STEPS).algorithm.eval()
     before = state.fingerprints(algorithm)
     with torch.no_grad():
         algorithm(harness.data.take(torch.arange(32)))
     changed = state.differences(before, state.fingerprints(algorithm))
-    require(not changed, f"`forward` changes {names.listing(changed, 4)} in evaluation mode")
+    require(
+        not changed or harness.entry.cls.transductive,
+        f"`forward` changes {names.listing(changed, 4)} in evaluation mode. If it is meant to "
+        "adapt as it predicts, set `transductive = True`, and tables will say so",
+    )
     often = replace(harness, eval_every=3).trained()
     _require_same(
         harness.finished, often, "a run that is evaluated more often", "Keep state on `self`"
     )
+    return "it adapts as it predicts, and none of that reaches training" if changed else None
 
 
 @suite.check
