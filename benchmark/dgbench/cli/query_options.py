@@ -14,6 +14,8 @@ _SCOPE_OPTIONS = [
     click.option(
         "--metric", help="What to report.  [default: the sweep's select_metric; in a CSV, accuracy]"
     ),
+]
+_RUN_OPTIONS = [
     click.option("--dataset", "datasets", multiple=True, help="Only this dataset. Repeatable."),
     click.option("--target", "targets", multiple=True, help="Only this target. Repeatable."),
     click.option(
@@ -83,7 +85,14 @@ detect = click.option(
 )
 
 
+def runs(command: Any) -> Any:
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command
+
+
 def scope(command: Any) -> Any:
+    command = runs(command)
     for option in reversed(_SCOPE_OPTIONS):
         command = option(command)
     return command

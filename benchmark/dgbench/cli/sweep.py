@@ -1,10 +1,11 @@
 """`dgbench sweep`: the group, and the commands that look at or stop a launched sweep."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from dgbench.cli import options
+from dgbench.cli import options, query_options
 from dgbench.cli.launch import launch
 from dgbench.cli.plan import plan
 from dgbench.cli.status import status
@@ -23,7 +24,7 @@ def sweep() -> None:
 
 @sweep.command()
 @click.argument("name", metavar="SWEEP")
-@click.option("--run", "run_id", metavar="ID", help="One run: its traceback or training curves.")
+@click.option("--run", "run_id", metavar="ID", help="One run: its state, curves and traceback.")
 @click.option("--workers", is_flag=True, help="The workers' output, even if runs have failed.")
 @options.folders
 def logs(
@@ -36,6 +37,38 @@ def logs(
     with options.reporting() as reporter:
         for text in sweep_logs(plan, store, run_id, workers, reporter):
             click.echo(text)
+
+
+@sweep.command()
+@click.argument("name", metavar="SWEEP")
+@click.option(
+    "--out",
+    "-o",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to.  [default: SWEEP-tensorboard]",
+)
+@click.option("--watch", is_flag=True, help="Keep it up to date, until nothing runs or is queued.")
+@click.option("--with-targets", is_flag=True, help="Add finished runs' scores on their targets.")
+@click.option("--metric", help="One more, beside the sweep's select_metric, accuracy and loss.")
+@query_options.runs
+@options.folders
+def tensorboard(
+    name: str,
+    out: Path | None,
+    watch: bool,
+    with_targets: bool,
+    store: "Store",
+    data_dir: str | None,
+    **query: Any,
+) -> None:
+    """Write the runs' losses and source validation for TensorBoard, and print the folder."""
+    from dgbench.workflow.scores import Query
+    from dgbench.workflow.tensorboard import write_tensorboard
+
+    plan = options.launched_plan(name, store)
+    with options.reporting() as reporter:
+        out = write_tensorboard(plan, store, Query(**query), out, with_targets, watch, reporter)
+    click.echo(out)
 
 
 @sweep.command()

@@ -1,7 +1,7 @@
 """A sweep as pandas DataFrames. docs/python.md lists their columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from dgbench.selection import selector, unanswered
 from dgbench.selection.criteria import Criteria
 from dgbench.store import Store
 from dgbench.store.results import Result
+from dgbench.workflow.curves import Followed, Unfinished
 
 _CELL = ["dataset", "target", "algorithm", "rule", "metric", "trial"]
 _RUN = ["run", "dataset", "algorithm", "trial", "candidate", "held_out"]
@@ -48,10 +49,10 @@ class Frames(ABC):
     @cached_property
     def runs(self) -> pd.DataFrame:
         """Every run that the sweep needs, whether it has a result or not."""
-        lines = []
+        lines, unfinished = [], Unfinished(self._store)
         for run in self._runs():
             result = self._read(run)
-            state: object = result
+            state: object = unfinished.state(run.id) if result == "missing" else result
             seconds = None
             if isinstance(result, Result):
                 is_excused = result.provenance.get("excused")
@@ -124,6 +125,18 @@ class Frames(ABC):
 def _place(run: Run) -> tuple[object, ...]:
     labels = run.dataset.label, run.algorithm.label
     return run.id, *labels, run.spec.trial, run.candidate, "+".join(run.spec.held_out)
+
+
+def curves_frame(followed: Iterable[Followed]) -> pd.DataFrame:
+    """A line for each run and step, and a column for each curve."""
+    lines = [
+        dict(zip(_RUN, _place(each.run), strict=True))
+        | {"state": each.state, "step": step}
+        | {name: by_step[step] for name, by_step in each.curves.items() if step in by_step}
+        for each in followed
+        for step in sorted({step for by_step in each.curves.values() for step in by_step})
+    ]
+    return pd.DataFrame(lines, columns=None if lines else [*_RUN, "state", "step"])
 
 
 def hparam_columns(hparams: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,15 +16,16 @@ from dgbench.planning.plan import Plan
 from dgbench.progress import Reporter
 from dgbench.python_api import calls
 from dgbench.python_api.calls import Device, Names, PathLike, Plugins, Positive
-from dgbench.python_api.frames import Frames
+from dgbench.python_api.frames import Frames, curves_frame
 from dgbench.report.layout import Bold, Notes, Order
 from dgbench.report.tables.declared_table import declared_frame
 from dgbench.selection.criteria import Criteria, load_criteria
 from dgbench.store import Store
-from dgbench.workflow import logs, lookup, status
+from dgbench.workflow import curves, logs, lookup, status
 from dgbench.workflow.declared import read_declared
 from dgbench.workflow.scores import DATA_METRIC, Query
 from dgbench.workflow.table import TableStyle, make_table
+from dgbench.workflow.tensorboard import write_tensorboard
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,16 +48,21 @@ _REPEATABLE = {
 }
 
 
-class Scope(TypedDict, total=False):
-    """The keywords that choose which scores a table, a plot or a report has."""
+class Part(TypedDict, total=False):
+    """The keywords that choose some of a sweep's runs, and a metric."""
 
-    rule: Names
     metric: str | None
     dataset: Names
     target: Names
     algorithm: Names
     trials: Positive | None
     candidates: Positive | None
+
+
+class Scope(Part, total=False):
+    """Those that choose which scores a table, a plot or a report has."""
+
+    rule: Names
     baseline: str | type | None
     order: Order | None
     digits: Annotated[int, pydantic.Field(ge=0, le=10)] | None
@@ -289,6 +295,33 @@ class SweepFrames(Frames):
             texts = logs.sweep_logs(self._plan, self._store, run, workers, reporter)
             return TableText("\n".join(texts))
 
+    @calls.checked
+    def curves(self, run: str | None = None, *, per_domain: bool = False) -> pd.DataFrame:
+        """The losses and source validation of one run or all, finished or not, as they are now."""
+        plan, query = self._plan, self._query
+        with calls.reporting() as reporter:
+            wanted = curves.wanted_curves(
+                plan, query.metric, query.plugins, per_domain, reporter=reporter
+            )
+        runs = [lookup.run_with_id(plan, run)] if run else self._runs()
+        return curves_frame(curves.follow(runs, self._store, wanted))
+
+    @calls.checked
+    def tensorboard(
+        self,
+        out: PathLike | None = None,
+        *,
+        watch: bool = False,
+        with_targets: bool = False,
+        **part: Unpack[Part],
+    ) -> Path:
+        """Writes the curves as TensorBoard's event files. Returns their folder."""
+        query, folder = self._asking(part), Path(out) if out else None
+        with calls.reporting() as reporter:
+            return write_tensorboard(
+                self._plan, self._store, query, folder, with_targets, watch, reporter
+            )
+
     def cancel(self) -> bool:
         """Has the sweep's workers and jobs save and stop. False if nothing was running."""
         return status.cancel_sweep(self._plan, self._store)
@@ -308,7 +341,7 @@ class SweepFrames(Frames):
         sources = [reported] if isinstance(reported, str | os.PathLike) else reported
         return replace(query, others=plans, reported=[os.fspath(each) for each in sources])
 
-    def _asking(self, keywords: Scope) -> Query:
+    def _asking(self, keywords: Part) -> Query:
         """What `read_sweep` was given is the default."""
         given: dict[str, Any] = dict(keywords)
         for keyword in given.keys() & _REPEATABLE.keys():

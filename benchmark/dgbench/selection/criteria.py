@@ -68,6 +68,14 @@ def load_criteria(
     return criteria
 
 
+def load_metric(plan: Plan, typed: str, plugins: Sequence[Path | type] = ()) -> tuple[str, Metric]:
+    """One metric with its name. It needs neither the sweep's rules nor its `select_metric`."""
+    criteria = load_criteria(
+        plan.model_copy(update={"rules": {}, "select_metric": "accuracy"}), (), typed, plugins
+    )
+    return criteria.metric_name, criteria.metric
+
+
 def _imported_classes(plan: Plan, given: Sequence[Path | type]) -> list[type]:
     """The sweep's importable rules and metrics, except those that `given` replaces by name."""
     if not plan.origin.python:

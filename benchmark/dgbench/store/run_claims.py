@@ -12,18 +12,19 @@ import errno
 import json
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from dgbench.files import names_in, replacing
+from dgbench.store import curves
 from dgbench.store.lease import Holder, Lease, expire, last_holder, live_holder
 from dgbench.store.results import Failure, Result
 from dgbench.store.runs import FINISHED, Runs
 
 _LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
-_SETBACKS = "setbacks.json"
+_SETBACKS, _CHECKPOINT = "setbacks.json", "checkpoint.pt"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -66,8 +67,10 @@ class Claim:
         self.taken_from = taken_from
         self._staging, self._lease, self._runs = staging, lease, runs
         self._work = staging.parent.parent
-        self.checkpoint = self._work / "checkpoint.pt"
+        self.checkpoint = self._work / _CHECKPOINT
         self._setbacks = self._work / _SETBACKS
+        #: How many evaluations `add_to_curves` has been given.
+        self.evaluations_reported = 0
 
     def __enter__(self) -> Self:
         return self
@@ -84,6 +87,17 @@ class Claim:
         """Records progress for `status`. Like every write, it raises if the claim was lost."""
         with self._writing(self._staging.parent / "step", sync=False) as file:
             file.write(b"%d %.3f" % (step, seconds))
+
+    def add_to_curves(self, piece: Result) -> None:
+        """The file is this attempt's own, so a worker that has lost the claim harms no other."""
+        attempt = self._staging.parent
+        with self._explaining(path := attempt / curves.FILE_NAME):
+            with path.open("ab") as file:
+                file.write(piece.encode())
+            for earlier in [] if self.evaluations_reported else _attempts(self._work):
+                if earlier < int(attempt.name):
+                    (self._work / str(earlier) / curves.FILE_NAME).unlink(missing_ok=True)
+        self.evaluations_reported += len(piece.steps)
 
     def setbacks(self) -> list[str]:
         """The reasons why this launch had to repeat work on the run since it last made progress."""
@@ -115,8 +129,9 @@ class Claim:
         self.clear_setbacks()
 
     def start_over(self) -> None:
-        """Sets the run's result aside and drops its checkpoint."""
+        """Sets the run's result aside and drops its checkpoint and its curves."""
         self.drop_checkpoint()
+        self.report_step(0)
         for state in (*FINISHED, "failed"):
             self._runs.set_aside(self._runs.path(self.run_id, state))
 
@@ -127,11 +142,16 @@ class Claim:
 
     @contextmanager
     def _writing(self, path: Path, sync: bool = True) -> Iterator[BinaryIO]:
-        try:
+        with self._explaining(path):
             if not path.is_relative_to(self._work):
                 path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, self._staging, sync) as file:
                 yield file
+
+    @contextmanager
+    def _explaining(self, path: Path) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             if not self._staging.exists():
                 raise ClaimLostError(self.run_id) from error
@@ -230,6 +250,17 @@ class Claims:
             if attempt and (holder := live_holder(attempt / "lease")):
                 found[run_id] = Activity(holder, *_read_step(attempt), int(attempt.name))
         return found
+
+    def has_checkpoint(self, run_id: str) -> bool:
+        return (self.folder_of(run_id) / _CHECKPOINT).exists()
+
+    def so_far(self, run_id: str, sums: Collection[str] | None = None) -> tuple[int, Result | None]:
+        """An unfinished run's step and curves, from the last attempt that began to train it."""
+        work = self.folder_of(run_id)
+        for attempt in (work / str(number) for number in reversed(_attempts(work))):
+            if (attempt / "step").exists():
+                return _read_step(attempt)[0], curves.read(attempt, sums)
+        return 0, None
 
     def begun(self) -> list[str]:
         """The runs that have been claimed and still have a work folder."""

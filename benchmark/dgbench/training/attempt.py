@@ -17,6 +17,7 @@ from dgbench.planning.plan import Run
 from dgbench.store.launches import Event, taken_over
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
+from dgbench.training import live
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.scoring import Scoring
 from dgbench.training.trainer import Trainer
@@ -99,7 +100,7 @@ class Attempt:
                 self._end(Event("left", each.run.id, text=_NOT_TOGETHER))
         self._is_shared = len(trainer.scorings) > 1
         going = {each: self._open[each.spec.id] for each in trainer.scorings}
-        _report(trainer.step, going)
+        _report(trainer, going)
         for run_id in self._open:
             self._emit(Event("training", run_id, trainer.step))
         saved = reported = time.monotonic()
@@ -116,12 +117,12 @@ class Attempt:
             if stop or now - saved >= self._builder.plan.checkpoint_seconds:
                 self._save(trainer, going)
                 saved = time.monotonic()
+            if stop or now - reported >= self._report_seconds:
+                _report(trainer, going)
+                reported = now
             if stop:
                 self._end_all("left", f"saved at step {trainer.step}")
                 return
-            if now - reported >= self._report_seconds:
-                _report(trainer.step, going)
-                reported = now
 
     def _join(self, trainer: Trainer, other: Claimed) -> bool:
         """If anything is amiss, the run is left for an attempt of its own, which will say what."""
@@ -191,9 +192,9 @@ class Attempt:
         return Event("failed", self._run.id, self._step, failure.error)
 
 
-def _report(step: int, going: Mapping[Scoring, Claimed]) -> None:
+def _report(trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
     for scoring, each in going.items():
-        each.claim.report_step(step, scoring.seconds)
+        live.report(trainer, scoring, each.claim)
 
 
 def _is_memory_or_gpu_error(error: BaseException) -> bool:

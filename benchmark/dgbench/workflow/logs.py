@@ -12,6 +12,7 @@ from dgbench.store import Store
 from dgbench.store.results import Failure
 from dgbench.store.runs import DamagedFileError
 from dgbench.workflow import lookup
+from dgbench.workflow.curves import Followed, follow, wanted_curves
 
 _MOST_LISTED = 20
 
@@ -25,7 +26,7 @@ def sweep_logs(
 ) -> Iterator[str]:
     """The tracebacks of failed runs. With none, or with `workers`, the last launch's output."""
     if run_id:
-        yield from _of_run(lookup.run_with_id(plan, run_id), store)
+        yield from _of_run(plan, lookup.run_with_id(plan, run_id), store, reporter)
     elif not workers and (failures := list(_failures(plan, store))):
         yield from failures
     else:
@@ -55,20 +56,34 @@ def _in_full(failure: Failure) -> str:
     return text if failure.error in text else f"{text}{failure.error}\n"
 
 
-def _of_run(run: Run, store: Store) -> Iterator[str]:
+def _of_run(plan: Plan, run: Run, store: Store, reporter: Reporter) -> Iterator[str]:
     try:
-        result = store.runs.result(run.id, sums=())
+        store.runs.result(run.id, sums=())
     except DamagedFileError as error:
         raise InputError(f"{error}; the next launch or import replaces it") from error
-    yield f"{run}: {store.runs.state(run.id) or 'has not ended'}"
+    [now] = follow([run], store, wanted_curves(plan, reporter=reporter))
+    yield f"{run}: {_state_in_words(now)}"
     yield names.assignments(run.spec.hparams)
-    if result:
-        yield names.assignments(result.provenance)
-        curves = list(dict.fromkeys(name for means in result.log for name in means))
+    if now.result:
+        yield names.assignments(now.result.provenance)
+    if steps := sorted({step for by_step in now.curves.values() for step in by_step}):
         rows = [
-            [step, *(f"{means[name]:.4g}" if name in means else "" for name in curves)]
-            for step, means in zip(result.steps, result.log, strict=True)
+            [step, *(f"{each[step]:.4g}" if step in each else "" for each in now.curves.values())]
+            for step in steps
         ]
-        yield names.grid(["step", *curves], rows)
-    elif failure := store.runs.failure(run.id):
+        yield names.grid(["step", *(name.removeprefix("train/") for name in now.curves)], rows)
+    elif now.state in ("running", "paused"):
+        yield f"No curves yet. It is evaluated every {run.spec.eval_every:,} steps."
+    if now.state == "failed" and (failure := store.runs.failure(run.id)):
         yield _in_full(failure)
+
+
+def _state_in_words(now: Followed) -> str:
+    spec = now.run.spec
+    where = f"step {now.step:,} of {'at most ' * bool(spec.patience)}{spec.steps:,}"
+    if now.state == "missing":
+        return f"stopped after {where}, with no checkpoint" if now.step else "not begun"
+    return {
+        "running": f"running, at {where}",
+        "paused": f"paused after {where}; the next launch goes on from its last checkpoint",
+    }.get(now.state, now.state)
