@@ -23,6 +23,7 @@ from .api.inputs import read_arrays as read_arrays
 from .api.metric import Metric as Metric
 from .api.metric import Scores as Scores
 from .api.metric import Sums as Sums
+from .api.offline import check_may_download as check_may_download
 from .api.options import Options as Options
 from .api.selection import Candidate as Candidate
 from .api.selection import Domains as Domains

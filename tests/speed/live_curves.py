@@ -17,25 +17,27 @@ from tests.helpers import plan_of
 from tests.own_files import sweep_keys
 
 
-def arrays(classes):
-    """The smallest network, with score histograms, which are most of what is written."""
+def arrays(classes, metric):
+    """The smallest network. To select by AUROC, it also writes score histograms."""
     random, rows = np.random.default_rng(0), np.arange(6000)
     y = random.integers(classes, size=len(rows))
     x = random.normal(size=(classes, 20))[y] + random.normal(size=(len(rows), 20))
     np.savez(path := f"{classes}.npz", x=x, y=y, domain=rows % 4)
-    return sweep_keys({"kind": "arrays", "path": path}, steps=1000, eval_every=100)
+    keys = {"steps": 1000, "eval_every": 100, "select_metric": metric}
+    return sweep_keys({"kind": "arrays", "path": path}, **keys)
 
 
 def share(keys):
     plan, spent = plan_of(**keys), 0.0
-    trainer = RunBuilder(plan, torch.device("cpu")).trainer(run := next(plan.runs()))
+    builder = RunBuilder(plan, torch.device("cpu"))
+    trainer = builder.trainer(run := next(plan.runs()))
     with Store().claims.acquire(run.id) as claim:
         began = time.process_time()
         while not trainer.ended:
             trainer.advance()
             if trainer.evaluated_steps[-1:] == [trainer.step]:
                 started = time.process_time()
-                live.report(trainer, trainer.own, claim)
+                live.report(builder, trainer, trainer.own, claim)
                 spent += time.process_time() - started
         return spent / (time.process_time() - began)
 
@@ -45,6 +47,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for name, keys in {
             "MNISTR": {"datasets": ["MNISTR"], "targets": ["M0"], "steps": 500, "eval_every": 100},
-            **{f"Arrays of {classes} classes": arrays(classes) for classes in (2, 10, 100)},
+            **{
+                f"{n} classes, {m}": arrays(n, m)
+                for m in ("accuracy", "auroc")
+                for n in (2, 10, 100)
+            },
         }.items():
             print(f"{name}: {share(keys):.2%}", flush=True)

@@ -58,7 +58,7 @@ def export(
 
 @click.command()
 @click.argument("model_path", metavar="MODEL", type=click.Path(path_type=Path))
-@click.argument("source", metavar="INPUT", type=click.Path(exists=True, path_type=Path))
+@click.argument("source", metavar="INPUT")
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), help="A CSV file.  [default: stdout]"
 )
@@ -67,15 +67,19 @@ def export(
     "overrides",
     multiple=True,
     metavar="OPTION=VALUE",
-    help="How to read a table: delimiter, encoding, decimal, sheet or missing. Repeatable.",
+    help="An option of the dataset, or how to read a table: delimiter, encoding, decimal, sheet "
+    "or missing. Repeatable.",
 )
+@click.option("--domain", "domains", multiple=True, help="Of a dataset: only this. Repeatable.")
+@click.option("--trial", type=click.IntRange(0), help="Of a dataset.  [default: the model's]")
+@click.option("--sweep", help="Take the dataset, with its options, from this sweep.")
 @_force
 @options.plugins
 @options.device
 @options.folders
 def predict(
     model_path: Path,
-    source: Path,
+    source: str,
     out: Path | None,
     overrides: tuple[str, ...],
     force: bool,
@@ -83,11 +87,17 @@ def predict(
     device: str,
     store: "Store",
     data_dir: str | None,
+    **part: Any,
 ) -> None:
-    """Print an exported model's predictions for a table, an .npz file, an image or a folder."""
-    from dgbench.workflow.export import predict
+    """Print an exported model's predictions.
 
+    INPUT is a table, an .npz file, an image, a folder of images, or the name of a dataset.
+    """
+    from dgbench.workflow.export import predict
+    from dgbench.workflow.predict_on_dataset import NamedDataset
+
+    inputs = NamedDataset(source, store, data_dir, **part).or_file()
     with options.reporting() as reporter:
-        frame = predict(model_path, source, out, overrides, force, plugins, device, reporter)
+        frame = predict(model_path, inputs, out, overrides, force, plugins, device, reporter)
     if not out:
         frame.to_csv(sys.stdout, index=False, lineterminator="\n")

@@ -7,7 +7,7 @@ import click
 
 from dgbench.cli import options
 
-PLOT_KINDS = ("differences", "heatmap", "curves", "validation", "candidates")
+PLOT_KINDS = ("differences", "heatmap", "curves", "validation", "candidates", "confusion")
 
 _SCOPE_OPTIONS = [
     click.option("--rule", "rules", multiple=True, help="Repeatable.  [default: the sweep's]"),

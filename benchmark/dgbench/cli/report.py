@@ -8,6 +8,7 @@ import click
 from dgbench.cli import options, query_options
 
 if TYPE_CHECKING:
+    from dgbench.report.document.examples import Detail
     from dgbench.store import Store
 
 
@@ -28,6 +29,14 @@ if TYPE_CHECKING:
     type=click.Choice([*query_options.PLOT_KINDS, "none"], case_sensitive=False),
     help="Only this plot. Repeatable.  [default: all]",
 )
+@click.option(
+    "--examples",
+    type=click.Choice(["auto", "all", "rows", "counts", "none"], case_sensitive=False),
+    default="auto",
+    help="What to show of the examples on which two algorithms differ: file names and pictures "
+    "too (all), row numbers and classes (rows), or only how many.  "
+    "[default: all for a built-in benchmark, else rows]",
+)
 @query_options.scope
 @query_options.reported
 @query_options.baseline
@@ -42,6 +51,7 @@ def report(
     out: Path,
     force: bool,
     kinds: tuple[str, ...],
+    examples: "Detail",
     store: "Store",
     data_dir: str | None,
     **query: Any,
@@ -55,6 +65,7 @@ def report(
     from dgbench.workflow.scores import Query
 
     plan, *others = (options.launched_plan(name, store) for name in sweeps)
+    plan, asked = plan.with_data_dir(data_dir), Query(**query, others=others)
     with options.reporting() as reporter:
-        page = write_report(plan, store, Query(**query, others=others), out, kinds, force, reporter)
+        page = write_report(plan, store, asked, out, kinds, force, reporter, examples)
     click.echo(page)

@@ -9,6 +9,8 @@ from dgbench.cli import options, query_options
 if TYPE_CHECKING:
     from dgbench.store import Store
 
+_SHOWN = ["declared", "scores", "summary", "differences", "choices", "cost", "confusion"]
+
 
 @click.command()
 @click.argument("sweeps", metavar="SWEEP...", nargs=-1, required=True)
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 @click.option(
     "--show",
     multiple=True,
-    type=click.Choice(["declared", "scores", "summary", "differences", "choices", "cost"], False),
+    type=click.Choice(_SHOWN, case_sensitive=False),
     help="Which tables. Repeatable.  [default: declared, scores, and a summary of the datasets]",
 )
 @query_options.scope_and_measure

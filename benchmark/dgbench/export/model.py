@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,6 +24,7 @@ from dgbench.caller import flag
 from dgbench.errors import InputError, blaming
 from dgbench.export import manifest as files
 from dgbench.export.manifest import Manifest, Network
+from dgbench.export.on_dataset import DatasetPart, predict_dataset, refuse_kind_of_file
 from dgbench.planning.backbones import stored_backbone
 from dgbench.registry import Kind, Registry
 from dgbench.training import randomness
@@ -74,14 +75,58 @@ class Model:
         frame = self.predict_inputs(inputs)
         return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) else frame
 
+    def predict_dataset(
+        self,
+        dataset: str | type[Dataset],
+        domain: str | Sequence[str] = (),
+        *,
+        trial: int | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Like `predict`, for a registered dataset, with each `domain`, `example` and `label`.
+
+        It covers all domains unless some are named. `options` are the dataset's.
+        """
+        if isinstance(dataset, str):
+            name = self._registry.find("dataset", dataset).name
+            dataset = self._registry.load("dataset", name)
+        else:
+            name = dataset.__name__
+        refuse_kind_of_file(name, dataset)
+        domains = [domain] if isinstance(domain, str) else domain
+        part = DatasetPart(name, dataset, dataset.Options.parse(options), domains, trial)
+        folder = data_dir or os.environ.get("DGBENCH_DATA")
+        found: list[str] = []
+        frame = predict_dataset(
+            self, part, str(Path(folder).expanduser()) if folder else None, found.append
+        )
+        for text in found:
+            warnings.warn(text, stacklevel=2)
+        return frame
+
     def read(self, source: Any, settings: Mapping[str, Any] = {}) -> NewInputs:
         manifest = self._manifest
         source = Path(source) if isinstance(source, str | os.PathLike) else source
         if manifest.as_domainbed is not None and (paths := _image_paths(source)) is not None:
-            images = Images(paths, manifest.input_shape[-1], False, manifest.as_domainbed)
+            images = self.as_images(Images(paths))
             inputs = NewInputs(images, {"file": paths}, _skipped_file_warnings(source, paths))
         else:
             inputs = self._reader.read_inputs(source, manifest.recipe, settings)
+        inputs = self.checked(inputs)
+        if not len(inputs.x):
+            raise InputError(f"{source if isinstance(source, Path) else 'it'} holds no examples")
+        return inputs
+
+    def as_images(self, files: Images) -> Images:
+        """The same files, at the size and with the decoding that the model was trained with."""
+        if (as_domainbed := self._manifest.as_domainbed) is None:
+            shape = self._manifest.input_shape
+            raise InputError(f"this model takes numbers of shape {shape}, and not image files")
+        return Images(files.paths, self._manifest.input_shape[-1], False, as_domainbed)
+
+    def checked(self, inputs: NewInputs) -> NewInputs:
+        manifest = self._manifest
         if isinstance(inputs.x, Images):
             inputs = replace(inputs, x=(images := replace(inputs.x, bits=manifest.bits)))
             _ = images.digests  # names every unreadable file, before any work is done
@@ -94,8 +139,6 @@ class Model:
             )
         elif np.isinf(inputs.x).any() or (not self._preprocess and np.isnan(inputs.x).any()):
             raise InputError("x holds NaN or infinite values")
-        if not len(inputs.x):
-            raise InputError(f"{source if isinstance(source, Path) else 'it'} holds no examples")
         return inputs
 
     def predict_inputs(self, inputs: NewInputs) -> pd.DataFrame:

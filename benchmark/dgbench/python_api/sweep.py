@@ -24,7 +24,7 @@ from dgbench.store import Store
 from dgbench.workflow import curves, logs, lookup, status
 from dgbench.workflow.declared import read_declared
 from dgbench.workflow.scores import DATA_METRIC, Query
-from dgbench.workflow.table import TableStyle, make_table
+from dgbench.workflow.table import TableStyle, confusion_matrix, make_table
 from dgbench.workflow.tensorboard import write_tensorboard
 
 if TYPE_CHECKING:
@@ -32,8 +32,12 @@ if TYPE_CHECKING:
 else:
     Figure = Any  # matplotlib is slow to import
 
-Shown: TypeAlias = Literal["declared", "scores", "summary", "differences", "choices", "cost"]
-PlotKind: TypeAlias = Literal["differences", "heatmap", "curves", "validation", "candidates"]
+Shown: TypeAlias = Literal[
+    "declared", "scores", "summary", "differences", "choices", "cost", "confusion"
+]
+PlotKind: TypeAlias = Literal[
+    "differences", "heatmap", "curves", "validation", "candidates", "confusion"
+]
 Pair: TypeAlias = tuple[str | type, str | type]
 Sweeps: TypeAlias = PathLike | Frames | Sequence[PathLike | Frames]
 Reported: TypeAlias = PathLike | Sequence[PathLike]
@@ -228,6 +232,8 @@ class SweepFrames(Frames):
         others: Sweeps = (),
         reported: Reported = (),
         plot: PlotKind | Literal["none"] | Sequence[PlotKind] = (),
+        examples: Literal["auto", "all", "rows", "counts", "none"] = "auto",
+        data_dir: PathLike | None = None,
         force: bool = False,
         bold: Bold | None = None,
         notes: Notes | None = None,
@@ -237,9 +243,23 @@ class SweepFrames(Frames):
         from dgbench.workflow.report import write_report
 
         query, kinds = replace(self._asking(scores), bold=bold, notes=notes), calls.names_of(plot)
+        plan = self._plan.with_data_dir(calls.folder_of(data_dir, "DGBENCH_DATA"))
         with calls.reporting() as reporter:
             query = self._beside(query, others, reported, reporter)
-            return write_report(self._plan, self._store, query, Path(out), kinds, force, reporter)
+            return write_report(
+                plan, self._store, query, Path(out), kinds, force, reporter, examples
+            )
+
+    @calls.checked
+    def confusion(self, *, rule: Names = (), **part: Unpack[Part]) -> pd.DataFrame:
+        """How many target examples of each class (row) were predicted as each class (column).
+
+        They are those of one algorithm's selected models, added up over targets and trials.
+        """
+        query = self._asking(part)
+        query = replace(query, rules=calls.names_of(rule) or query.rules)
+        with calls.reporting() as reporter:
+            return confusion_matrix(self._plan, self._store, query, reporter)
 
     @calls.checked
     def export(

@@ -105,7 +105,7 @@ class Attempt:
                 self._end(Event("left", each.run.id, text=_NOT_TOGETHER))
         self._is_shared = len(trainer.scorings) > 1
         going = {each: self._open[each.spec.id] for each in trainer.scorings}
-        _report(trainer, going)
+        self._report(trainer, going)
         for run_id in self._open:
             self._emit(Event("training", run_id, trainer.step))
         saved = reported = time.monotonic()
@@ -124,7 +124,7 @@ class Attempt:
                 self._save(trainer, going)
                 saved = time.monotonic()
             if stop or now - reported >= self._report_seconds:
-                _report(trainer, going)
+                self._report(trainer, going)
                 reported = now
             if stop:
                 self._end_all("left", f"saved at step {trainer.step}")
@@ -156,6 +156,10 @@ class Attempt:
     def _end_all(self, kind: Literal["left", "crowded"], text: str) -> None:
         for run_id in list(self._open):
             self._end(Event(kind, run_id, self._step, text))
+
+    def _report(self, trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
+        for scoring, each in going.items():
+            live.report(self._builder, trainer, scoring, each.claim)
 
     def _save(self, trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
         for scoring, (run, claim) in going.items():
@@ -199,11 +203,6 @@ class Attempt:
         )
         self._claim.fail(failure)
         return Event("failed", self._run.id, self._step, failure.error)
-
-
-def _report(trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
-    for scoring, each in going.items():
-        live.report(trainer, scoring, each.claim)
 
 
 def _is_memory_or_gpu_error(error: BaseException) -> bool:

@@ -96,10 +96,7 @@ def describe_dataset(
     reporter: Reporter = SILENT,
 ) -> Description:
     """`targets` are left out of the dependence of class and domain."""
-    if request.sweep or request.name.casefold().endswith(".toml"):
-        name, cls, options = _in_sweep(request, store, reporter)
-    else:
-        name, cls, options = _registered(request)
+    name, cls, options = find_dataset(request, store, reporter)
     with blaming(name):
         dataset = open_dataset(cls, options, request.data_dir)
         counts = class_counts(dataset, trial)
@@ -118,6 +115,14 @@ def describe_dataset(
         sources=sources,
         dependence=Dependence.of([list(counts[domain].values()) for domain in sources]),
     )
+
+
+def find_dataset(
+    request: DatasetRequest, store: Store, reporter: Reporter = SILENT
+) -> tuple[str, type[Dataset], Options]:
+    if request.sweep or request.name.casefold().endswith(".toml"):
+        return _in_sweep(request, store, reporter)
+    return _registered(request)
 
 
 def _registered(request: DatasetRequest) -> tuple[str, type[Dataset], Options]:

@@ -28,6 +28,7 @@ from dgbench.selection.criteria import Criteria, load_criteria
 from dgbench.store import Store
 from dgbench.training import devices
 from dgbench.workflow.commands import relaunch_command
+from dgbench.workflow.predict_on_dataset import NamedDataset, predict_named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +92,7 @@ def export_model(
 
 def predict(
     model_file: Path,
-    source: Path,
+    source: Path | NamedDataset,
     out: Path | None = None,
     overrides: Sequence[str] = (),
     force: bool = False,
@@ -103,14 +104,17 @@ def predict(
     if out:
         _check_writable(out, force)
     model = load_model(model_file, plugins, devices.choose_device(device))
-    inputs = model.read(source, with_overrides({}, overrides))
-    for text in inputs.warnings:
-        reporter.warn(text)
     if model.is_transductive:
         reporter.warn("this method adapts to each batch of 256 examples, so their order matters")
-    frame = model.predict_inputs(inputs)
+    if isinstance(source, NamedDataset):
+        frame = predict_named(model, source, overrides, plugins, reporter)
+    else:
+        inputs = model.read(source, with_overrides({}, overrides))
+        for text in inputs.warnings:
+            reporter.warn(text)
+        frame = model.predict_inputs(inputs)
     for column in frame.select_dtypes(exclude="number"):
-        frame[column] = frame[column].map(spreadsheet_text)
+        frame[column] = frame[column].map(str).map(spreadsheet_text)
     frame = frame.rename(columns=spreadsheet_text)
     if out:
         text = frame.to_csv(index=False, lineterminator="\n")

@@ -11,6 +11,7 @@ from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
 from dgbench.report.plots import charts, figures, sensitivity
+from dgbench.report.scores.answers import predictions_reader
 from dgbench.selection import selector
 from dgbench.store import Store
 from dgbench.workflow.declared import with_declared
@@ -67,7 +68,11 @@ def make_plot(
         score_sets = read_score_sets(plan, store, query, to_compare=True, keep_scored_runs=keep)
         score_sets = with_declared(score_sets, plan, store, query)
         read = selector.reader(store, score_sets[0].measure.criteria)
-        draw = partial(figures.stack, charts.blocks(kind, score_sets, query.layout(), read, log))
+        if kind == "confusion":
+            blocks = charts.confusion_blocks(score_sets, query.layout(), predictions_reader(store))
+        else:
+            blocks = charts.blocks(kind, score_sets, query.layout(), read, log)
+        draw = partial(figures.stack, blocks)
     with figures.styled():
         figure = draw()
     for each in score_sets:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from dgbench import names
@@ -12,12 +13,15 @@ from dgbench.files import write_atomically
 from dgbench.planning.plan import Plan, Run
 from dgbench.progress import SILENT, Reporter
 from dgbench.report.document import folder, portable
+from dgbench.report.document.examples import Detail, ExampleSections
 from dgbench.report.plots import charts
+from dgbench.report.scores.answers import predictions_reader
 from dgbench.report.scores.measures import pools_domains
 from dgbench.selection import selector
 from dgbench.store import Store
 from dgbench.store.results import Result
 from dgbench.workflow.leaderboards import read_leaderboards
+from dgbench.workflow.pictures import read_pictures
 from dgbench.workflow.scores import Query
 
 
@@ -29,6 +33,7 @@ def write_report(
     plots: Sequence[str] = (),
     force: bool = False,
     reporter: Reporter = SILENT,
+    examples: Detail = "auto",
 ) -> Path:
     """Returns the path of its page. It has all plots, unless `plots` names some."""
     layout, kinds = query.layout(), plots or charts.KINDS
@@ -55,18 +60,25 @@ def write_report(
 
     plans = query.sweeps(plan)
     sweeps = [each.origin.name for each in plans]
-    command = shlex.join(["dgbench", "report", *sweeps, *_flags(query, out, plots)])
+    command = shlex.join(["dgbench", "report", *sweeps, *_flags(query, out, plots, examples)])
+    pictures = partial(read_pictures, query.plugins, reporter)
+    draws_examples = examples == "all" or "none" not in plots
+    sections = ExampleSections(
+        examples, predictions_reader(store), pictures if draws_examples else None
+    )
     try:
         out.mkdir(parents=True, exist_ok=True)  # before the slow part
         _refuse_overwriting(out, folder.TEXTS, force)
-        made = folder.files(plans, score_sets, layout, read, kinds, command, by_domain)
+        made = folder.files(plans, score_sets, layout, read, kinds, command, sections, by_domain)
         _refuse_overwriting(out, made, force)
         stale = [path for path in folder.pictures_in(out) if path not in made]
         for path, content in made.items():
             write_atomically(out / path, content)
+        for path in filter(folder.shows_data, stale):  # or they would be shared with the folder
+            (out / path).unlink()
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from error
-    if stale:
+    if stale := [path for path in stale if not folder.shows_data(path)]:
         reporter.warn(
             f"left from an earlier report, and not in this one: {names.listing(stale, 3)}"
         )
@@ -84,11 +96,12 @@ def _refuse_overwriting(out: Path, paths: Collection[str], force: bool) -> None:
         )
 
 
-def _flags(query: Query, out: Path, plots: Sequence[str]) -> Iterator[str]:
+def _flags(query: Query, out: Path, plots: Sequence[str], examples: Detail) -> Iterator[str]:
     """Those that make this report again. They name no folder of this machine."""
     given: dict[str, Sequence[object]] = {
         "out": [out],
         "plot": plots,
+        "examples": [examples] * (examples != "auto"),
         "rule": query.rules,
         "metric": [query.metric],
         "dataset": query.datasets,

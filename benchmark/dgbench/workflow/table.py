@@ -6,13 +6,18 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from dgbench.caller import flag, flags
+from dgbench import names
+from dgbench.caller import flag, flag_key, flags
 from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
 from dgbench.report.layout import Table
+from dgbench.report.scores.answers import predictions_reader
 from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.statistics.confusion import Confusion, all_confusions
+from dgbench.report.statistics.standings import by_dataset
 from dgbench.report.tables import contents, differences, formats, side_by_side
+from dgbench.report.tables.confusion_table import confusion_frame, confusion_table
 from dgbench.report.tables.declared_table import declared_frame, declared_table
 from dgbench.report.tables.joint_csv import scores_frame
 from dgbench.store import Store
@@ -52,7 +57,12 @@ def make_table(
         elif style.across == "rules":
             tables = side_by_side.across_rules(score_sets, layout)
         else:
-            tables = contents.tables(score_sets, layout, show, style.gains)
+            others = [kind for kind in show if kind != "confusion"]
+            if others or not show:
+                tables = contents.tables(score_sets, layout, others, style.gains)
+            if "confusion" in show:
+                [*found, last], lacking = _confusions(score_sets, store, query)
+                tables += [*map(confusion_table, found), confusion_table(last, lacking)]
     first = [
         declared_table(each, layout).captioned(None if tables else style.caption)
         for each in declared
@@ -69,6 +79,33 @@ def make_table(
     return formats.markdown(tables)
 
 
+def confusion_matrix(
+    plan: Plan, store: Store, query: Query, reporter: Reporter = SILENT
+) -> pd.DataFrame:
+    """The counts of one algorithm on one dataset, by default under the first rule."""
+    query = replace(query, rules=query.rules or [plan.first_rule])
+    score_sets = read_leaderboards(plan, store, query, reporter)
+    for option, found in {
+        "dataset": {each.dataset: None for each in score_sets},
+        "rule": {each.rule: None for each in score_sets},
+        "algorithm": score_sets[0].scores,
+    }.items():
+        if len(found) > 1:
+            raise InputError(f"choose one of {names.listing(found)}", flag_key(option))
+    [only], _ = _confusions(score_sets, store, query)
+    if only.standings.is_oracle:
+        reporter.warn(f"these models were selected by {only.standings.rule}, an ORACLE")
+    if only.standings.outdated:
+        reporter.warn(f"{only.algorithm} is outdated, since its code has changed")
+    return only.matrix()
+
+
+def _confusions(
+    score_sets: Sequence[ScoreSet], store: Store, query: Query
+) -> tuple[list[Confusion], list[str]]:
+    return all_confusions(by_dataset(score_sets, query.layout()), predictions_reader(store))
+
+
 def _data(
     plan: Plan, store: Store, query: Query, style: TableStyle, reporter: Reporter
 ) -> pd.DataFrame:
@@ -82,6 +119,11 @@ def _data(
         declared = read_declared(plan, store, query)
         tell(declared_table(each, layout) for each in declared)
         return declared_frame(declared)
+    if "confusion" in style.show:
+        found, lacking = _confusions(_read(plan, store, query, style, reporter), store, query)
+        for note in lacking:
+            reporter.warn(note)
+        return confusion_frame(found)
     if not (query.metric or query.probe or query.rule_score):
         query = replace(query, metric=DATA_METRIC)
     if "differences" in style.show:
@@ -128,8 +170,10 @@ def _check(query: Query, style: TableStyle) -> None:
             f"{flag('bold')} cannot be combined with {untested}, or with CSV": (
                 query.bold and (is_untested or is_csv)
             ),
-            f"a CSV holds either {scores} or {flag('show', 'differences')}, or else declared": (
-                is_csv and show not in (set(), {"scores"}, {"differences"}, {"declared"})
+            f"a CSV holds either {scores} or {flag('show', 'differences')}, or else declared or "
+            "confusion": (
+                is_csv
+                and (len(show) > 1 or show - {"scores", "differences", "declared", "confusion"})
             ),
             "a CSV is unrounded and has no caption": (
                 is_csv and (style.caption or query.digits is not None)

@@ -12,13 +12,17 @@ from dgbench import names
 from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Plan
 from dgbench.report.document import markup, portable
+from dgbench.report.document.examples import ExampleSections
 from dgbench.report.document.markup import Bullets, Code, Folded, Heading, Part, Picture
 from dgbench.report.layout import Layout, Table
-from dgbench.report.plots import charts, figures
+from dgbench.report.plots import charts, example_plots, figures
+from dgbench.report.plots.figures import Block
 from dgbench.report.scores.declared import DeclaredTests
 from dgbench.report.scores.notes import Note
 from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.report.statistics import declared_verdicts, verdicts
+from dgbench.report.statistics.confusion import confusions
+from dgbench.report.statistics.disagreement import MOST_PAIRS, pairs_of
 from dgbench.report.statistics.standings import Standings
 from dgbench.report.tables import contents, formats
 from dgbench.report.tables.declared_table import declared_frame, declared_table
@@ -32,6 +36,7 @@ from dgbench.selection.selector import Gap, Reader
 PAGE, _MARKDOWN = "index.html", "report.md"
 TEXTS = (PAGE, _MARKDOWN, "tables.md", "tables.tex", "scores.csv", "differences.csv")
 _SIGNATURE = "This report was made by dgbench"
+_EXAMPLES = "examples"
 _DPI, _CSS_DPI = 130, 100
 
 
@@ -42,6 +47,7 @@ def files(
     read: Reader,
     kinds: Sequence[str],
     command: str,
+    examples: ExampleSections,
     by_domain: Sequence[ScoreSet] = (),
 ) -> dict[str, bytes]:
     """Returns the content of each file, by its path within the report's folder.
@@ -55,7 +61,7 @@ def files(
     every.sort(key=lambda each: (each.is_oracle, len(each.score_sets) == 1))
     declared = score_sets[0].declared
     first = [declared_table(each, layout) for each in declared]
-    sections = _Sections(layout, read, kinds, by_domain, list(first))
+    sections = _Sections(layout, read, kinds, examples, by_domain, list(first))
     parts = [
         Heading(2, "Verdict"),
         *(part for each in declared for part in _declared(each, layout)),
@@ -93,6 +99,10 @@ def pictures_in(out: Path) -> list[str]:
     return [path for path in linked if (out / path).is_file()]
 
 
+def shows_data(picture: str) -> bool:
+    return bool(re.search(rf"-{_EXAMPLES}(-again)*\.png$", picture))
+
+
 def _text(file: Path) -> str:
     return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
 
@@ -123,9 +133,11 @@ class _Sections:
     layout: Layout
     read: Reader
     kinds: Sequence[str]
+    examples: ExampleSections
     by_domain: Sequence[ScoreSet]
     tables: list[Table] = field(default_factory=list)
     pictures: dict[str, bytes] = field(default_factory=dict)
+    _with_examples: set[str] = field(default_factory=set)
 
     def of(self, standings: Standings) -> Iterator[Part]:
         is_overall = len(standings.score_sets) > 1
@@ -147,10 +159,29 @@ class _Sections:
         if is_overall:
             return
         for kind in charts.KINDS:
-            if kind != "differences" and charts.has_something_to_show(kind, standings):
+            if kind not in ("differences", "confusion") and charts.has_something_to_show(
+                kind, standings
+            ):
                 yield from self._picture(kind, standings)
         yield self._folded("The chosen hyperparameters and steps", choices_table(standings), main)
         yield self._folded("The cost of each algorithm", cost_table(standings), main)
+        if standings.title not in self._with_examples:  # once for each dataset, to stay small
+            self._with_examples.add(standings.title)
+            yield from self._from_predictions(standings)
+
+    def _from_predictions(self, standings: Standings) -> Iterator[Part]:
+        if "confusion" in self.kinds:
+            compared = {label for pair in pairs_of(standings)[:MOST_PAIRS] for label in pair}
+            found, lacking = confusions(standings, self.examples.predictions, compared or None)
+            if found:
+                block = example_plots.confusion(found, lacking)
+                yield from self._drawn(block, "confusion", standings)
+            elif not compared or self.examples.detail == "none":  # or the examples say why
+                yield from lacking
+        for part in self.examples.of(standings):
+            yield from (
+                self._drawn(part, _EXAMPLES, standings) if isinstance(part, Block) else [part]
+            )
 
     def _folded(self, summary: str, table: Table, main: Table) -> Part:
         """A folded table without `main`'s notes. LaTeX keeps them, as it may be pasted alone."""
@@ -160,14 +191,17 @@ class _Sections:
         )
 
     def _picture(self, kind: str, standings: Standings) -> Iterator[Part]:
-        if kind not in self.kinds:
-            return
-        block = charts.block(kind, standings, self.read)
+        if kind in self.kinds:
+            yield from self._drawn(charts.block(kind, standings, self.read), kind, standings)
+
+    def _drawn(self, block: Block, kind: str, standings: Standings) -> Iterator[Part]:
         try:
             png = figures.encode(lambda: figures.stack([block]), "png", _DPI)
         except figures.TooLargeError:
             yield f"Too large to draw: {block.title}."
             return
+        if kind == _EXAMPLES:
+            png = figures.with_few_colours(png)
         words = re.findall("[a-z0-9]+", f"{standings.title[:60]} {standings.rule[:60]}".casefold())
         stem = "-".join([*words, kind])
         while (path := f"plots/{stem}.png") in self.pictures:

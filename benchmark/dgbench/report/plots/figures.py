@@ -15,6 +15,7 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.font_manager import fontManager
+from PIL import Image
 
 from dgbench.caller import flags
 from dgbench.errors import InputError
@@ -137,6 +138,12 @@ def encode(draw: Callable[[], Figure], file_format: str, dpi: int = 150) -> byte
     file = io.BytesIO()
     with styled():
         draw().savefig(file, format=file_format, dpi=dpi, metadata=_METADATA.get(file_format))
+    return file.getvalue()
+
+
+def with_few_colours(png: bytes) -> bytes:
+    """With 256 colours, photographs take a third of the room."""
+    Image.open(io.BytesIO(png)).convert("RGB").quantize().save(file := io.BytesIO(), "png")
     return file.getvalue()
 
 

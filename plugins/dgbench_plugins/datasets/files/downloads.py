@@ -40,6 +40,7 @@ def download(source: Source, folder: Path, verify: bool = True) -> Path:
     import pooch  # slow to import, and rarely needed
 
     def downloader(url: str, file: str, _: object) -> None:
+        dg.check_may_download(source.name)
         transfer(url, file)
         if _is_web_page(Path(file)):
             raise ValueError("the server sent a web page, so the link may be dead or busy")

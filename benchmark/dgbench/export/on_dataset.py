@@ -1,0 +1,81 @@
+"""An exported model's predictions for a registered dataset, beside the dataset's labels."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dgbench import names
+from dgbench.api.dataset import Dataset, checked_examples, own_names
+from dgbench.api.images import Images
+from dgbench.api.inputs import NewInputs
+from dgbench.api.options import Options
+from dgbench.caller import under_flag
+from dgbench.errors import InputError, blaming
+from dgbench.hierarchy.labelling import labelling_of
+from dgbench.planning.datasets import open_dataset
+from dgbench.training.data.naming import example_names
+
+if TYPE_CHECKING:
+    from dgbench.export.model import Model
+
+
+class DatasetPart(NamedTuple):
+    name: str
+    cls: type[Dataset]
+    options: Options
+    #: As they were typed. Empty stands for all.
+    domains: Sequence[str]
+    #: None stands for the model's own.
+    trial: int | None
+
+
+def refuse_kind_of_file(name: str, cls: type[Dataset]) -> None:
+    """A table numbers its categories by what it holds, so its examples mean nothing to a model."""
+    if any("save_data" in vars(base) for base in cls.__mro__ if base is not Dataset):
+        raise InputError(f"{name} reads a file of your own; give that file as the input")
+
+
+def predict_dataset(
+    model: "Model", part: DatasetPart, data_dir: str | None, warn: Callable[[str], None]
+) -> pd.DataFrame:
+    name, cls, options, domains, trial = part
+    refuse_kind_of_file(name, cls)
+    trial = model.about.get("trial", 0) if trial is None else trial
+    with blaming(name):
+        dataset = open_dataset(cls, options, data_dir)
+        examples = {domain: checked_examples(dataset, domain, trial) for domain in dataset.domains}
+    with under_flag("domain"):
+        chosen = dict.fromkeys(names.match(each, examples, "domain") for each in domains)
+    known_as = example_names({domain: own_names(each) for domain, each in examples.items()})
+    frames = []
+    for domain in chosen or examples:
+        x, y = examples[domain].x, examples[domain].y
+        columns = {
+            "domain": [domain] * len(y),
+            "example": known_as.get(domain, list(range(len(y)))),
+            "label": _label_names(dataset, domain)[y].tolist(),
+        }
+        with blaming(name):
+            # The model's own size and decoding apply to files, whatever the dataset's are.
+            inputs = model.checked(NewInputs(model.as_images(x) if isinstance(x, Images) else x))
+        frames.append(model.predict_inputs(NewInputs(inputs.x, columns)))
+    if unknown := [each for each in dataset.classes if each not in model.classes]:
+        warn(f"the model never predicts these classes of {name}: {names.listing(unknown, 5)}")
+    if seen := [each for each in chosen or examples if each in model.about.get("trained_on", ())]:
+        warn(
+            f"the model was trained on domains called {names.listing(seen, 8)}, so its predictions "
+            "there are no test of it"
+        )
+    return pd.concat(frames, ignore_index=True)
+
+
+def _label_names(dataset: Dataset, domain: str) -> NDArray[np.object_]:
+    """By position in `classes`. In a coarse domain, a class stands for its group."""
+    shown = list(dataset.classes)
+    for group, members in labelling_of(dataset).groups.items():
+        for member in members if domain in dataset.coarse_domains else ():
+            shown[member] = group
+    return np.array(shown, dtype=object)
