@@ -100,6 +100,13 @@ class Registry:
         self.include(lambda plugin: only is None or plugin.name in only)
         self.add_classes(each for each in given if isinstance(each, type))
 
+    @classmethod
+    def of_built_ins(cls) -> "Registry":
+        """It runs no outside code."""
+        registry = cls(only=())
+        registry.include(lambda plugin: plugin.is_built_in)
+        return registry
+
     def include(self, is_wanted: Callable[[Plugin], bool]) -> None:
         """Imports these plugins, unless they have been imported."""
         for plugin, load in [each for each in self._not_loaded if is_wanted(each[0])]:

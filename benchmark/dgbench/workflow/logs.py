@@ -9,6 +9,8 @@ from dgbench.launch.status import causes
 from dgbench.planning.plan import Plan, Run
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
+from dgbench.store.kept import without_listing
+from dgbench.store.owed import as_seen_by, lacking_files
 from dgbench.store.results import Failure
 from dgbench.store.runs import DamagedFileError
 from dgbench.workflow import lookup
@@ -41,7 +43,7 @@ def sweep_logs(
 
 def _failures(plan: Plan, store: Store) -> Iterator[str]:
     """Runs that failed in the same way share one traceback."""
-    states = store.runs.states()
+    states = as_seen_by(plan, store).runs.states()
     for cause in causes((run for run in plan.runs() if states.get(run.id) == "failed"), store):
         yield f"==> {names.count(len(cause.runs), 'run')} failed <=="
         for run in cause.runs[:_MOST_LISTED]:
@@ -64,8 +66,13 @@ def _of_run(plan: Plan, run: Run, store: Store, reporter: Reporter) -> Iterator[
     [now] = follow([run], store, wanted_curves(plan, reporter=reporter))
     yield f"{run}: {_state_in_words(now)}"
     yield names.assignments(run.spec.hparams)
-    if now.result:
-        yield names.assignments(now.result.provenance)
+    if result := now.result:
+        yield names.assignments(without_listing(result.provenance))
+        files = store.kept.present(run.id, result).files(run.id)
+        yield from (f"Kept: {store.kept.path(file)}" for file in files)
+        if (lacking := lacking_files(run, plan, store)) and store.claims.is_held(run.id):
+            step, _ = store.claims.so_far(run.id, sums=())
+            yield f"It is being trained again for its {' and '.join(lacking)}, at step {step:,}."
     if steps := sorted({step for by_step in now.curves.values() for step in by_step}):
         rows = [
             [step, *(f"{each[step]:.4g}" if step in each else "" for each in now.curves.values())]

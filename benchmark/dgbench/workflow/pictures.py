@@ -59,8 +59,7 @@ def _opened_if_images(
     plan: Plan, planned: DatasetPlan, plugins: Sequence[Path | type]
 ) -> Dataset | None:
     name = planned.components[0].name
-    registry = Registry((), only=())
-    registry.include(lambda plugin: plugin.is_built_in)
+    registry = Registry.of_built_ins()
     if not registry.has("dataset", name):
         registry = Registry([*map(Path, plan.plugin_files), *plugins])
     cls = registry.load("dataset", name)

@@ -10,8 +10,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from dgbench import names
-from dgbench.caller import flag
 from dgbench.planning.plan import DatasetPlan, Plan
+from dgbench.registry import Registry
 from dgbench.report.document.markup import Heading, Part
 from dgbench.report.document.portable import without_folders
 from dgbench.report.layout import Table
@@ -84,8 +84,8 @@ class ExampleSections:
 
 
 def _is_read_by_built_in(dataset: DatasetPlan) -> bool:
-    code = dataset.algorithms[0].code
-    return code is not None and all(each.role != "dataset" for each in code)
+    is_outside = any(each.role == "dataset" for each in dataset.algorithms[0].code or ())
+    return not is_outside and Registry.of_built_ins().has("dataset", dataset.components[0].name)
 
 
 def _counts_table(standings: Standings, found: Disagreement) -> Table:
@@ -119,20 +119,20 @@ def _examples_table(dataset: DatasetPlan, found: Disagreement, shows_all: bool) 
         for number, each in enumerate(every, 1)
     ]
     own = ["No.", "Domain", "Example" if is_named else "Position", "Class"]
-    notes = [
-        "They have the widest gaps between the two in the class's probability, domain by domain."
-    ]
+    notes = [Note("In each domain, the two differ most on these in the class's probability.")]
     if not is_named or all(each.name == each.position for each in every):
-        notes.append("An example's number is its position in its domain, counted from 0.")
+        notes.append(Note("An example's number is its position in its domain, counted from 0."))
+    elif "path" in dataset.options and isinstance(every[0].name, int):
+        notes.append(Note("An example's number is its row in the data's file."))
     if not shows_all:
         notes.append(
-            f"Any file names and pictures are left out; {flag('examples', 'all')} adds them."
+            Note("Any file names and pictures are left out. To add them:", "--examples all")
         )
     return Table(
         "The clearest examples of trial 0 that only one gets right. The right answer is in bold.",
         [*own, *names.apart_from(own, found.pair, "algorithm")],
         body,
-        list(map(Note, notes)),
+        notes,
         bold=frozenset((i, len(own) + (i >= len(found.examples[0]))) for i in range(len(body))),
         name_columns=len(own) + 2,
     )
@@ -150,8 +150,8 @@ def _captioned(
     numbered, rows = enumerate(pixels, 1), []
     for side, examples in enumerate(found.examples):
         pictures = [
-            (picture, f"{number}. {answers[each.label]}\nas {answers[each.predictions[1 - side]]}")
-            for each, (number, picture) in zip(examples, numbered, strict=False)
+            (picture, f"No. {n}: {answers[each.label]}\nnot {answers[each.predictions[1 - side]]}")
+            for each, (n, picture) in zip(examples, numbered, strict=False)
         ]
         if pictures:
             rows.append((f"Only {short(found.pair[side], 60)} is right", pictures))

@@ -54,7 +54,7 @@ def confusion(every: Sequence[Confusion], notes: Sequence[str] = ()) -> Block:
             figure.colorbar(image, ax=figure.axes, shrink=0.6 / rows).ax.tick_params(labelsize=8)
 
     legend = f"The percentage of each class's examples, which are {every[0].coverage}."
-    size = columns * side, rows * side
+    size = columns * side, rows * (side + 0.3)
     return Block(title(standings, "confusion"), size, draw, footer(standings, legend, *notes))
 
 
@@ -75,4 +75,4 @@ def sheet(
                     axes.set_xlabel(pictures[place][1], fontsize=7)
 
     legend = "Under each picture are its number in the table, its class and the wrong answer."
-    return Block(title(standings, subject), (6.5, 1.55 * len(rows)), draw, legend)
+    return Block(title(standings, subject), (6.5, 1.65 * len(rows)), draw, legend)

@@ -27,6 +27,7 @@ _LOST = (
     'some of its kept predictions are missing or damaged. With "predictions" in the sweep\'s '
     "`keep`, a launch makes them again"
 )
+_NOT_SHARED = "its results were merged without their predictions"
 
 ReadPredictions: TypeAlias = Callable[[Run], Predictions]
 
@@ -90,7 +91,18 @@ def answers_of(score_set: ScoreSet, row: Row, read: ReadPredictions) -> Iterator
         raise NoAnswersError("it has no selected model for some target and trial")
     for trial, target, selection in cells:
         assert selection
-        yield from _scored(plan, trial, target, selection, read(selection.run))
+        try:
+            kept = read(selection.run)
+        except NoAnswersError as error:
+            raise NoAnswersError(_NOT_SHARED if plan.merged else str(error)) from error
+        if not _fits(kept, target, len(row.dataset.classes)):
+            raise NoAnswersError(_LOST)
+        yield from _scored(plan, trial, target, selection, kept)
+
+
+def _fits(kept: Predictions, target: Target, classes: int) -> bool:
+    own = [kept.splits.get((domain, part)) for domain in target.domains for part in ("in", "out")]
+    return all(each and each.logits.shape[2] == classes for each in own)
 
 
 def _plan_of(score_set: ScoreSet, row: Row) -> Plan:
