@@ -88,7 +88,7 @@ def test_the_table_and_plot_show_shares_and_a_missing_answer(store, dgbench):
         ["dog", "0.0", "**66.7**", "0.0", "33.3", "6"],
         ["eel", "50.0", "0.0", "**50.0**", "0.0", "4"],
     ]
-    assert "No confusion matrix on Blobs for Bad: its runs kept no predictions" in text
+    assert "No confusion matrix on Blobs for Bad: the runs kept no predictions" in text
     sweep = dg.read_sweep("toy")
     [axes] = sweep.plot("confusion", algorithm="Good").axes
     assert [each.get_text() for each in axes.texts] == ["67", "33", "67", "33", "50", "50"]
@@ -136,9 +136,9 @@ def test_a_declared_pair_takes_the_place_of_the_best_row(store, dgbench):
 @pytest.mark.parametrize(
     ("lacking", "cause"),
     [
-        ("never kept", "its runs kept no predictions"),
-        ("damaged", "some of its kept predictions are missing or damaged"),
-        ("result", "it has no selected model"),
+        ("never kept", "the runs kept no predictions"),
+        ("damaged", "some of the kept predictions are missing or damaged"),
+        ("result", "some target and trial have no selected model"),
     ],
 )
 def test_without_all_predictions_there_is_a_note_and_no_part(store, dgbench, lacking, cause):

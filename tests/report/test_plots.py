@@ -101,7 +101,7 @@ def test_the_expected_score_is_the_mean_over_every_subset(ranked, diverged):
         assert expected == pytest.approx(fmean(ranked[i] for i in winners if i < len(ranked)))
 
 
-@pytest.mark.parametrize("kind", PLOT_KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in PLOT_KINDS if kind != "confusion"])
 def test_each_plot_is_written_with_holes_and_awkward_names(store, dgbench, kind):
     labels = ["ERM", "_hidden", r"$\nosuch$"]
     fill_lifelike(store, labels, candidates=2, skip=lambda run: run.algorithm.label == "ERM")

@@ -20,14 +20,14 @@ from dgbench.store.runs import DamagedFileError, UnreadableFileError
 #: In place of a class, where the logits were not finite.
 NO_ANSWER = -1
 _NOT_KEPT = (
-    'its runs kept no predictions. Add "predictions" to the sweep\'s `keep` and launch it, which '
+    'the runs kept no predictions. Add "predictions" to the sweep\'s `keep` and launch it, which '
     "trains them again"
 )
 _LOST = (
-    'some of its kept predictions are missing or damaged. With "predictions" in the sweep\'s '
+    'some of the kept predictions are missing or damaged. With "predictions" in the sweep\'s '
     "`keep`, a launch makes them again"
 )
-_NOT_SHARED = "its results were merged without their predictions"
+_NOT_SHARED = "the results were merged without their predictions"
 
 ReadPredictions: TypeAlias = Callable[[Run], Predictions]
 
@@ -80,7 +80,7 @@ def answers_of(score_set: ScoreSet, row: Row, read: ReadPredictions) -> Iterator
     """By trial, then target. Raises NoAnswersError at a hole, since the rest would mislead."""
     plan = _plan_of(score_set, row)
     if tool := source_of(plan).tool:
-        raise NoAnswersError(f"its runs come from {tool}, which keeps no predictions")
+        raise NoAnswersError(f"the runs come from {tool}, which keeps no predictions")
     cells = [
         (trial, target, row.selections[target.label][trial])
         for trial, targets in enumerate(row.dataset.targets[: plan.trials])
@@ -88,7 +88,7 @@ def answers_of(score_set: ScoreSet, row: Row, read: ReadPredictions) -> Iterator
     ]
     is_lacking = len(row.selections) < len(score_set.targets)
     if is_lacking or not all(selection for _, _, selection in cells):
-        raise NoAnswersError("it has no selected model for some target and trial")
+        raise NoAnswersError("some target and trial have no selected model")
     for trial, target, selection in cells:
         assert selection
         try:

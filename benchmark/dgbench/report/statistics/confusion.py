@@ -75,9 +75,9 @@ def confusions(
         else:
             found.append(Confusion(standings, label, counts))
     for row in score_set.joint.unpaired if only is None else ():
-        lacking.setdefault("it is not paired; ask its own sweep", []).append(row.label)
+        lacking.setdefault("the trials are not paired with this table's", []).append(row.label)
     return found, [
-        f"No confusion matrix on {standings.title} for {' or '.join(labels)}: {cause}."
+        f"No confusion matrix on {standings.title} for {names.listing(labels, 8)}: {cause}."
         for cause, labels in lacking.items()
     ]
 
