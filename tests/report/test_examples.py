@@ -14,6 +14,7 @@ from sklearn.metrics import confusion_matrix
 import dgbench as dg
 from dgbench.api.offline import without_downloads
 from dgbench.planning.datasets import open_dataset
+from dgbench.report.plots import charts
 from dgbench.store.kept import NewFiles
 from dgbench.store.predictions import Predictions, SplitPredictions, pack_names
 from dgbench.training.data.naming import example_names
@@ -183,7 +184,8 @@ def test_a_users_pictures_and_file_names_are_shown_only_if_asked(store, dgbench,
     assert "](plots/mine-training-domain-examples.png)" in text
     assert not any(str(Path.cwd()).encode() in each for each in contents("out").values())
 
-    text = report(dgbench, "--plot", "differences")
+    monkeypatch.setattr(charts, "KINDS", ())  # to be quick, without giving --plot
+    text = report(dgbench)
     assert [row[2] for row in cells(text, "clearest")] == ["2", "1", "0", "5"]
     assert not any(b"blue/2" in each for each in contents("out").values())
     assert not list(Path("out").rglob("*examples*"))
@@ -196,9 +198,11 @@ def test_a_users_pictures_and_file_names_are_shown_only_if_asked(store, dgbench,
     assert str(Path.cwd()) not in text
 
 
-def test_a_benchmarks_pictures_and_matrices_come_unasked_and_are_small(store, dgbench):
+def test_a_benchmarks_pictures_and_matrices_come_unasked_and_are_small(store, dgbench, monkeypatch):
     fill(store, datasets=["MNISTR"], targets=["M0"], rules=["oracle", "training-domain"])
-    report(dgbench, "--plot", "confusion")
+    assert ".png" not in report(dgbench, "--plot", "none")
+    monkeypatch.setattr(charts, "KINDS", ["confusion"])
+    report(dgbench)
     sizes = {file.name: file.stat().st_size for file in Path("out/plots").iterdir()}
     assert sorted(sizes) == [f"mnistr-training-domain-{x}.png" for x in ("confusion", "examples")]
     assert sum(sizes.values()) < 100_000

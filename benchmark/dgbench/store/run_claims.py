@@ -26,7 +26,7 @@ from dgbench.store.results import Failure, Result
 from dgbench.store.runs import FINISHED, DamagedFileError, Runs, UnreadableFileError
 
 _LOST_RACE = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOENT, errno.ESTALE)
-_SETBACKS = "setbacks.json"
+_SETBACKS, _CHECKPOINT = "setbacks.json", "checkpoint.pt"
 #: Beside the checkpoint of a run that trains again for its files: a hash of its present result.
 _REPLACES = "replaces"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -72,7 +72,7 @@ class Claim:
         self.taken_from = taken_from
         self._staging, self._lease, self._runs, self._kept = staging, lease, runs, kept
         self._work = staging.parent.parent
-        self.checkpoint = self._work / "checkpoint.pt"
+        self.checkpoint = self._work / _CHECKPOINT
         self._setbacks = self._work / _SETBACKS
         #: How many evaluations `add_to_curves` has been given.
         self.evaluations_reported = 0

@@ -74,7 +74,7 @@ def follow(runs: Iterable[Run], store: Store, wanted: Wanted) -> Iterator[Follow
             yield Followed(run, fault, 0, {})
             continue
         if result:
-            state = "missing" if result.provenance.get("excused") else result.state
+            state: str = "missing" if result.provenance.get("excused") else result.state
             step = result.provenance.get("last_step") or max(result.steps, default=0)
             yield Followed(run, state, step, curves_of(run, result, wanted), result)
         else:

@@ -62,7 +62,7 @@ def write_report(
     sweeps = [each.origin.name for each in plans]
     command = shlex.join(["dgbench", "report", *sweeps, *_flags(query, out, plots, examples)])
     pictures = partial(read_pictures, query.plugins, reporter)
-    draws_examples = examples == "all" or "none" not in plots
+    draws_examples = examples == "all" or not plots
     sections = ExampleSections(
         examples, predictions_reader(store), pictures if draws_examples else None
     )

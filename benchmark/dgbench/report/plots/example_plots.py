@@ -45,7 +45,7 @@ def confusion(every: Sequence[Confusion], notes: Sequence[str] = ()) -> Block:
             if classes <= _WITH_NAMES:
                 for axis, labels in [(axes.xaxis, matrix.columns), (axes.yaxis, matrix.index)]:
                     axis.set_ticks(range(len(labels)), [short(name, 16) for name in labels])
-                axes.tick_params("x", labelrotation=90 * (longest > 3 or classes > _WITH_NUMBERS))
+                axes.tick_params("x", labelrotation=90 * (0.08 * longest * classes > side - 1))
             axes.tick_params(labelsize=8, length=0)
             axes.set_title(short(standings.marked(each.algorithm)), fontsize=10)
             axes.set_xlabel("Predicted as", fontsize=9)

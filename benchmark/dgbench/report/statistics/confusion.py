@@ -74,8 +74,8 @@ def confusions(
             lacking.setdefault(str(error), []).append(label)
         else:
             found.append(Confusion(standings, label, counts))
-    for row in score_set.joint.unpaired if only is None else ():
-        lacking.setdefault("the trials are not paired with this table's", []).append(row.label)
+    for apart in score_set.joint.unpaired if only is None else ():
+        lacking.setdefault("the trials are not paired with this table's", []).append(apart.label)
     return found, [
         f"No confusion matrix on {standings.title} for {names.listing(labels, 8)}: {cause}."
         for cause, labels in lacking.items()
