@@ -17,6 +17,7 @@ from dgbench.planning.plan import Run
 from dgbench.store.launches import Event, taken_over
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
+from dgbench.training import live
 from dgbench.training.keeping import Wishes
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.scoring import Scoring
@@ -105,7 +106,7 @@ class Attempt:
                 self._end(Event("left", each.run.id, text=_NOT_TOGETHER))
         self._is_shared = len(trainer.scorings) > 1
         going = {each: self._open[each.spec.id] for each in trainer.scorings}
-        _report(trainer.step, going)
+        self._report(trainer, going)
         for run_id in self._open:
             self._emit(Event("training", run_id, trainer.step))
         saved = reported = time.monotonic()
@@ -123,12 +124,12 @@ class Attempt:
             if stop or now - saved >= self._builder.plan.checkpoint_seconds:
                 self._save(trainer, going)
                 saved = time.monotonic()
+            if stop or now - reported >= self._report_seconds:
+                self._report(trainer, going)
+                reported = now
             if stop:
                 self._end_all("left", f"saved at step {trainer.step}")
                 return
-            if now - reported >= self._report_seconds:
-                _report(trainer.step, going)
-                reported = now
 
     def _new_trainer(self) -> Trainer:
         return self._builder.trainer(self._run, self._wishes[self._run.id])
@@ -156,6 +157,10 @@ class Attempt:
     def _end_all(self, kind: Literal["left", "crowded"], text: str) -> None:
         for run_id in list(self._open):
             self._end(Event(kind, run_id, self._step, text))
+
+    def _report(self, trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
+        for scoring, each in going.items():
+            live.report(self._builder, trainer, scoring, each.claim)
 
     def _save(self, trainer: Trainer, going: Mapping[Scoring, Claimed]) -> None:
         for scoring, (run, claim) in going.items():
@@ -199,11 +204,6 @@ class Attempt:
         )
         self._claim.fail(failure)
         return Event("failed", self._run.id, self._step, failure.error)
-
-
-def _report(step: int, going: Mapping[Scoring, Claimed]) -> None:
-    for scoring, each in going.items():
-        each.claim.report_step(step, scoring.seconds)
 
 
 def _is_memory_or_gpu_error(error: BaseException) -> bool:
