@@ -145,6 +145,16 @@ def test_adding_trials_after_seeing_results_is_labelled(dgbench, store):
     pd.testing.assert_frame_equal(dg.read_sweep("toy").declared, first)
 
 
+@pytest.mark.parametrize("compare", [[["E", "ERM"]], None])
+def test_other_candidates_do_not_hide_that_a_refined_row_was_seen(store, compare):
+    tables = "[algorithm.E]\nbase = 'ERM'\nrefine = 'ensemble'"
+    launched(store, tables, 2, algorithms=["ERM", "E"], compare=compare, candidates=2)
+    for candidates in (1, 3):
+        keys = {"algorithms": ["ERM", "E"], "compare": [["E", "ERM"]], "candidates": candidates}
+        [now] = with_dates(plan_of(tables, **KEYS | keys), store, lambda _: None).declared
+        assert (now.resized_after, now.trials_seen) == ((2, 0) if compare else (0, 2))
+
+
 def test_dropping_a_comparison_after_its_results_does_not_help_the_others(store):
     launched(store, compare=[["Mixup", "ERM"], ["VREx", "ERM"]])
     before = dg.read_sweep("toy").declared.p[0]

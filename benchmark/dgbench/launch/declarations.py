@@ -1,6 +1,6 @@
 """When each comparison was declared, and how much of its answer was in the store by then."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from dgbench import names
@@ -35,7 +35,7 @@ def _dated(new: Declared, plan: Plan, store: Store, states: Mapping[str, State])
     criteria = plan.first_rule, plan.rules[plan.first_rule], plan.select_metric, plan.select
     question = digest([sorted(openings), criteria, plan.score_target])[:20]
     design = digest([question, sorted(run.id for row in runs for run in row), plan.looks])[:20]
-    first, second = ({r.spec.trial for r in row if states.get(r.id) in FINISHED} for row in runs)
+    first, second = (_trials_seen(row, store, states) for row in runs)
     seen, now = len(first & second), datetime.now(UTC).isoformat(timespec="seconds")
     earlier = store.declarations.find(design) or store.declarations.find(question)
     if earlier and (seen or (earlier.design, earlier.among) == (design, new.among)):
@@ -50,6 +50,18 @@ def _dated(new: Declared, plan: Plan, store: Store, states: Mapping[str, State])
         )
     update = {"question": question, "design": design, "at": now, "trials_seen": seen}
     return new.model_copy(update=update)
+
+
+def _trials_seen(row: Sequence[Run], store: Store, states: Mapping[str, State]) -> set[int]:
+    """Other candidates give a refined row other runs, so those of stored sweeps count too."""
+    finished = [run for run in row if states.get(run.id) in FINISHED]
+    if refinement := row[0].algorithm.refinement:
+        openings = set(map(_opening, row))
+        for plan in store.sweeps.readable_plans():
+            labels = {each.label for _, each in plan.rows() if each.refinement == refinement}
+            ended = (run for run in plan.own_runs(labels) if states.get(run.id) in FINISHED)
+            finished += [run for run in ended if _opening(run) in openings]
+    return {run.spec.trial for run in finished}
 
 
 def _opening(run: Run) -> str:
