@@ -134,6 +134,17 @@ def test_a_declared_pair_takes_the_place_of_the_best_row(store, dgbench):
     assert cells(text, "Where") == [["north", "6", "0", "12", "6"]]
 
 
+def test_a_later_sweeps_declared_pair_is_shown_by_its_own_rows(store, dgbench):
+    fill(store, trials=3)
+    other = {"Good": [7], "ERM": WRONG["ERM"]}  # in this order, Good has another batch size
+    keys = {"name": "two", "trials": 3, "compare": [["Good", "ERM"]]}
+    fill(store, wrong=other, **keys)
+    dgbench("report", "toy", "two", "--out", "out", "--plot", "none")
+    text = Path("out/report.md").read_text(encoding="utf-8").replace("\\", "")
+    assert re.findall("Where .*", text) == ["Where Good (two) and ERM differ"]
+    assert cells(text, "Where") == [["north", "9", "12", "3", "0"]]
+
+
 @pytest.mark.parametrize(
     ("lacking", "cause"),
     [

@@ -60,8 +60,7 @@ def _labels(plan: Plan, score_sets: Sequence[ScoreSet]) -> dict[str, str]:
         return {}
     found = {}
     for row in plan.compared_rows:
-        key = plan.origin.name, row
-        label, *others = {e.joint.labels.get(key) if e.joint.members else row for e in own}
+        label, *others = {each.joint.label(plan.origin.name, row) for each in own}
         if label and not others:
             found[row] = label
     return found

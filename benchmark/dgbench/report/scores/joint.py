@@ -52,3 +52,7 @@ class Joint:
     caveats: Sequence[str] = ()
     #: Why the datasets cannot share one table, if they cannot.
     no_summary: str = ""
+
+    def label(self, sweep: str, own: str) -> str | None:
+        """The table's label for a sweep's row. None unless that row is paired with the table's."""
+        return self.labels.get((sweep, own)) if self.members else own

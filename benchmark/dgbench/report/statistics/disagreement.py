@@ -38,8 +38,7 @@ class Disagreement:
 def pairs_of(standings: Standings) -> list[tuple[str, str]]:
     """The declared pairs, or else the best row with the baseline, or with the second best."""
     shown, comparison = standings.rows, standings.comparison
-    declared = [d.rows for tests in standings.score_sets[0].declared for d in tests.plan.declared]
-    if declared := [pair for pair in dict.fromkeys(declared) if shown.keys() >= set(pair)]:
+    if declared := list(dict.fromkeys(_declared_pairs(standings))):
         return declared
     ranked = [label for label in dict.fromkeys([*comparison.means, *shown]) if label in shown]
     if len(ranked) < 2:
@@ -47,6 +46,16 @@ def pairs_of(standings: Standings) -> list[tuple[str, str]]:
     if comparison.baseline not in shown:
         return [(ranked[0], ranked[1])]
     return [(next(each for each in ranked if each != comparison.baseline), comparison.baseline)]
+
+
+def _declared_pairs(standings: Standings) -> Iterator[tuple[str, str]]:
+    """By their labels here. In a table of several sweeps, a row's own label may be another's."""
+    score_set = standings.score_sets[0]
+    for tests in score_set.declared:
+        for each in tests.plan.declared:
+            first, second = (score_set.joint.label(tests.plan.origin.name, r) for r in each.rows)
+            if first in standings.shown and second in standings.shown and first != second:
+                yield first, second
 
 
 def disagreement(
