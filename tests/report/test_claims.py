@@ -129,6 +129,7 @@ def test_the_differences_as_a_table_and_unrounded(store, dgbench):
 def test_an_end_of_an_interval_is_never_rounded_to_zero():
     spelt = [Units(percent=True).signed(value) for value in (0.0123, 0.0003, -0.00004, 0)]
     assert spelt == ["+1.2", "+0.03", "-0.004", "0.0"]
+    assert Units(percent=True).signed(0.3 - 0.1 - 0.2) == "0.0"
 
 
 def two_datasets(store, lost=None):

@@ -82,6 +82,10 @@ class Layout:
         return _DIFFERENCE_TO_PLAN_FOR if self.detect is None else self.detect / units.scale
 
 
+#: What may be left of gains and losses that cancel.
+_ROUNDING_ERROR = 1e-14
+
+
 @dataclass(frozen=True)
 class Units:
     """Formats scores, and differences between them."""
@@ -105,7 +109,7 @@ class Units:
 
     def signed(self, value: float) -> str:
         """Adds digits if the value would round to 0, so that an interval agrees with its arrow."""
-        if not value or not math.isfinite(value):
+        if abs(value) < _ROUNDING_ERROR or not math.isfinite(value):
             return self.number(value)
         shown = self.scale * value
         needed = 0 if round(shown, self.places) else -math.floor(math.log10(abs(shown)))
