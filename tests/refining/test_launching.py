@@ -91,13 +91,17 @@ def test_a_killed_refinement_goes_on_from_the_splits_that_it_had(dgbench, store)
     assert_same_evaluations(*(each.runs.result(run_of(plan, "M").id) for each in (store, alone)))
 
 
-def test_asked_to_stop_it_saves_and_a_damaged_checkpoint_is_not_read(store):
+def test_asked_to_stop_it_saves_and_a_damaged_checkpoint_is_not_read(dgbench, store):
     train_into(store, plan := plan_of({"P": "Prior"}, candidates=1))
     run, builder = run_of(plan, "P"), RunBuilder(plan, torch.device("cpu"))
     before, batches = store.runs.result(run.id), itertools.count()
     store.runs.path(run.id, "done").unlink()
     event = refine_into(store, run, builder, lambda: next(batches) >= 4)
     assert (event.kind, event.text) == ("left", "saved after 2 of its splits")
+    assert dgbench("sweep", "logs", "toy", "--run", run.id).stdout.splitlines() == [
+        f"{run}: paused; the next launch goes on from the splits that it has predicted",
+        f"It refines: {run.parents[0].id}",
+    ]
     [checkpoint] = store.root.rglob("checkpoint.pt")
     number = torch.load(checkpoint)["logits"][0].numpy().tobytes()[:4]
     checkpoint.write_bytes(checkpoint.read_bytes().replace(number, b"\0\0\x80\x4f"))
@@ -122,6 +126,10 @@ def test_a_refined_run_goes_stale_with_its_parents(dgbench, store):
     assert "OUTDATED" not in dgbench("table", "toy").stdout
     edit = "return F.cross_entropy(self(batch.x), batch.y)", "return self(batch.x).mean()"
     assert "--rerun Plain" in table_after_editing("bases.py", *edit)
+    dgbench("store", "pack", "toy", "--out", "toy.zip")
+    for name, source in [("packed", "toy.zip"), ("copied", store.root)]:
+        dgbench("store", "merge", source, "--store", name)
+        assert "OUTDATED: C" in dgbench("table", "toy", "--store", name).stdout
 
     # Another sweep trains the parents again.
     train_into(store, plan_of({}, listed=["Plain"], candidates=2, plugins=files, name="other"))

@@ -65,7 +65,10 @@ def _of_run(plan: Plan, run: Run, store: Store, reporter: Reporter) -> Iterator[
         raise InputError(f"{error}; the next launch or import replaces it") from error
     [now] = follow([run], store, wanted_curves(plan, reporter=reporter))
     yield f"{run}: {_state_in_words(now)}"
-    yield names.assignments(run.spec.hparams)
+    if run.parents:
+        yield f"It refines: {', '.join(each.id for each in run.parents)}"
+    else:
+        yield names.assignments(run.spec.hparams)
     if result := now.result:
         yield names.assignments(without_listing(result.provenance))
         files = store.kept.present(run.id, result).files(run.id)
@@ -79,13 +82,19 @@ def _of_run(plan: Plan, run: Run, store: Store, reporter: Reporter) -> Iterator[
             for step in steps
         ]
         yield names.grid(["step", *(name.removeprefix("train/") for name in now.curves)], rows)
-    elif now.state in ("running", "paused"):
+    elif now.state in ("running", "paused") and not run.parents:
         yield f"No curves yet. It is evaluated every {run.spec.eval_every:,} steps."
     if now.state == "failed" and (failure := store.runs.failure(run.id)):
         yield _in_full(failure)
 
 
 def _state_in_words(now: Followed) -> str:
+    if now.run.parents:  # it makes no steps
+        return {
+            "missing": "not made yet",
+            "running": "refining",
+            "paused": "paused; the next launch goes on from the splits that it has predicted",
+        }.get(now.state, now.state)
     spec = now.run.spec
     where = f"step {now.step:,} of {'at most ' * bool(spec.patience)}{spec.steps:,}"
     if now.state == "missing":
