@@ -43,9 +43,7 @@ class Wisher:
 
     @cached_property
     def _built_ins(self) -> Registry:
-        registry = Registry((), only=())
-        registry.include(lambda plugin: plugin.is_built_in)
-        return registry
+        return Registry.of_built_ins()
 
     @cached_property
     def _select_metric(self) -> Metric:

@@ -78,7 +78,7 @@ def pack_sweep(
         )
     for kind, runs in sorted(without.items()):
         reporter.warn(f"the pack has no {kind} for {names.count(runs, 'run')}, which lack them")
-    asked = {kind for dataset in plan.datasets for row in dataset.algorithms for kind in row.keep}
+    asked = {kind for _, row in plan.rows() for kind in row.keep}
     for kind in sorted(asked.difference(kept)):
         reporter.tell(f"The kept {kind} are left out; {flag('kept', kind)} adds them.")
     for label, sentence in outdated_rows(plan, store):
