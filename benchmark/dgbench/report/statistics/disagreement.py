@@ -54,7 +54,7 @@ def _declared_pairs(standings: Standings) -> Iterator[tuple[str, str]]:
     for tests in score_set.declared:
         for each in tests.plan.declared:
             first, second = (score_set.joint.label(tests.plan.origin.name, r) for r in each.rows)
-            if first in standings.shown and second in standings.shown and first != second:
+            if first and second and first != second and {first, second} <= set(standings.shown):
                 yield first, second
 
 
