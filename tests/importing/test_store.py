@@ -62,6 +62,9 @@ def test_nothing_trains_or_replaces_it(bring_in, dgbench, store):
         ["table", "Old.toml"],
     ]:
         assert "imported from DomainBed" in dgbench(*command, exits=2).stderr
+    refine = ["--set", "algorithm.E={base = 'ERM', refine = 'ensemble'}"]
+    for verb in ("plan", "launch"):
+        assert "cannot be refined" in dgbench("sweep", verb, "old", *refine, exits=2).stderr
     assert store.sweeps.plan("old") == before
     assert "Nothing was running" in dgbench("sweep", "cancel", "old").stdout
     assert "1 done, 0 missing" in dgbench("sweep", "status", "old").stdout
