@@ -119,7 +119,7 @@ def worker_id():
     """Of the worker that this process is a fork of."""
     process = psutil.Process()
     for _ in multiprocessing.current_process()._identity:
-        process = process.parent()
+        process = process.parent() or process  # a killed worker's fork may outlive it for a step
     return process.pid
 
 
