@@ -1,6 +1,7 @@
 """What `sweep plan` says of a design, from pilots whose scores are chosen."""
 
 import dataclasses
+import itertools
 import math
 import re
 from pathlib import Path
@@ -99,15 +100,14 @@ def test_rows_that_are_not_declared_pay_for_every_pair(store, advice):
 
 def test_each_comparison_has_its_own_noise_and_they_share_the_error_rate(store, advice):
     pilot(store, algorithms=list(SPREAD))
-    pairs = [["Mine", "ERM"], ["Other", "ERM"], ["Third", "ERM"], ["Third", "Mine"]]
+    pairs = list(map(list, itertools.combinations(SPREAD, 2)))
     keys = {"algorithms": list(SPREAD), "compare": pairs, "draws": "per-target"}
     text = advice("--pilot", "toy", **keys)
-    # Four comparisons have no strata. Independent targets still halve the variance of the mean.
+    # Six comparisons have no strata. Independent targets still halve the variance of the mean.
     unbiased = math.sqrt(4 / stats.chi2.median(4) * math.log(2) / 2)
-    for (first, second), deviation in zip(pairs, [2, 1, 5, 3], strict=True):
-        assert (
-            f"{first} against {second}: about {by_t_test(deviation * unbiased, 6, 4):.1f}" in text
-        )
+    for first, second in pairs:
+        detected = by_t_test(abs(SPREAD[first] - SPREAD[second]) * unbiased, 6, 6)
+        assert f"{first} against {second}: about {detected:.1f}" in text
 
 
 def test_a_pilot_with_shared_draws_predicts_strata_and_looks(store):
