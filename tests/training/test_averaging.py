@@ -96,6 +96,7 @@ def test_averaging_enters_the_id_and_leaves_other_ids_alone():
     [
         ("W", "ERM", "swa", r"algorithm.W.average: .* Choose from: SWAD, SMA\."),
         ("W", "ERM", "CORAL", "unknown weight averaging 'CORAL'"),
+        ("W", "ERM", "EoA", "unknown weight averaging 'EoA'"),
         ("W", "ERM", "", "unknown weight averaging ''"),
         ("W", "SWAD", "sma", "SWAD averages its weights already"),
         ("W", "ERMPlusPlus", "sma", "averages its weights already"),

@@ -103,7 +103,7 @@ def algorithm_entry(registry: Registry, typed: str, average: str | None = None) 
     averaging_source = (
         registry.load("algorithm", average) if registry.has("algorithm", average) else None
     )
-    if averaging_source is None or averaging_source.averaging is None:
+    if averaging_source is None or not _lends_averaging(averaging_source):
         raise InputError(names.unknown(average, _averaging_names(registry), "weight averaging"))
     lent = Component(
         name=registry.find("algorithm", average).name, version=averaging_source.version
@@ -111,9 +111,14 @@ def algorithm_entry(registry: Registry, typed: str, average: str | None = None) 
     return AlgorithmEntry(name, cls, averaging_source.averaging, lent)
 
 
+def _lends_averaging(cls: "type[Algorithm]") -> bool:
+    """A refined one does not: the row would get its name, without its refinement."""
+    return bool(cls.averaging and not cls.refine)
+
+
 def _averaging_names(registry: Registry) -> list[str]:
     found = []
     for name in registry.names("algorithm"):
         with suppress(InputError):
-            found += [name] if registry.load("algorithm", name).averaging else []
+            found += [name] if _lends_averaging(registry.load("algorithm", name)) else []
     return found
