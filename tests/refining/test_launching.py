@@ -8,10 +8,12 @@ import pytest
 import torch
 
 import dgbench as dg
-from dgbench.launch.prepare import prepare
+from dgbench.launch.prepare import prepare, runs_to_train
 from dgbench.launch.slurm import allocation
+from dgbench.launch.status import statuses
 from dgbench.store import Store
 from dgbench.store.lease import Holder
+from dgbench.store.owed import as_seen_by
 from dgbench.training.run_builder import RunBuilder
 from tests import helpers
 from tests.helpers import assert_same_evaluations, refine_into, train_into, wait_for
@@ -57,6 +59,40 @@ def test_adding_an_ensemble_to_a_finished_sweep_trains_nothing(dgbench, store):
     dgbench("store", "merge", "toy.zip", "--store", "other")
     tables = [dgbench("table", "toy", "--store", root).stdout for root in (store.root, "other")]
     assert tables[0] == tables[1]
+
+
+def test_a_base_is_trained_for_its_files_only_while_a_refined_run_has_to_read_them(dgbench, store):
+    rows, tables = {"E": "ensemble", "M": "Mean"}, "[hparams]\nwidth = 4\nlr = [0.01, 0.1]"
+    train_into(store, plan_of(rows, tables, candidates=1))
+    copies = (Store(f"copy-{n}") for n in itertools.count())
+
+    def left(*deleted, rerun=(), damaged=(), **keys):
+        """What a launch would make, once these files of the first parent and second are gone."""
+        plan, copy = plan_of(rows, tables, candidates=1, **keys), next(copies)
+        shutil.copytree(store.root, copy.root)
+        for parent, kind in zip(run_of(plan, "E").parents, deleted, strict=False):
+            next(copy.root.glob(f"kept/*/{parent.id}.{kind}*")).unlink()
+        for label in damaged:
+            copy.runs.path(run_of(plan, label).id, "done").write_text("{")
+        planned = runs_to_train(plan, copy, rerun)
+        if not rerun:
+            assert [each.run for each in statuses(plan, copy) if each.state != "done"] == planned
+        assert prepare(plan, copy, rerun, print).runs == planned
+        seen = as_seen_by(plan, copy).runs
+        assert [run for run in plan.runs() if not seen.state(run.id)] == planned
+        assert [run for run in plan.runs() if run.id not in seen.states()] == planned
+        return [run.algorithm.label for run in planned]
+
+    assert left("weights", "predictions") == []
+    assert left("weights", rerun=["E"]) == ["E"]
+    assert left("weights", damaged=["M"]) == ["ERM", "E", "M"]
+    assert left("weights", keep=["weights"]) == ["ERM", "E", "M"]
+    # The first parent's training outdates E, which then needs the second's predictions.
+    assert left("weights", "predictions", rerun=["M"]) == ["ERM", "ERM", "E", "M"]
+
+    plan_of(rows, tables, candidates=1)
+    shutil.rmtree(store.root / "kept")
+    assert "4 runs, 4 done, nothing to train" in launch(dgbench).stderr
 
 
 def test_a_failed_parent_fails_its_children_and_both_are_retried(dgbench, store, monkeypatch):

@@ -11,7 +11,7 @@ from dgbench.launch.outdated import warn_of_outdated_rows
 from dgbench.planning.plan import Plan, Run
 from dgbench.store import Store
 from dgbench.store.lineage import is_stale
-from dgbench.store.owed import lacking_files
+from dgbench.store.owed import Owed
 from dgbench.store.run_claims import StoreWriteError
 from dgbench.store.runs import FINISHED, DamagedFileError
 
@@ -25,24 +25,26 @@ def algorithms_to_rerun(plan: Plan, typed: Iterable[str]) -> set[str]:
 def runs_to_train(plan: Plan, store: Store, rerun: Collection[str]) -> list[Run]:
     """The runs left to train. It does not change the store."""
     states, left = store.runs.states(), dict[str, Run]()
+    owed = Owed(plan, store, verify=True, rerun=rerun)
     for run in plan.runs():
         if (
             states.get(run.id) not in FINISHED
             or run.algorithm.label in rerun
             or store.runs.fault(run.id)
-            or lacking_files(run, plan, store, verify=True)
+            or owed.lacking(run)
             or is_stale(run, store, left)
         ):
             left[run.id] = run
     return list(left.values())
 
 
-def why_runs_train_again(plan: Plan, store: Store) -> str | None:
+def why_runs_train_again(plan: Plan, store: Store, rerun: Collection[str] = ()) -> str | None:
     """A sentence about the finished runs that lack files, if there are any."""
+    owed = Owed(plan, store, verify=True, rerun=rerun)
     lacking = [
         (run, kinds)
         for run in (plan.runs() if plan.needs_files else ())
-        if (kinds := lacking_files(run, plan, store, verify=True))
+        if (kinds := owed.lacking(run))
     ]
     if not lacking:
         return None
@@ -96,6 +98,7 @@ def prepare(
     states, begun = store.runs.states(), set(store.claims.begun())
     # Compare ids, because a run that two rows share is listed only under the first row.
     rerun_ids = {run.id for run in plan.own_runs(rerun)}
+    owed = Owed(plan, store, verify=True, rerun=rerun)
     left, total = dict[str, Run](), 0
     for run in plan.runs():
         total += 1
@@ -108,7 +111,7 @@ def prepare(
             else:
                 warn(f"{run} is being trained by another launch, and was not restarted")
         if state in FINISHED and _has_sound_result(run, store, warn):
-            if not lacking_files(run, plan, store, verify=True):
+            if not owed.lacking(run):
                 if run.id in begun:
                     store.claims.clear_away(run.id)  # its worker was killed just after it finished
                 continue

@@ -17,7 +17,7 @@ from dgbench.planning.shared_updates import updates_key
 from dgbench.store import Store
 from dgbench.store.launches import Launch
 from dgbench.store.lineage import is_stale
-from dgbench.store.owed import lacking_files
+from dgbench.store.owed import Owed
 from dgbench.store.results import Failure
 from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED, DamagedFileError, Fault, State, UnreadableFileError
@@ -73,10 +73,11 @@ def statuses(
         claims, queue = survey(store, [])
         active = queue.living(claims)
     ended, to_train = store.runs.states(), set[str]()
+    owed = Owed(plan, store, verify)
     for run in plan.runs():
         activity, state = active.get(run.id), ended.get(run.id)
         fault = store.runs.fault(run.id) if state in FINISHED else None
-        if lacking := lacking_files(run, plan, store, verify) if state in FINISHED else ():
+        if lacking := owed.lacking(run) if state in FINISHED else ():
             state = "failed" if store.runs.failure(run.id) else None
         if state in FINISHED and is_stale(run, store, to_train):
             state = None

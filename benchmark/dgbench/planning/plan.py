@@ -6,7 +6,7 @@ without any plugin. A launch stores it; workers, `status` and `table` read it ba
 
 import itertools
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -151,8 +151,10 @@ class AlgorithmPlan(Record):
     inside_warmup: int = 0
     patience: Patience | None = Field(default=None, exclude_if=lambda value: value is None)
     updates: SharedUpdates | None = Field(default=None, exclude_if=lambda value: value is None)
-    #: The files that its runs need. A finished run that lacks one is trained again.
+    #: The files that its runs keep. A finished run is trained again if it lacks one that is needed.
     keep: tuple[KeptKind, ...] = Field(default=(), exclude_if=operator.not_)
+    #: Those of them that are needed only until the runs that refine it have been made.
+    only_to_refine: tuple[KeptKind, ...] = Field(default=(), exclude_if=operator.not_)
     #: Whether a run that is trained anyway keeps its predictions, if they are small.
     keeps_small_predictions: bool = Field(default=False, exclude_if=operator.not_)
     #: If set, `settings` are those of its refinements: one grid, the same in every trial and draw.
@@ -165,6 +167,11 @@ class AlgorithmPlan(Record):
     def trained(self) -> "AlgorithmPlan":
         """The row whose runs are trained for this one: itself, or its base."""
         return self.refines.base if self.refines else self
+
+    @property
+    def asked_files(self) -> tuple[KeptKind, ...]:
+        """The files that the sweep's `keep` asks for."""
+        return tuple(kind for kind in self.keep if kind not in self.only_to_refine)
 
     @property
     def refinement(self) -> tuple[Component, ...]:
@@ -318,17 +325,25 @@ class Run:
 
     @property
     def keep(self) -> tuple[KeptKind, ...]:
-        """The files that it needs, for its own row and for any other that has this run too."""
+        """The files that it keeps, for its own row and for any other that has this run too."""
+        return self._files(operator.attrgetter("keep"))
+
+    @property
+    def asked_files(self) -> tuple[KeptKind, ...]:
+        """Those of them that are needed even when nothing is left to refine."""
+        return self._files(operator.attrgetter("asked_files"))
+
+    def _files(self, of: Callable[[AlgorithmPlan], tuple[KeptKind, ...]]) -> tuple[KeptKind, ...]:
         own, spec = self.algorithm, self.spec
-        needed = set(own.keep)
+        needed = set(of(own))
         for row in self.dataset.with_bases:
             if (
-                not needed.issuperset(row.keep)
+                not needed.issuperset(of(row))
                 and (row.component, row.average, row.patience, row.refines)
                 == (own.component, own.average, own.patience, own.refines)
                 and spec.hparams in row.settings_of(spec.trial, spec.draw)
             ):
-                needed.update(row.keep)
+                needed.update(of(row))
         return tuple(kind for kind in get_args(KeptKind) if kind in needed)
 
     @property

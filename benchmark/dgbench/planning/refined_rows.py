@@ -105,7 +105,7 @@ class Refining:
                 warn(f"{self.label}: {notes[-1]}")
         needed: KeptKind = "weights" if self.chain.needs_weights else "predictions"
         refines = Refines(
-            base=_also_keeping(base, [needed]),
+            base=_also_keeping(base, [needed], asked=()),
             chain=tuple(stage.component for stage in stages),
             metric=metric,
             needs_weights=self.chain.needs_weights,
@@ -142,8 +142,13 @@ def _distinct(settings: Settings) -> list[Mapping[str, Value]]:
     return list({tuple(each.items()): each for each in settings}.values())
 
 
-def _also_keeping(row: AlgorithmPlan, kinds: Sequence[KeptKind]) -> AlgorithmPlan:
-    return row.model_copy(update={"keep": keeping.kinds(row.keep, kinds)})
+def _also_keeping(
+    row: AlgorithmPlan, kinds: Sequence[KeptKind], asked: Sequence[KeptKind]
+) -> AlgorithmPlan:
+    """`asked` are those of `kinds` that the sweep's `keep` asks for."""
+    keep = keeping.kinds(row.keep, kinds)
+    unasked = tuple(kind for kind in keep if kind not in (*row.asked_files, *asked))
+    return row.model_copy(update={"keep": keep, "only_to_refine": unasked})
 
 
 def with_named_bases(rows: Sequence[AlgorithmPlan]) -> tuple[AlgorithmPlan, ...]:
@@ -161,7 +166,8 @@ def with_named_bases(rows: Sequence[AlgorithmPlan]) -> tuple[AlgorithmPlan, ...]
             label = next(e for e in itertools.chain(plain, others) if e.casefold() not in taken)
             base = row.trained.model_copy(update={"label": label})
             taken.add(label.casefold())
-        trained[base.label], base_of[row.label] = _also_keeping(base, row.trained.keep), base.label
+        trained[base.label] = _also_keeping(base, row.trained.keep, row.trained.asked_files)
+        base_of[row.label] = base.label
     return tuple(
         row.with_base(trained[base_of[row.label]]) if row.refines else trained[row.label]
         for row in rows

@@ -92,7 +92,7 @@ def launch_sweep(
 def _check_kept_files(plan: Plan, store: Store, rerun: Collection[str], reporter: Reporter) -> None:
     from dgbench.launch.room import check_room
 
-    if sentence := why_runs_train_again(plan, store):
+    if sentence := why_runs_train_again(plan, store, rerun):
         reporter.tell(sentence)
     check_room(plan, runs_to_train(plan, store, rerun), store, reporter.warn)
 

@@ -10,7 +10,7 @@ from dgbench.planning.plan import Plan, Run
 from dgbench.progress import SILENT, Reporter
 from dgbench.store import Store
 from dgbench.store.kept import without_listing
-from dgbench.store.owed import as_seen_by, lacking_files
+from dgbench.store.owed import absent_files, as_seen_by
 from dgbench.store.results import Failure
 from dgbench.store.runs import DamagedFileError
 from dgbench.workflow import lookup
@@ -73,7 +73,7 @@ def _of_run(plan: Plan, run: Run, store: Store, reporter: Reporter) -> Iterator[
         yield names.assignments(without_listing(result.provenance))
         files = store.kept.present(run.id, result).files(run.id)
         yield from (f"Kept: {store.kept.path(file)}" for file in files)
-        if (lacking := lacking_files(run, plan, store)) and store.claims.is_held(run.id):
+        if (lacking := absent_files(run, plan, store)) and store.claims.is_held(run.id):
             step, _ = store.claims.so_far(run.id, sums=())
             yield f"It is being trained again for its {' and '.join(lacking)}, at step {step:,}."
     if steps := sorted({step for by_step in now.curves.values() for step in by_step}):

@@ -50,7 +50,7 @@ def kept_predictions(plan: Plan, store: Store, run: Run, result: Result) -> Pred
     except NotKeptError as error:
         if plan.merged:
             advice = "A pack has them only if it was made with `--kept predictions`"
-        elif "predictions" in run.keep:
+        elif "predictions" in run.asked_files:
             advice = f"Launch {plan.origin.name} again to make them"
         else:
             advice = f'Launch {plan.origin.name} with keep = ["predictions"] to make them'
