@@ -4,12 +4,12 @@ The plan is then cut to that look's trials. Everything else, from workers to tab
 sweep.
 """
 
+from collections import deque
 from collections.abc import Callable, Collection
 
 from dgbench import names
 from dgbench.errors import InputError
 from dgbench.planning.plan import Plan
-from dgbench.registry import kind_of
 from dgbench.selection import scope
 from dgbench.selection.criteria import load_criteria
 from dgbench.store import Store
@@ -23,8 +23,8 @@ class Looks:
         self._plan, self._store, self._warn = plan, store, warn
         self._ahead = [look for look in plan.looks if look < plan.trials]
         runs = plan.only(plan.compared_rows).runs() if self._ahead else ()
-        #: The trial of each compared run that has not been seen to end.
-        self._awaited = {run.id: run.spec.trial for run in runs}
+        #: The trial and id of each compared run that has not been seen to end, in order of trial.
+        self._awaited = deque((run.spec.trial, run.id) for run in runs)
 
     def decided_plan(self) -> Plan | None:
         """The plan as far as the deciding look, if one has been reached since the last call."""
@@ -49,7 +49,7 @@ class Looks:
         from dgbench.selection.declared import compared_rows, declared_differences
 
         try:
-            classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
+            classes = plan.origin.given_criteria()
             criteria = load_criteria(plan, [plan.first_rule], plan.select_metric, classes)
             rows = compared_rows(plan, self._store, criteria)
             return all(each.is_real for each in declared_differences(plan, rows).values())
@@ -58,10 +58,10 @@ class Looks:
             return False
 
     def _has_reached(self, look: int) -> bool:
-        for run_id in [run_id for run_id, trial in self._awaited.items() if trial < look]:
-            if not self._store.runs.state(run_id):
+        while self._awaited and self._awaited[0][0] < look:
+            if not self._store.runs.state(self._awaited[0][1]):
                 return False
-            del self._awaited[run_id]
+            self._awaited.popleft()
         return True
 
 

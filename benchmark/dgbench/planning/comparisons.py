@@ -1,6 +1,6 @@
 """The sweep keys `compare` and `looks`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 from dgbench import names
 from dgbench.errors import InputError, under_key
@@ -35,12 +35,12 @@ def declared_comparisons(
 def planned_looks(sweep: SweepFile) -> tuple[int, ...]:
     """The numbers of trials at which the declared comparisons are tested. The last is `trials`."""
     with under_key("looks"):
-        _check_looks(sweep, sweep.looks)
+        _check_looks(sweep)
     return tuple(sorted({*sweep.looks, sweep.trials})) if sweep.compare else ()
 
 
-def _check_looks(sweep: SweepFile, looks: Sequence[int]) -> None:
-    if not looks:
+def _check_looks(sweep: SweepFile) -> None:
+    if not (looks := sweep.looks):
         return
     if not sweep.compare:
         raise InputError('a look decides a comparison; declare one: compare = [["Mine", "ERM"]]')

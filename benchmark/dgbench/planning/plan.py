@@ -22,7 +22,7 @@ from dgbench.planning.python_inputs import PythonInputs
 from dgbench.planning.spec import Component, Patience, Precision, Record, Refined, RunSpec
 from dgbench.plugin_code.changes import CodeCheck, Marks
 from dgbench.plugin_code.records import PluginCode
-from dgbench.registry import Registry
+from dgbench.registry import Registry, kind_of
 
 Select: TypeAlias = Literal["per-trial", "across-trials"]
 Draws: TypeAlias = Literal["shared", "per-target"]
@@ -79,6 +79,10 @@ class Origin(Record):
 
     def given_classes(self) -> list[type]:
         return self.python.classes() if self.python else []
+
+    def given_criteria(self) -> list[type]:
+        """The rules and metrics among them."""
+        return [cls for cls in self.given_classes() if kind_of(cls) in ("rule", "metric")]
 
 
 class Target(Record):

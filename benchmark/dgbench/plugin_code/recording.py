@@ -38,9 +38,8 @@ def record_code(
         used = in_memory.imported if (in_memory := hash_in_memory(cls)) else frozenset()
         modules |= used | {base.__module__ for base in cls.__mro__}
         roots |= _whole(files.of_names(used))
-        if not (
-            in_memory or module_files.is_named(cls)
-        ):  # a hook may have made it, with any values
+        # A class without a name in its module may come from a hook, with any values.
+        if not (in_memory or module_files.is_named(cls)):
             roots |= _whole(files.of_names([entry]))
         for base in cls.__mro__:
             if (file := files.of_module(base.__module__)) and file not in own_files:

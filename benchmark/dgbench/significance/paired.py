@@ -69,11 +69,11 @@ class Comparison:
 
         Without `algorithm`, it is the median over the exploratory pairs. It is NaN if unknown.
         """
+        wanted = [algorithm] if algorithm else self.explored
         found = [
             unbiased(difference.deviation, difference.freedom)
             for label, difference in self.differences.items()
-            if (label == algorithm if algorithm else label in self.explored)
-            and difference.deviation > 0
+            if label in wanted and difference.deviation > 0
         ]
         return median(found) if found else math.nan
 

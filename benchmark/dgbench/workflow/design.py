@@ -12,7 +12,6 @@ from dgbench.errors import InputError
 from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Plan
 from dgbench.progress import Reporter
-from dgbench.registry import kind_of
 from dgbench.significance.limits import FEWEST_TRIALS
 from dgbench.store import Store
 from dgbench.workflow import lookup
@@ -72,8 +71,7 @@ def _from(
 ) -> Advice | None:
     compared = [row for each in plan.declared for row in each.rows[::-1]]
     first_rows = list(dict.fromkeys(compared or filter(None, [baseline_of(plan)])))
-    given = [] if plan.merged else plan.origin.given_classes()
-    classes = [cls for cls in given if kind_of(cls) in ("rule", "metric")]
+    classes = [] if plan.merged else plan.origin.given_criteria()
     pilot = read_pilot(source, plan, store, first_rows, most_runs, classes)
     return advise(plan, pilot, budget) if pilot else None
 

@@ -18,7 +18,6 @@ from dgbench.launch.prepare import (
 )
 from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
-from dgbench.registry import kind_of
 from dgbench.store import Store
 from dgbench.store.run_claims import StoreWriteError
 from dgbench.workflow import lookup
@@ -60,7 +59,7 @@ def launch_sweep(
         fetch_weights(plan)
         if plan.needs_files:
             _check_kept_files(plan, store, labels, reporter)
-        classes = [c for c in plan.origin.given_classes() if kind_of(c) in ("rule", "metric")]
+        classes = plan.origin.given_criteria()
         if machine.on == "slurm":
             from dgbench.workflow import slurm
 

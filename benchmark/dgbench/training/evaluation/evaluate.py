@@ -46,7 +46,7 @@ def predict(
     algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int]
 ) -> dict[Split, torch.Tensor]:
     """The logits of the splits that have a seed, on the CPU."""
-    undo, by_split = Undo(algorithm), {}
+    undo, by_split, n_classes = Undo(algorithm), {}, data.task.n_classes
     # A `forward` of the algorithm's own may take gradients, to adapt to its batch.
     is_plain = type(algorithm).forward is Algorithm.forward
     for split, seed in seeds.items():
@@ -57,7 +57,7 @@ def predict(
         ):
             algorithm.eval()
             logits = torch.cat(
-                [_logits(algorithm, data, x) for x in data.in_batches(in_batches(rows))]
+                [checked_logits(algorithm, x, n_classes) for x in data.in_batches(in_batches(rows))]
             )
         undo()
         by_split[split] = logits.detach().cpu()
@@ -105,8 +105,8 @@ def in_batches(rows: Rows) -> list[Rows]:
     return np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
 
 
-def _logits(algorithm: nn.Module, data: RunData, x: torch.Tensor) -> torch.Tensor:
-    logits, expected = algorithm(x), (len(x), data.task.n_classes)
+def checked_logits(model: nn.Module, x: torch.Tensor, n_classes: int) -> torch.Tensor:
+    logits, expected = model(x), (len(x), n_classes)
     if not isinstance(logits, torch.Tensor) or logits.shape != expected:
         given = getattr(logits, "shape", type(logits))
         raise ValueError(f"`forward` should return logits of shape {expected}, not {given}")

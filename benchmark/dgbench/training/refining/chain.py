@@ -15,6 +15,7 @@ from dgbench.api.space import Value
 from dgbench.planning.chains import Chain, Stage
 from dgbench.seeds import derive_seed
 from dgbench.training import randomness
+from dgbench.training.evaluation.evaluate import checked_logits
 
 
 @dataclass(frozen=True)
@@ -89,11 +90,5 @@ def predict(
             model.adapt(inputs)
         with torch.no_grad():
             for x in inputs.batches(int(model.batch_size)):
-                logits, expected = model(x), (len(x), n_classes)
-                if not isinstance(logits, torch.Tensor) or logits.shape != expected:
-                    given = getattr(logits, "shape", type(logits))
-                    raise ValueError(
-                        f"`forward` should return logits of shape {expected}, not {given}"
-                    )
-                pieces.append(logits.detach().float().cpu())
+                pieces.append(checked_logits(model, x, n_classes).detach().float().cpu())
     return torch.cat(pieces)
