@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import nn
@@ -12,7 +12,7 @@ from dgbench.api.averaging import Averaging
 from dgbench.api.backbone import Backbone
 from dgbench.api.batch import Batch
 from dgbench.api.curves import RunningMeans
-from dgbench.api.dataset import Dataset, OptimizerName
+from dgbench.api.dataset import Dataset, OptimizerName, TaskKind
 from dgbench.api.optimizers import make_optimizer
 from dgbench.api.space import Space
 from dgbench.api.task import Task
@@ -45,6 +45,15 @@ class Algorithm(nn.Module):
     version: ClassVar[int] = 1
     #: Hyperparameters of its own, and any shared ones that it redefines.
     space: ClassVar[Space] = {}
+    #: What it can predict. A subclass that changes any method has to declare this again, since
+    #: its loss may need classes. `task.loss` suits both kinds.
+    tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
+    #: The simple model that it is, if any. A report says whether anything beats such a row.
+    baseline: ClassVar[Literal["constant", "linear"] | None] = None
+    #: True for an `Estimator`.
+    is_fitted_at_once: ClassVar[bool] = False
+    #: Fixed, since the batch affects rounding and anything that adapts to it.
+    evaluation_batch_size: ClassVar[int] = 256
     #: Planning refuses runs with fewer exactly labelled sources.
     min_domains: ClassVar[int] = 1
     #: Whether it works by comparing sources, and so is ERM or nearly so if there is only one.
@@ -82,7 +91,8 @@ class Algorithm(nn.Module):
         self._setup = setup
         self.task = setup.task
         self.hparams = dict(setup.hparams)
-        self.backbone = setup.make_backbone()
+        if not self.is_fitted_at_once:
+            self.backbone = setup.make_backbone()
         self.optimizers: dict[str, torch.optim.Optimizer] = {}
         self.logged = RunningMeans()
         #: How many updates have been made: 0 during the first.
@@ -108,7 +118,11 @@ class Algorithm(nn.Module):
             raise InputError("it defines neither `loss(batch)` nor `update(batch)`")
         if hasattr(cls, "predict") and cls.forward is Algorithm.forward:
             raise InputError("it defines `predict`, but `forward` is what is evaluated; rename it")
-        for name in ("warmup", "table_notes", "refine"):
+        cls._check_declarations()
+
+    @classmethod
+    def _check_declarations(cls) -> None:
+        for name in ("warmup", "table_notes", "refine", "tasks"):
             if isinstance(getattr(cls, name), str):
                 raise InputError(f"its `{name}` should be a tuple of strings, and not one string")
         try:

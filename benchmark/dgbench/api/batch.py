@@ -46,6 +46,7 @@ class Batch(_Rows):
     The pooled sampler gives domains unequal numbers of rows, and sometimes none.
     """
 
+    #: Positions in `Task.classes` or, in regression, labels standardised by the training rows.
     y: torch.Tensor
     #: Drawn only for an algorithm that sets `uses_hierarchy`.
     coarse: CoarseBatch | None = None

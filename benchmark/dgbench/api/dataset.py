@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
 SamplerName: TypeAlias = Literal["per-domain", "pooled", "class-balanced", "full"]
 OptimizerName: TypeAlias = Literal["adam", "adamw", "rmsprop", "sgd"]
+TaskKind: TypeAlias = Literal["classification", "regression"]
+ClassValue: TypeAlias = bool | int | float | str
 ExampleNames: TypeAlias = Sequence[str] | Sequence[int] | NDArray[Any] | Images
+
+#: Predictions are float32.
+_LARGEST_LABEL = 1e30
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Examples:
 
     #: [examples, *input_shape], which networks receive as float32; or `Images`.
     x: Inputs
-    #: Each example's position in `Dataset.classes`.
+    #: Each example's position in `Dataset.classes` or, in regression, its label.
     y: NDArray[Any]
     #: A boolean mask of the "out" split, for a dataset that fixes its own. Default: a random 20%.
     out: NDArray[np.bool_] | None = None
@@ -81,8 +86,15 @@ class Dataset(ABC):
     Options: ClassVar[type[options_api.Options]] = options_api.Options
 
     domains: Sequence[str]
+    #: In regression, one name: the label's.
     classes: Sequence[str]
     input_shape: tuple[int, ...]
+    task: TaskKind = "classification"
+    #: What an exported model answers for each class in Python, such as 0 and 1. Default: its name.
+    class_values: Sequence[ClassValue] | None = None
+    #: Whether its domains are a sample of the places where a model will be used. A report then
+    #: opens with what to expect at a new one.
+    samples_sites: bool = False
     #: The domains that may be targets. Default: all that are not coarse.
     allowed_targets: Sequence[str] | None = None
     #: A label hierarchy: each group's name, with the names of its classes.
@@ -153,6 +165,10 @@ class Dataset(ABC):
         exact = [domain for domain in self.domains if domain not in self.coarse_domains]
         return {domain: [domain] for domain in self.allowed_targets or exact}
 
+    def in_time_order(self) -> Sequence[str]:
+        """The domains, earliest first, for `hold_out = "later"`. Raises InputError if unknown."""
+        return self.domains
+
     def fit_preprocessing(self, x: "Tensor") -> Preprocessing | None:
         """Fits a scaling, say, to one run's training inputs, which hold nothing of its target.
 
@@ -214,7 +230,8 @@ class Dataset(ABC):
 def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
     """A domain's examples as contiguous float32 and int64, or an error that says what is wrong.
 
-    In a coarse domain, the first class of each example's group stands for that group.
+    In a coarse domain, the first class of each example's group stands for that group. Regression's
+    labels are float64.
     """
     given = dataset.examples(domain, trial)
     if not isinstance(given, Examples):
@@ -233,6 +250,7 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         if values.dtype.kind not in "iu" or values.shape != y.shape or values.min(initial=0) < 0
     ]
     n_classes = len(dataset.class_groups if given.coarse else dataset.classes)
+    regresses = dataset.task == "regression"
     if given.coarse and domain not in dataset.coarse_domains:
         problem = "its labels are coarse, but it is not in `coarse_domains`"
     elif y.ndim != 1 or x.shape != (len(y), *dataset.input_shape):
@@ -242,7 +260,9 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
         )
     elif len(y) < 2:
         problem = "it needs at least two examples, one for each split"
-    elif not np.isin(y, np.arange(n_classes)).all():
+    elif regresses and (y.dtype.kind not in "iuf" or not (abs(y) < _LARGEST_LABEL).all()):
+        problem = f"labels must be numbers, of a size below {_LARGEST_LABEL:g}"
+    elif not regresses and not np.isin(y, np.arange(n_classes)).all():
         problem = f"labels must be whole numbers from 0 to {n_classes - 1}"
     elif not isinstance(x, Images) and (
         np.isinf(x).any() if dataset.has_missing_values else not np.isfinite(x).all()
@@ -261,7 +281,7 @@ def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:
     ):
         problem = "subgroup must be each example's position in the dataset's `subgroups`"
     else:
-        labels = y.astype(np.int64)
+        labels: NDArray[Any] = y.astype(np.float64 if regresses else np.int64)
         if domain in dataset.coarse_domains:
             labels = _stand_ins(dataset, of_groups=given.coarse)[labels]
         widened: dict[str, Any] = {name: each.astype(np.int64) for name, each in numbers.items()}

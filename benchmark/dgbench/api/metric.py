@@ -27,8 +27,14 @@ SCORE_SUMS = ("positive_scores", "negative_scores")
 CONFIDENCE_SUMS = ("confidence_examples", "confidence_correct", "confidence_total")
 #: These have an extra axis for the dataset's subgroups or, if it has none, its domains.
 SUBGROUP_SUMS = ("subgroup_examples", "subgroup_correct")
+#: Regression has one "class", and stores these with `examples` and `loss`, which is the squared
+#: error of the standardised label. An error is the prediction less the label, in the label's units.
+REGRESSION_SUMS = (
+    *("error", "absolute_error", "squared_error", "quartic_error"),
+    *("label", "squared_label", "label_times_error"),
+)
 HISTOGRAM_SUMS = (*SCORE_SUMS, *CONFIDENCE_SUMS)
-ALL_SUMS = (*SUMS, *GROUP_SUMS, *HISTOGRAM_SUMS, *SUBGROUP_SUMS)
+ALL_SUMS = (*SUMS, *GROUP_SUMS, *HISTOGRAM_SUMS, *SUBGROUP_SUMS, *REGRESSION_SUMS)
 SCORE_BINS, CONFIDENCE_BINS = 2048, 15
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from dgbench.api.algorithm import Algorithm
 from dgbench.api.backbone import Backbone
+from dgbench.api.dataset import TaskKind
 from dgbench.api.space import Space, Uniform, Value
 from dgbench.errors import InputError
 
@@ -52,8 +53,9 @@ class Inputs:
 
 @dataclass(frozen=True, kw_only=True)
 class Labels:
-    """What is known of some of the sources' rows. Each tensor is int64, and on the CPU."""
+    """What is known of some of the sources' rows. Each tensor is on the CPU."""
 
+    #: As in a `Batch`: classes or, in regression, standardised labels.
     y: torch.Tensor
     domain: torch.Tensor
     #: The dataset's subgroup or, if it has none, the domain: as in the `worst-group` metric.
@@ -134,6 +136,8 @@ class Refinement(nn.Module):
     #: - "weights": its parameters and layers too, and the real inputs.
     #: - "backbone": the model has to be a `Backbone`, with `features` and a `head`.
     needs: ClassVar[Needs] = "weights"
+    #: What its members may predict. In regression, a model's one output is the standardised label.
+    tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
     #: Whether it is given every run. If not, it is given the best one or, if a later refinement
     #: combines them, each in turn.
     combines: ClassVar[bool] = False

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 
+from dgbench.api.dataset import TaskKind
 from dgbench.api.hierarchy import Hierarchy
 
 
@@ -12,6 +14,7 @@ class Task:
     """Describes one run's training data. It says nothing about the held-out domains."""
 
     input_shape: tuple[int, ...]
+    #: One for each of the network's outputs. Regression has one, named after the label.
     classes: tuple[str, ...]
     #: The exactly labelled sources. `Batch.domain` indexes this.
     domains: tuple[str, ...]
@@ -25,6 +28,17 @@ class Task:
     hierarchy: Hierarchy | None = None
     #: Whether each batch is all of the training data, and not a sample of it.
     full_batches: bool = False
+    kind: TaskKind = "classification"
+
+    @property
+    def is_regression(self) -> bool:
+        return self.kind == "regression"
+
+    def loss(self, outputs: torch.Tensor, y: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
+        """Cross-entropy or, in regression, squared error. With "none", one value for each row."""
+        if self.is_regression:
+            return F.mse_loss(outputs.float().squeeze(-1), y, reduction=reduction)
+        return F.cross_entropy(outputs, y, reduction=reduction)
 
     @property
     def n_classes(self) -> int:

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import platformdirs
 
 from dgbench import names
-from dgbench.api.dataset import Dataset, checked_examples, out_size
+from dgbench.api.dataset import Dataset, TaskKind, checked_examples, out_size
 from dgbench.api.options import Options
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import InputError, blaming, under_key
@@ -28,7 +29,14 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
     for attribute in ("domains", "classes", "input_shape", "backbone"):
         if not hasattr(dataset, attribute):
             raise InputError(f"it does not set `{attribute}`")
-    for attribute in ("domains", "classes"):
+    if dataset.task not in get_args(TaskKind):
+        raise InputError(names.unknown(str(dataset.task), get_args(TaskKind), "task"))
+    if regresses := dataset.task == "regression":
+        if isinstance(dataset.classes, str) or len(dataset.classes) != 1:
+            raise InputError("in regression, its `classes` should hold one name, the label's")
+        if dataset.class_groups or dataset.coarse_domains:
+            raise InputError("a label hierarchy needs classes, and regression has none")
+    for attribute in ("domains",) if regresses else ("domains", "classes"):
         declared = list(getattr(dataset, attribute))
         if len({name for name in declared if isinstance(name, str)}) < max(len(declared), 2):
             raise InputError(f"its `{attribute}` should be two or more different strings")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _COPIED_ATTRIBUTES = [
     *("domains", "classes", "allowed_targets", "class_groups", "coarse_domains", "subgroups"),
-    *("sampler", "optimizer", "stratify", "score_histograms"),
+    *("sampler", "optimizer", "stratify", "score_histograms", "task", "class_values"),
 ]
 
 

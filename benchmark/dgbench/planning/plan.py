@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from pydantic import Field
 
 from dgbench import names
-from dgbench.api.dataset import OptimizerName, SamplerName
+from dgbench.api.dataset import OptimizerName, SamplerName, TaskKind
 from dgbench.api.selection import Domains, ExtraRun
 from dgbench.api.space import Value
 from dgbench.hierarchy.labelling import hierarchy_of_run
@@ -25,7 +25,9 @@ from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry, kind_of
 
 Select: TypeAlias = Literal["per-trial", "across-trials"]
+Baseline: TypeAlias = Literal["constant", "linear"]
 Draws: TypeAlias = Literal["shared", "per-target"]
+HoldOut: TypeAlias = Literal["each", "later", "all-but-one"]
 ScoreTarget: TypeAlias = Literal["split", "whole"]
 KeptKind: TypeAlias = Literal["predictions", "weights"]
 
@@ -96,6 +98,8 @@ class Target(Record):
     coarse: tuple[str, ...] = ()
     #: Names its own random draws. Empty if the targets share theirs.
     draw: str = Field(default="", exclude_if=operator.not_)
+    #: The domains that are neither trained on nor scored, because they come after the target.
+    unused: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
 
     def holdout(self, extra: ExtraRun = MAIN_RUN) -> Holdout:
         domains = tuple(sorted({*self.domains, *extra.hold_out}))
@@ -163,6 +167,10 @@ class AlgorithmPlan(Record):
     keeps_small_predictions: bool = Field(default=False, exclude_if=operator.not_)
     #: If set, `settings` are those of its refinements: one grid, the same in every trial and draw.
     refines: Refines | None = Field(default=None, exclude_if=lambda value: value is None)
+    #: Whether it is an estimator, whose runs have one step and no backbone.
+    is_fitted_at_once: bool = Field(default=False, exclude_if=operator.not_)
+    #: Its algorithm's `baseline`.
+    baseline: Baseline | None = Field(default=None, exclude_if=lambda value: value is None)
 
     def settings_of(self, trial: int, draw: str) -> Settings:
         return self.own_settings[draw][trial] if draw and not self.refines else self.settings[trial]
@@ -236,6 +244,13 @@ class DatasetPlan(Record):
     crops: bool = Field(default=True, exclude_if=bool)
     #: True if, although each target has its own draws, a trial's examples or targets are random.
     has_trial_noise: bool = Field(default=False, exclude_if=operator.not_)
+    task: TaskKind = Field(default="classification", exclude_if=lambda v: v == "classification")
+    hold_out: HoldOut = Field(default="each", exclude_if=lambda value: value == "each")
+    samples_sites: bool = Field(default=False, exclude_if=operator.not_)
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
 
     @property
     def has_own_draws(self) -> bool:

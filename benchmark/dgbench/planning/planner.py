@@ -330,6 +330,8 @@ class _Planner:
             image_cache=(is_cached := caches_images(draft.config.seen, self.sweep)),
             crops=not is_cached or may_crop(dataset),
             has_trial_noise=is_noisy,
+            task=dataset.task,
+            samples_sites=dataset.samples_sites,
         )
         with under_key("patience"):
             patience.check_rules(self.rules, [planned])
@@ -420,6 +422,8 @@ class _Planner:
             keep=keeping.kinds(keep or ()),
             keeps_small_predictions=keep is None,
             transductive=entry.cls.transductive,
+            is_fitted_at_once=entry.cls.is_fitted_at_once,
+            baseline=entry.cls.baseline,
             notes=tuple(notes),
             inside_warmup=self._warn_of_warmup(label, entry, draft, [*itertools.chain(*settings)]),
         )

@@ -46,7 +46,7 @@ class ImageOptions(dg.Options):
 
 class OwnData(dg.Dataset):
     options: OwnOptions
-    may_hold_copies = stratify = True
+    may_hold_copies = stratify = samples_sites = True
     score_histograms = True
     steps = 2000
     backbone = "mlp"

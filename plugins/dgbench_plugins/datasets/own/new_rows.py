@@ -38,7 +38,9 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
     for place, ((name, levels), i) in enumerate(zip(known.items(), inputs, strict=True)):
         if levels is not None:
             words = _match_training_spelling(
-                columns.words[i].with_gaps_empty(options.missing), levels, recipe["keeps_case"]
+                columns.words[i].with_gaps_empty(options.missing_in(name)),
+                levels,
+                recipe["keeps_case"],
             )
             x[:, place] = words.positions_in(levels)
             if levels and (new := [repr(each) for each in words.levels if each not in levels]):

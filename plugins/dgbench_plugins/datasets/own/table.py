@@ -5,23 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import torch
 from numpy.typing import NDArray
-from pydantic import Field
 
 import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
-from dgbench_plugins.datasets.own.base import ImageOptions, OwnData, OwnOptions, naming
-from dgbench_plugins.datasets.own.encoder import Encoder
-from dgbench_plugins.datasets.own.lacking_columns import domains_without, lacking_columns
-from dgbench_plugins.datasets.own.new_rows import image_paths, read_new_rows
-from dgbench_plugins.datasets.own.suspects import suspects
-from dgbench_plugins.datasets.own.table_files import Cells, FileOptions, arrow_table, open_cells
+from dgbench_plugins.datasets.own.new_rows import image_paths
+from dgbench_plugins.datasets.own.table_files import Cells, arrow_table, open_cells
+from dgbench_plugins.datasets.own.table_inputs import TableInputs
+from dgbench_plugins.datasets.own.table_options import TableOptions
 from dgbench_plugins.datasets.own.words import Words, gaps, key, match, tidy
 
 _ROLES = ("label", "domain", "group", "subgroup", "image")
@@ -29,20 +25,7 @@ _ROLES = ("label", "domain", "group", "subgroup", "image")
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
 
-class TableOptions(OwnOptions, FileOptions, ImageOptions):
-    label: str
-    domain: str
-    group: str | None = None
-    subgroup: str | None = None
-    image: str | None = None
-    columns: list[str] | None = Field(default=None, min_length=1)
-    drop: list[str] = []
-    categorical: list[str] = []
-    #: What to do with a row that has no label or no domain.
-    unlabelled: Literal["refuse", "drop", "keep"] = "refuse"
-
-
-class Table(OwnData):
+class Table(TableInputs):
     """Your own CSV, Excel or Parquet file, or DataFrame, with a row for each example.
 
     `label` and `domain` name two of its columns. The others are the inputs, or else `image` names
@@ -51,8 +34,6 @@ class Table(OwnData):
     """
 
     Options = TableOptions
-    options: TableOptions
-    has_missing_values = True
 
     @classmethod
     def save_data(cls, data: Any, options: Mapping[str, Any], folder: Path) -> Path:
@@ -68,15 +49,14 @@ class Table(OwnData):
 
     def read(self) -> None:
         options = self.options
-        #: By input column: its categories, or None for numbers.
-        self._levels: dict[str, Sequence[str] | None] = {}
         typed = {role: name for role in _ROLES if (name := getattr(options, role)) is not None}
         cells = open_cells(options.path, options, [options.label, options.domain])
         roles = {role: _position(name, cells) for role, name in typed.items()}
         if roles["label"] in (roles["domain"], roles.get("image")):
             raise dg.InputError(f"{options.label} is the label, and can be nothing else")
         inputs = [] if options.image else self._input_positions(cells, roles)
-        declared = {_position(name, cells) for name in options.categorical}
+        texts = {_position(name, cells) for name in options.text}
+        declared = {_position(name, cells) for name in options.categorical} | texts
         columns = reading.read_columns(cells, options, inputs, {*roles.values(), *declared})
         named = {
             role: self._speller.tidied(columns.words[position], cells.header[position], role)
@@ -97,7 +77,7 @@ class Table(OwnData):
             paths = image_paths(columns.words[roles["image"]], options.path)
             self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)
         else:
-            self._set_inputs(cells, columns, inputs, declared)
+            self._set_inputs(cells, columns, inputs, declared, texts)
             self.row_numbers = columns.lines
 
     def _input_positions(self, cells: Cells, roles: Mapping[str, int]) -> list[int]:
@@ -152,98 +132,6 @@ class Table(OwnData):
                 f"Left out, for lack of a label or domain: {dg.count(left_out, 'row')}."
             ]
         return np.flatnonzero(is_kept)
-
-    def _set_inputs(
-        self,
-        cells: Cells,
-        columns: reading.Columns,
-        inputs: Sequence[int],
-        declared: set[int],
-    ) -> None:
-        options, header = self.options, cells.header
-        self._decimal = columns.format.decimal
-        self._in_percent = sorted(header[i] for i in columns.in_percent)
-        undeclared = [i for i in inputs if i in columns.words and i not in declared]
-        dates = [i for i in undeclared if reading.is_dates(columns.words[i])]
-        if dates:
-            text = f"Dates are not used as inputs: {dg.listing(header[i] for i in dates)}."
-            self._found.append(dg.Finding("dates", text, serious=True))
-        for i in set(undeclared) - set(dates):
-            if reading.is_mostly_numbers(columns.words[i], columns.format):
-                raise dg.InputError(
-                    f"{reading.stray_text(cells, columns, i)}, among numbers with the decimal mark "
-                    f'"{columns.format.decimal}". If that means no value, list it in `missing`; if '
-                    "the column holds codes, list it in `categorical`"
-                )
-        if not (inputs := [i for i in inputs if i not in dates]):
-            raise dg.InputError("no column is left to be an input")
-        self.x = np.empty((len(columns.lines), len(inputs)), np.float32)
-        absent, lacking = {}, {}
-        for place, i in enumerate(inputs):
-            if i in columns.numbers:
-                values, self._levels[header[i]] = columns.take_numbers(i, cells), None
-                is_missing = np.isnan(values)
-            else:
-                words = columns.words[i].with_gaps_empty(options.missing)
-                words = self._speller.tidied(words, header[i], "input")
-                values, self._levels[header[i]] = words.codes, words.levels
-                is_missing = words.is_among([""])
-            self.x[:, place], absent[header[i]] = values, is_missing.mean()
-            lacking[header[i]] = domains_without(is_missing, self._spans)
-        self._found += lacking_columns(lacking)
-        if worst := sorted(filter(absent.get, absent), key=lambda name: -absent[name]):
-            shares = dg.listing(f"{name} {100 * absent[name]:.3g}%" for name in worst)
-            self._found.append(
-                dg.Finding("missing-values", f"Missing values: {shares}.", absent[worst[0]] == 1)
-            )
-        if words_in := [name for name, levels in self._levels.items() if levels is not None]:
-            counts = dg.listing(f"{name} ({len(self._levels[name] or ()):,})" for name in words_in)
-            self._found.append(dg.Finding("categories", f"Read as categories: {counts}."))
-
-    @property
-    def _is_categorical(self) -> list[bool]:
-        return [levels is not None for levels in self._levels.values()]
-
-    def findings(self) -> Sequence[dg.Finding]:
-        if isinstance(self.x, dg.Images):
-            return super().findings()
-        found = suspects(self.x, list(self._levels), self._is_categorical, self._answers())
-        return [*super().findings(), *found]
-
-    def fingerprint(self, trial: int) -> str:
-        return f"{super().fingerprint(trial)}-{dg.derive_seed(self._is_categorical):x}"
-
-    def fit_preprocessing(self, x: torch.Tensor) -> Encoder:
-        return Encoder.fit(x, self._is_categorical)
-
-    def recipe(self, fitted: dg.Preprocessing | None) -> dict[str, Any]:
-        options = self.options
-        if not isinstance(fitted, Encoder):
-            return {"image": options.image, "size": options.size}
-        levels = list(self._levels.values())
-        kept: list[list[str] | None] = [None if each is None else [] for each in levels]
-        for i, code in zip(fitted.flag_columns.tolist(), fitted.flag_codes.tolist(), strict=True):
-            kept[i] = [*(kept[i] or ()), (levels[i] or ())[code]]
-        return {
-            "columns": dict(zip(self._levels, kept, strict=True)),
-            "encoder": fitted.to_json(),
-            "missing": options.missing,
-            "decimal": self._decimal,
-            "in_percent": self._in_percent,
-            "keeps_case": options.letter_case == "keep",
-        }
-
-    @classmethod
-    def rebuild(cls, recipe: Mapping[str, Any]) -> Encoder | None:
-        return Encoder.from_json(recipe["encoder"]) if "encoder" in recipe else None
-
-    @classmethod
-    def read_inputs(
-        cls, source: Any, recipe: Mapping[str, Any], settings: Mapping[str, Any]
-    ) -> dg.NewInputs:
-        options = FileOptions.parse({"missing": recipe.get("missing", []), **settings})
-        with naming(source):
-            return read_new_rows(source, recipe, options)
 
 
 def _position(typed: str, cells: Cells) -> int:

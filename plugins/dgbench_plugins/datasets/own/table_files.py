@@ -36,6 +36,10 @@ class FileOptions(dg.Options):
     #: Extra ways to write a missing value.
     missing: list[str | int | float] = []
 
+    def missing_in(self, column: str) -> Sequence[str | int | float]:
+        """The extra marks of this input column."""
+        return self.missing
+
 
 class Chunk(NamedTuple):
     #: Each row's number in the file, counting from 1.
