@@ -1,17 +1,20 @@
 """The base class of methods that are fitted in one call, such as linear models and trees."""
 
+import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from dgbench.api.algorithm import Algorithm, Setup
 from dgbench.api.batch import Batch
 from dgbench.errors import InputError
 
-#: The log of a probability of 0. It is finite, so that losses and ensembles stay finite too.
+#: Stands for a probability of 0, so that logits, losses and ensembles stay finite.
 _LEAST_PROBABILITY = 1e-15
 
 
@@ -47,6 +50,11 @@ class Estimator(Algorithm):
     def can_be_saved(cls) -> bool:
         return cls.to_arrays is not Estimator.to_arrays
 
+    @property
+    def threads(self) -> int:
+        """The sweep's `threads`, for a library's `n_jobs`. OpenMP and BLAS are held to it."""
+        return torch.get_num_threads()
+
     def fit(self, x: NDArray[np.float32], y: NDArray[Any], domain: NDArray[np.int64]) -> None:
         """`x` is [rows, inputs], and may be changed. `domain` indexes `task.domains`.
 
@@ -71,10 +79,13 @@ class Estimator(Algorithm):
         return {}
 
     def update(self, batch: Batch) -> None:
-        self.fit(_matrix(batch.x), batch.y.cpu().numpy(), batch.domain.cpu().numpy())
+        with _thread_pools(len(sys.modules)).limit(limits=self.threads):
+            self.fit(_matrix(batch.x), batch.y.cpu().numpy(), batch.domain.cpu().numpy())
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        predicted, regresses = np.asarray(self.predict(_matrix(x))), self.task.is_regression
+        with _thread_pools(len(sys.modules)).limit(limits=self.threads):
+            predicted = np.asarray(self.predict(_matrix(x)))
+        regresses = self.task.is_regression
         expected = (len(x),) if regresses else (len(x), self.task.n_classes)
         if predicted.shape != expected:
             raise ValueError(f"`predict` should return the shape {expected}, not {predicted.shape}")
@@ -99,6 +110,12 @@ class Estimator(Algorithm):
             self.from_arrays({name: value.cpu().numpy() for name, value in own.items()})
         except KeyError as error:
             raise InputError(f"its weights lack the array {error}") from error
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, so they are found again only after an import."""
+    return ThreadpoolController()
 
 
 def _matrix(x: torch.Tensor) -> NDArray[np.float32]:

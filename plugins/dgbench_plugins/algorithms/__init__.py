@@ -63,9 +63,18 @@ _LABEL_HIERARCHY = {
     "CoarseFineTune": "coarse_pretraining:CoarseFineTune",
     "CoarseFeatures": "coarse_pretraining:CoarseFeatures",
 }
+_ESTIMATORS = {
+    "Constant": "constant:Constant",
+    "Linear": "linear:Linear",
+    "GradientBoosting": "boosting:GradientBoosting",
+    "RandomForest": "forest:RandomForest",
+}
 
 
 @dg.hookimpl
 def dgbench_algorithms() -> dict[str, str]:
     places = _DOMAINBED | _LATER | _AFLAC_PAPER | _LABEL_HIERARCHY
-    return {name: f"{__name__}.{place}" for name, place in places.items()}
+    networks = {name: f"{__name__}.{place}" for name, place in places.items()}
+    return networks | {
+        name: f"dgbench_plugins.estimators.{place}" for name, place in _ESTIMATORS.items()
+    }

@@ -1,0 +1,1 @@
+"""The built-in algorithms that are fitted in one call, with scikit-learn."""
