@@ -27,14 +27,18 @@ SCORE_SUMS = ("positive_scores", "negative_scores")
 CONFIDENCE_SUMS = ("confidence_examples", "confidence_correct", "confidence_total")
 #: These have an extra axis for the dataset's subgroups or, if it has none, its domains.
 SUBGROUP_SUMS = ("subgroup_examples", "subgroup_correct")
-#: Regression has one "class", and stores these with `examples` and `loss`, which is the squared
-#: error of the standardised label. An error is the prediction less the label, in the label's units.
+#: Regression has one "class", and stores these with `examples`, `predicted` and `loss`: the
+#: squared error of the standardised label. An error is prediction − label, in the label's units.
 REGRESSION_SUMS = (
     *("error", "absolute_error", "squared_error", "quartic_error"),
     *("label", "squared_label", "label_times_error"),
 )
 HISTOGRAM_SUMS = (*SCORE_SUMS, *CONFIDENCE_SUMS)
 ALL_SUMS = (*SUMS, *GROUP_SUMS, *HISTOGRAM_SUMS, *SUBGROUP_SUMS, *REGRESSION_SUMS)
+SUMS_OF_TASK = {
+    "classification": (*SUMS, *GROUP_SUMS, *HISTOGRAM_SUMS, *SUBGROUP_SUMS),
+    "regression": ("examples", "predicted", "loss", *REGRESSION_SUMS),
+}
 SCORE_BINS, CONFIDENCE_BINS = 2048, 15
 
 
@@ -67,7 +71,8 @@ class Metric(ABC):
     def constant_score(self, sums: Sums) -> float | None:
         """The best score of a model that gives every example the same answer, or None if unknown.
 
-        `sums` has `examples` and the metric's `needs`, for one checkpoint and two or more classes.
+        `sums` has `examples` and the metric's `needs`, for one checkpoint. If there are classes, two
+        or more have examples.
         Use only what the labels determine. Tables mark a row that does no better.
         """
         return None
@@ -101,6 +106,10 @@ def ones(checkpoints: int, classes: int) -> Sums:
 
 def require_sums(reader: str, needs: Iterable[str], stored: Collection[str]) -> None:
     if missing := [name for name in needs if name not in stored]:
+        if set(missing) <= set(REGRESSION_SUMS):
+            raise InputError(f"{reader} is for regression, and these data have classes")
+        if set(REGRESSION_SUMS) & set(stored) and set(missing) <= set(ALL_SUMS):
+            raise InputError(f"{reader} needs classes; a regression has rmse, mae and r2")
         if set(missing) <= set(GROUP_SUMS):
             raise InputError(f"{reader} needs a label hierarchy, and these data have none")
         raise InputError(

@@ -9,19 +9,32 @@ import safetensors.torch
 import torch
 
 from dgbench import names
+from dgbench.api.dataset import ClassValue
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.space import Value
+from dgbench.caller import flag_key
 from dgbench.errors import InputError
 from dgbench.planning.spec import Component, Record
+from dgbench.training.data.label_scale import LabelScale
 
 FORMAT = 1
 FILE_NAME = "model.safetensors"
 _KEY = "dgbench"
+#: A path that ends like this asks for a format, and is not meant as a folder's name.
+_OTHER_FORMATS = {
+    *(".onnx", ".pt", ".pt2", ".pth", ".ckpt", ".bin", ".pkl", ".pickle", ".joblib", ".skops"),
+    *(".h5", ".keras", ".pb", ".tflite", ".mlmodel", ".pmml", ".gguf", ".npz", ".json", ".zip"),
+    *(".txt", ".csv", ".safetensor"),
+}
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Network(Record):
-    #: Its options are set so that building it loads no pretrained weights.
-    backbone: Component
+    #: Its options are set so that building it loads no pretrained weights. An estimator has none.
+    backbone: Component | None
     input_shape: tuple[int, ...]
 
 
@@ -56,6 +69,9 @@ class Refinements(Record):
 class Manifest(Record):
     format: int = FORMAT
     classes: tuple[str, ...]
+    class_values: tuple[ClassValue, ...] | None = pydantic.Field(default=None, exclude_if=_is_none)
+    #: Only a regression has one. Its `classes` are then the label's name.
+    label_scale: LabelScale | None = pydantic.Field(default=None, exclude_if=_is_none)
     #: The shape of one example, as the dataset gives it.
     input_shape: tuple[int, ...]
     #: True if image files are decoded as DomainBed decodes them. None for other inputs.
@@ -69,15 +85,23 @@ class Manifest(Record):
     network: Network
     hparams: dict[str, Value]
     wrapper: Wrapper | None
-    refinements: Refinements | None = pydantic.Field(
-        default=None, exclude_if=lambda value: value is None
-    )
+    refinements: Refinements | None = pydantic.Field(default=None, exclude_if=_is_none)
     #: Where the model came from, and what it scored. Loading needs none of this.
     about: dict[str, Any]
 
 
 def file_in(path: Path) -> Path:
     return path if path.suffix == ".safetensors" or path.is_file() else path / FILE_NAME
+
+
+def file_to_write(out: Path) -> Path:
+    if out.suffix.casefold() in _OTHER_FORMATS and not out.is_dir():
+        raise InputError(
+            f"a model is exported only as safetensors, and not as {out.suffix}. Name a folder, or "
+            f"a file such as {out.with_suffix('.safetensors')}",
+            flag_key("out"),
+        )
+    return file_in(out)
 
 
 def encode(manifest: Manifest, weights: Mapping[str, torch.Tensor]) -> bytes:

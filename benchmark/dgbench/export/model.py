@@ -15,7 +15,7 @@ from torch import nn
 from dgbench import names
 from dgbench.api.algorithm import Algorithm, Setup
 from dgbench.api.backbone import Backbone
-from dgbench.api.dataset import Dataset
+from dgbench.api.dataset import Dataset, TaskKind
 from dgbench.api.folders import is_visible
 from dgbench.api.images import SUFFIXES, Images, image_files
 from dgbench.api.inputs import Inputs, NewInputs, Scaling
@@ -31,6 +31,7 @@ from dgbench.planning.chains import chain_of
 from dgbench.registry import Kind, Registry
 from dgbench.training import randomness
 from dgbench.training.data.frozen import as_tensor, extract
+from dgbench.training.data.label_scale import in_own_units
 from dgbench.training.evaluation.evaluate import BATCH_SIZE
 from dgbench.training.refining.chain import apply_chain, plainest
 from dgbench.training.state.undo import Undo
@@ -47,7 +48,9 @@ class Model:
         device: torch.device,
     ) -> None:
         self._manifest, self._registry, self._device = manifest, registry, device
+        #: The names of its classes. A regression has one name, the label's.
         self.classes = manifest.classes
+        self.task: TaskKind = "regression" if manifest.label_scale else "classification"
         #: The model's sweep, algorithm, hyperparameters, step and scores.
         self.about = manifest.about
         self._reader = self._find("dataset", manifest.reader) if manifest.reader else Dataset
@@ -69,6 +72,7 @@ class Model:
     def predict(self, source: Any, **settings: Any) -> pd.DataFrame:
         """Returns a row for each example: its identifiers, its `prediction`, and each `p_CLASS`.
 
+        A prediction has the type that the labels had. A regression has no `p_CLASS`.
         `source` is a path, a DataFrame (for a model trained on a table) or an array (for others).
         `settings` say how to read a table: delimiter, encoding, decimal, sheet and missing.
         """
@@ -76,6 +80,9 @@ class Model:
         for text in inputs.warnings:
             warnings.warn(text, stacklevel=2)
         frame = self.predict_inputs(inputs)
+        if values := self._manifest.class_values:
+            value_of = dict(zip(self.classes, values, strict=True))
+            frame["prediction"] = [value_of.get(name) for name in frame["prediction"]]
         return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) else frame
 
     def predict_dataset(
@@ -145,18 +152,14 @@ class Model:
         return inputs
 
     def predict_inputs(self, inputs: NewInputs) -> pd.DataFrame:
-        starts = range(0, len(inputs.x), BATCH_SIZE)
-        batches = (self._prepared(inputs.x[start : start + BATCH_SIZE]) for start in starts)
-        logits = torch.cat([self.logits(batch).cpu() for batch in batches])
-        probabilities = logits.double().softmax(dim=1).numpy()
-        answers = np.array(self.classes, dtype=object)[logits.argmax(dim=1).numpy()]
-        answers[np.isnan(probabilities).any(axis=1)] = ""
-        own = {"prediction": answers}
-        own |= {f"p_{name}": probabilities[:, i] for i, name in enumerate(self.classes)}
+        size = getattr(self.network, "evaluation_batch_size", BATCH_SIZE)
+        starts = range(0, len(inputs.x), size)
+        batches = (self._prepared(inputs.x[start : start + size]) for start in starts)
+        own = self._answers(torch.cat([self.logits(batch).cpu() for batch in batches]))
         given: dict[str, Any] = {
             f"input_{k}" if k in own else k: v for k, v in inputs.names.items()
         }
-        return pd.DataFrame((given or {"row": np.arange(1, len(answers) + 1)}) | own)
+        return pd.DataFrame((given or {"row": np.arange(1, len(inputs.x) + 1)}) | own)
 
     def logits(self, x: torch.Tensor) -> torch.Tensor:
         """The logits of preprocessed inputs. A batch never changes the results of later batches."""
@@ -170,6 +173,15 @@ class Model:
     @property
     def is_transductive(self) -> bool:
         return bool(self._manifest.wrapper and self._manifest.wrapper.transductive)
+
+    def _answers(self, logits: torch.Tensor) -> dict[str, Any]:
+        if scale := self._manifest.label_scale:
+            return {"prediction": in_own_units(logits, scale)[:, 0].numpy()}
+        probabilities = logits.double().softmax(dim=1).numpy()
+        answers = np.array(self.classes, dtype=object)[logits.argmax(dim=1).numpy()]
+        answers[np.isnan(probabilities).any(axis=1)] = ""
+        by_class = {f"p_{name}": probabilities[:, i] for i, name in enumerate(self.classes)}
+        return {"prediction": answers, **by_class}
 
     def _prepared(self, x: Inputs) -> torch.Tensor:
         if self._extractor and (scaling := self._manifest.feature_scaling):
@@ -217,6 +229,7 @@ class Model:
             joint=torch.tensor(wrapper.joint, dtype=torch.float64),
             hierarchy=wrapper.hierarchy,
             full_batches=wrapper.full_batches,
+            kind=self.task,
         )
         cls = self._find("algorithm", wrapper.algorithm.name, wrapper.algorithm.version)
         setup = Setup(task=task, hparams=hparams, make_backbone=make_backbone, draw=draw)
@@ -226,6 +239,8 @@ class Model:
         return algorithm
 
     def _backbone(self, network: Network, n_classes: int, hparams: Mapping[str, Any]) -> Backbone:
+        if network.backbone is None:
+            raise InputError("it names no backbone")
         self._find("backbone", network.backbone.name, network.backbone.version)
         entry = stored_backbone(self._registry, network.backbone, network.backbone.options)
         if not hparams:

@@ -47,6 +47,9 @@ def predict_dataset(
     with blaming(name):
         dataset = open_dataset(cls, options, data_dir)
         examples = {domain: checked_examples(dataset, domain, trial) for domain in dataset.domains}
+    if dataset.task != model.task:
+        raise InputError(f"{name} is for {dataset.task}, and this model for {model.task}")
+    regresses = dataset.task == "regression"
     with under_flag("domain"):
         chosen = dict.fromkeys(names.match(each, examples, "domain") for each in domains)
     known_as = example_names({domain: own_names(each) for domain, each in examples.items()})
@@ -56,13 +59,13 @@ def predict_dataset(
         columns = {
             "domain": [domain] * len(y),
             "example": known_as.get(domain, list(range(len(y)))),
-            "label": _label_names(dataset, domain)[y].tolist(),
+            "label": (y if regresses else _label_names(dataset, domain)[y]).tolist(),
         }
         with blaming(name):
             # The model's own size and decoding apply to files, whatever the dataset's are.
             inputs = model.checked(NewInputs(model.as_images(x) if isinstance(x, Images) else x))
         frames.append(model.predict_inputs(NewInputs(inputs.x, columns)))
-    if unknown := [each for each in dataset.classes if each not in model.classes]:
+    if not regresses and (unknown := [c for c in dataset.classes if c not in model.classes]):
         warn(f"the model never predicts these classes of {name}: {names.listing(unknown, 5)}")
     if seen := [each for each in chosen or examples if each in model.about.get("trained_on", ())]:
         warn(

@@ -13,8 +13,10 @@ import torch
 
 from dgbench.api.algorithm import Algorithm
 from dgbench.api.dataset import Dataset
+from dgbench.api.estimator import Estimator
 from dgbench.api.images import Images
 from dgbench.api.inputs import Scaling
+from dgbench.caller import flag
 from dgbench.errors import InputError, blaming
 from dgbench.export.choice import Choice
 from dgbench.export.manifest import Manifest, Network, Wrapper
@@ -125,9 +127,17 @@ class Exporter:
             scaling = fitted.to_json()
             dataset, fitted = dataset.inner, None
         x = dataset.examples(dataset.domains[0], spec.trial).x
-        backbone = stored_backbone(registry, spec.backbone, run.dataset.backbone_options)
+        if isinstance(trainer.algorithm, Estimator) and not trainer.algorithm.can_be_saved():
+            raise InputError(
+                "it could be saved only as a pickle, which would run code when it is loaded. Give "
+                f"it `to_arrays` and `from_arrays`, or choose another row with {flag('algorithm')}"
+            )
+        options = run.dataset.backbone_options
+        backbone = spec.backbone and stored_backbone(registry, spec.backbone, options)
         return Manifest(
             classes=data.task.classes,
+            class_values=None if dataset.class_values is None else tuple(dataset.class_values),
+            label_scale=data.label_scale,
             input_shape=tuple(dataset.input_shape),
             as_domainbed=x.as_domainbed if isinstance(x, Images) else None,
             bits=x.bits if isinstance(x, Images) else None,
@@ -225,7 +235,9 @@ def _reproduces(trainer: Trainer, kept: KeptWeights, step: int) -> bool:
     return now.shape == recorded.shape and np.allclose(now, recorded, rounding, rounding, True)
 
 
-def _network(entry: BackboneEntry, input_shape: tuple[int, ...]) -> Network:
+def _network(entry: BackboneEntry | None, input_shape: tuple[int, ...]) -> Network:
+    if entry is None:
+        return Network(backbone=None, input_shape=tuple(input_shape))
     options = entry.cls.untrained(entry.options).model_dump(mode="json")
     component = Component(name=entry.name, version=entry.cls.version, options=options)
     return Network(backbone=component, input_shape=tuple(input_shape))

@@ -122,7 +122,7 @@ def _row(run: Run) -> tuple[str, str]:
 
 
 def _batch_rows(run: Run) -> int:
-    sources = len(run.dataset.domains) - len(run.spec.held_out)
+    sources = len(run.dataset.domains) - len(run.spec.held_out) - len(run.spec.unused)
     if run.spec.sampler == "full":
         return sources
     return int(run.spec.hparams["batch_size"]) * (1 if run.spec.sampler == "pooled" else sources)
@@ -226,7 +226,8 @@ def _cost(builder: RunBuilder, runs: Sequence[Run]) -> _Cost:
     evaluation, example = _evaluation_seconds(trainer, device)
     empty, checkpoint = len(trainer.result({}).encode()), io.BytesIO()
     trainer.evaluate()
-    trainer.save(checkpoint)
+    if not trainer.algorithm.is_fitted_at_once:
+        trainer.save(checkpoint)
     return _Cost(
         setup=setup,
         batch_rows=list(map(_batch_rows, runs)),
@@ -258,6 +259,9 @@ def _step_seconds(trainer: Trainer, device: torch.device) -> float:
     pair only warms the caches.
     """
     times = [_now(device)]
+    if trainer.algorithm.is_fitted_at_once:
+        trainer.advance(evaluating=False)
+        return _now(device) - times[0]
     while len(times) <= _FEWEST_STEPS or times[-1] - times[1] < _SECONDS_TIMED:
         for _ in range(2):
             trainer.advance(evaluating=False)

@@ -16,7 +16,8 @@ def fetch_weights(plan: Plan) -> None:
     """Fetches the pretrained weights of every backbone. Raises InputError."""
     registry = plan.registry()
     for dataset in plan.datasets:
-        networks = [(dataset.backbone, dataset.backbone_options)]
+        trains_one = not all(row.is_fitted_at_once for row in dataset.algorithms)
+        networks = [(dataset.backbone, dataset.backbone_options)] * trains_one
         networks += [(dataset.frozen, dataset.frozen_options)] if dataset.frozen else []
         for component, options in networks:
             with redirect_stdout(sys.stderr), blaming(component.title):

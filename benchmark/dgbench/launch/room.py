@@ -72,7 +72,8 @@ def kept_bytes(plan: Plan, runs: Sequence[Run]) -> KeptBytes:
 def evaluated_rows(spec: RunSpec, sizes: Mapping[str, int]) -> float:
     """About how many examples a run evaluates, given the size of each domain."""
     share = 0.2 + (0.8 / spec.fold[1] if spec.fold else 0)
-    return sum(size * (1 if name in spec.held_out else share) for name, size in sizes.items())
+    shares = dict.fromkeys(spec.held_out, 1) | dict.fromkeys(spec.unused, 0)
+    return sum(size * shares.get(name, share) for name, size in sizes.items())
 
 
 def _predictions(plan: Plan, run: Run, sizes: Mapping[str, int]) -> int:

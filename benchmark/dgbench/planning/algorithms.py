@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from dgbench import names
 from dgbench.api.dataset import Dataset, OptimizerName, SamplerName
+from dgbench.api.images import Images
 from dgbench.api.options import Options
 from dgbench.api.space import Hyperparameter, Value
 from dgbench.errors import InputError, blaming
-from dgbench.planning.search import merge_spaces
+from dgbench.planning.search import merge_spaces, own_space
 from dgbench.planning.spec import Component
+from dgbench.planning.tasks import require_support
 from dgbench.registry import Registry
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 EVEN_SAMPLERS: tuple[SamplerName, ...] = ("per-domain", "class-balanced")
 #: What a subclass may set without changing its base's updates. Python sets those with underscores.
 _NO_PART_IN_UPDATES = {
-    *("averaging", "version", "table_notes"),
+    *("averaging", "version", "table_notes", "tasks"),
     *("__module__", "__doc__", "__annotations__", "__firstlineno__", "__static_attributes__"),
 }
 
@@ -51,6 +53,8 @@ class AlgorithmEntry:
         return float(hparams[name]) + max((float(hparams[each]) for each in earlier), default=0)
 
     def space(self, dataset: Dataset, backbone: "type[Backbone]") -> dict[str, Hyperparameter]:
+        if self.cls.is_fitted_at_once:
+            return own_space(self.cls.search_space(dataset))
         lent = self.averaging.space if self.averaging else {}
         space = merge_spaces([dataset.space, backbone.space, lent, self.cls.search_space(dataset)])
         for name in self.warmup:
@@ -64,7 +68,15 @@ class AlgorithmEntry:
         """Raises InputError with the reason, if the algorithm cannot run with these settings."""
         from dgbench.api.algorithm import Algorithm
 
+        require_support(self.cls, dataset.task)
         self.cls.check(dataset)
+        if self.cls.is_fitted_at_once:
+            if isinstance(dataset.examples(dataset.domains[0], 0).x, Images):
+                raise InputError(
+                    "an estimator takes numbers, and not image files. Set frozen = true to fit it "
+                    "on a pretrained backbone's features"
+                )
+            return
         if self.cls.needs_even_batches and sampler not in EVEN_SAMPLERS:
             raise InputError(
                 f"it needs the same number of rows from each domain, which the {sampler} sampler "
@@ -98,6 +110,8 @@ def algorithm_entry(registry: Registry, typed: str, average: str | None = None) 
         cls.check_definition()
     if average is None:
         return AlgorithmEntry(name, cls, cls.averaging)
+    if cls.is_fitted_at_once:
+        raise InputError(f"{name} is fitted in one step, so it has no weights to average")
     if cls.averaging or cls.averages_itself:
         raise InputError(f"{name} averages its weights already")
     averaging_source = (

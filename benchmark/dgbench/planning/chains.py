@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dgbench import names
 from dgbench.api.space import SHARED_SPACE, Hyperparameter
 from dgbench.errors import InputError, blaming
-from dgbench.planning.search import merge_spaces
+from dgbench.planning.search import own_space
 from dgbench.planning.spec import Component
 from dgbench.plugin_code.records import REFINEMENT_ROLES
 from dgbench.registry import Registry
@@ -28,7 +28,7 @@ class Stage:
 
     @property
     def space(self) -> dict[str, Hyperparameter]:
-        return {k: v for k, v in merge_spaces([self.cls.space]).items() if k in self.cls.space}
+        return own_space(self.cls.space)
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ class Chain:
         from dgbench.api.algorithm import Algorithm
 
         for stage in self.stages:
+            if stage.cls.needs != "predictions" and algorithm.is_fitted_at_once:
+                raise InputError(f"{stage.name} needs a network's weights, and {name} has none")
             if stage.cls.needs == "backbone" and algorithm.forward is not Algorithm.forward:
                 raise InputError(
                     f"{stage.name} needs one network's features and head, and {name} predicts "

@@ -15,6 +15,7 @@ from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.hierarchy.labelling import check_declared, labelling_of
 from dgbench.hierarchy.requirements import check_target
+from dgbench.planning.hold_out import Column
 from dgbench.planning.plan import Target, roles
 
 
@@ -34,14 +35,16 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
     if regresses := dataset.task == "regression":
         if isinstance(dataset.classes, str) or len(dataset.classes) != 1:
             raise InputError("in regression, its `classes` should hold one name, the label's")
-        if dataset.class_groups or dataset.coarse_domains:
-            raise InputError("a label hierarchy needs classes, and regression has none")
+        if dataset.class_groups or dataset.coarse_domains or dataset.subgroups:
+            raise InputError("label hierarchies and subgroups need classes; a regression has none")
     for attribute in ("domains",) if regresses else ("domains", "classes"):
         declared = list(getattr(dataset, attribute))
         if len({name for name in declared if isinstance(name, str)}) < max(len(declared), 2):
             raise InputError(f"its `{attribute}` should be two or more different strings")
     if not isinstance(dataset.input_shape, Sequence):
         raise InputError(f"its `input_shape` should be a tuple, such as ({dataset.input_shape},)")
+    if (values := dataset.class_values) is not None and len({*values}) != len(dataset.classes):
+        raise InputError("its `class_values` should have a different value for each class")
     if isinstance(dataset.table_notes, str):
         raise InputError("its `table_notes` should be a list of sentences, and not one string")
     check_declared(dataset)
@@ -116,23 +119,25 @@ def chosen_targets(
 
 
 def plan_target(
-    label: str,
-    domains: Sequence[str],
+    column: Column,
     dataset: Dataset,
     rules: Mapping[str, SelectionRule],
     coarse: Collection[str] = (),
 ) -> Target:
+    label, domains, unused = column
     with under_key("targets"):
         if not domains:
             raise InputError(f"{label} holds out no domain")
         targets = tuple(names.match(domain, dataset.domains, "domain") for domain in domains)
-        split = roles(dataset.domains, targets, coarse)
+        split = roles(dataset.domains, targets, coarse, unused)
         check_target(label, split, dataset.coarse_domains)
         if not split.sources:
             raise InputError(f"holding out {label} leaves no source domain to train on")
     with under_key("rules"):
         extra = {name: extra_runs(name, rule, split) for name, rule in rules.items()}
-    return Target(label=label, domains=targets, extra_runs=extra, coarse=split.coarse)
+    return Target(
+        label=label, domains=targets, extra_runs=extra, coarse=split.coarse, unused=unused
+    )
 
 
 def extra_runs(name: str, rule: SelectionRule, domains: Domains) -> tuple[ExtraRun, ...]:
@@ -152,7 +157,7 @@ def check_folds(dataset: Dataset, trial: int, targets: Sequence[Target]) -> None
     for target in targets:
         for rule, requests in target.extra_runs.items():
             for held_out, folds in {(r.hold_out, r.fold[1]) for r in requests if r.fold}:
-                for domain in set(dataset.domains) - {*target.domains, *held_out}:
+                for domain in set(dataset.domains) - {*target.domains, *target.unused, *held_out}:
                     most[domain] = max(most.get(domain, (0, "")), (folds, rule))
     for domain, (folds, rule) in sorted(most.items()):
         examples = checked_examples(dataset, domain, trial)

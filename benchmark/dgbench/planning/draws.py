@@ -21,10 +21,11 @@ def with_own_draws(targets: Sequence[Target], kind: str, options: Options) -> tu
     Two datasets that differ only in their files can so share a draw. They then share a stratum.
     """
     data = kind, options.without_paths()
-    return tuple(
-        each.model_copy(update={"draw": digest([data, sorted(each.domains)])[:12]})
-        for each in targets
-    )
+
+    def draw_of(target: Target) -> str:
+        return digest([data, sorted(target.domains), *target.unused])[:12]
+
+    return tuple(each.model_copy(update={"draw": draw_of(each)}) for each in targets)
 
 
 def settings_by_draw(

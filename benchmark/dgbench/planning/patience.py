@@ -12,11 +12,13 @@ from dgbench.planning.plan import DatasetPlan
 def check_rules(rules: Mapping[str, SelectionRule], datasets: Iterable[DatasetPlan]) -> None:
     """Raises InputError if a rule cannot select among runs that end at different steps."""
     for dataset in (d for d in datasets if any(row.patience for row in d.algorithms)):
-        targets = dict.fromkeys(target.domains for trial in dataset.targets for target in trial)
+        targets = dict.fromkeys(
+            dataset.roles_of(each) for trial in dataset.targets for each in trial
+        )
         for name, rule in rules.items():
             if rule.needs_all_steps:
                 cause = "it needs runs that are trained for all their steps"
-            elif any(extra_runs(name, rule, dataset.roles(each)) for each in targets):
+            elif any(extra_runs(name, rule, each) for each in targets):
                 # Cut to their shared steps, they would all end with the most impatient of them.
                 cause = (
                     "it compares a candidate's runs step by step, and patience would end each of "

@@ -20,6 +20,7 @@ from dgbench.api.space import Value
 from dgbench.hierarchy.labelling import hierarchy_of_run
 from dgbench.planning.python_inputs import PythonInputs
 from dgbench.planning.spec import Component, Patience, Precision, Record, Refined, RunSpec
+from dgbench.planning.tasks import DEFAULT_METRICS
 from dgbench.plugin_code.changes import CodeCheck, Marks
 from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry, kind_of
@@ -35,6 +36,11 @@ KeptKind: TypeAlias = Literal["predictions", "weights"]
 Settings: TypeAlias = tuple[dict[str, Value], ...]
 
 MAIN_RUN = ExtraRun()
+#: An estimator's runs are the same whatever a sweep says of networks.
+_FITTING_AT_ONCE = {
+    **{"backbone": None, "optimizer": None, "sampler": "full", "steps": 1, "eval_every": 1},
+    **{"precision": "fp32", "compile": False, "image_cache": False},
+}
 _HASH = r"^[0-9a-f]{0,64}$"
 
 
@@ -46,6 +52,8 @@ class Holdout(NamedTuple):
     #: The domains whose exact labels the run does not see, whether it trains on them or not.
     coarse: tuple[str, ...] = ()
     draw: str = ""
+    #: Further domains, which it does not evaluate either.
+    unused: tuple[str, ...] = ()
 
 
 class Declared(Record):
@@ -98,12 +106,12 @@ class Target(Record):
     coarse: tuple[str, ...] = ()
     #: Names its own random draws. Empty if the targets share theirs.
     draw: str = Field(default="", exclude_if=operator.not_)
-    #: The domains that are neither trained on nor scored, because they come after the target.
+    #: The domains that are neither trained on nor scored, such as those later than the target.
     unused: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
 
     def holdout(self, extra: ExtraRun = MAIN_RUN) -> Holdout:
         domains = tuple(sorted({*self.domains, *extra.hold_out}))
-        return Holdout(domains, extra.fold, self.coarse, self.draw)
+        return Holdout(domains, extra.fold, self.coarse, self.draw, self.unused)
 
 
 class SharedUpdates(Record):
@@ -264,13 +272,22 @@ class DatasetPlan(Record):
         bases = {row.trained.label: row.trained for row in self.algorithms}
         return (*self.algorithms, *(base for label, base in bases.items() if label not in rows))
 
-    def roles(self, targets: tuple[str, ...]) -> Domains:
-        return roles(self.domains, targets, self.coarse_domains)
+    def roles(self, targets: tuple[str, ...], unused: Collection[str] = ()) -> Domains:
+        return roles(self.domains, targets, self.coarse_domains, unused)
+
+    def roles_of(self, target: Target) -> Domains:
+        return self.roles(target.domains, target.unused)
+
+    def training_of(self, row: AlgorithmPlan) -> dict[str, Any]:
+        """The fields of a `RunSpec` that say how this row's runs are trained."""
+        if row.is_fitted_at_once:
+            return dict(_FITTING_AT_ONCE)
+        return {name: getattr(self, name) for name in _FITTING_AT_ONCE}
 
     def source_counts(self) -> dict[str, list[int]]:
         """The number of sources that runs learn the classes from, by target label and trial."""
         return {
-            column[0].label: [len(self.roles(target.domains).sources) for target in column]
+            column[0].label: [len(self.roles_of(target).sources) for target in column]
             for column in zip(*self.targets, strict=True)
         }
 
@@ -289,27 +306,21 @@ class DatasetPlan(Record):
         spec = RunSpec(
             algorithm=algorithm.component,
             dataset=self.components[trial],
-            backbone=self.backbone,
             hparams=algorithm.settings_of(trial, holdout.draw)[setting],
             held_out=holdout.domains,
+            unused=holdout.unused,
             fold=holdout.fold,
-            sampler=self.sampler,
-            optimizer=self.optimizer,
             stratify=self.stratify,
             trial=trial,
             draw=holdout.draw,
-            steps=self.steps,
-            eval_every=self.eval_every,
             probe_steps=0 if refine else self.probe_steps,
             hierarchy=hierarchy_of_run(self.class_groups, holdout.coarse),
             average=algorithm.average,
             patience=algorithm.patience,
             frozen=self.frozen,
             score_histograms=self.score_histograms,
-            precision=self.precision,
-            compile=self.compile,
-            image_cache=self.image_cache,
             refine=refine,
+            **self.training_of(algorithm),
         )
         return Run(spec, self, algorithm, setting // algorithm.grid_size, extra_for, parents)
 
@@ -341,6 +352,11 @@ class Run:
     @property
     def id(self) -> str:
         return self.spec.id
+
+    @property
+    def roles(self) -> Domains:
+        """Its targets are all the domains that it holds out."""
+        return self.dataset.roles(self.spec.held_out, self.spec.unused)
 
     @property
     def keep(self) -> tuple[KeptKind, ...]:
@@ -381,6 +397,8 @@ class Run:
         fold = f", fold {spec.fold[0]}" if spec.fold else ""
         many = len(spec.held_out) > 4
         held_out = f"{len(spec.held_out)} domains" if many else "+".join(spec.held_out) or "any"
+        if self.dataset.hold_out == "all-but-one" and spec.held_out:
+            held_out += f", from {'+'.join(self.roles.sources)}"
         which = f"candidate {self.candidate}"
         if self.parents:
             made_from = f"from {names.count(len(self.parents), 'run')}"
@@ -422,6 +440,11 @@ class Plan(Record):
     def first_rule(self) -> str:
         """The rule under which the declared comparisons are tested."""
         return next(iter(self.rules))
+
+    @property
+    def default_metric(self) -> str:
+        """The usual metric of its task."""
+        return DEFAULT_METRICS[self.datasets[0].task if self.datasets else "classification"]
 
     @property
     def among(self) -> int:
@@ -537,8 +560,14 @@ class Plan(Record):
         return (run for run in self.only(labels).runs() if run.algorithm.label in labels)
 
 
-def roles(domains: Iterable[str], targets: tuple[str, ...], coarse: Collection[str]) -> Domains:
-    sources = [domain for domain in domains if domain not in targets]
+def roles(
+    domains: Iterable[str],
+    targets: tuple[str, ...],
+    coarse: Collection[str],
+    unused: Collection[str] = (),
+) -> Domains:
+    left_out = {*targets, *unused}
+    sources = [domain for domain in domains if domain not in left_out]
     return Domains(
         sources=tuple(domain for domain in sources if domain not in coarse),
         coarse=tuple(domain for domain in sources if domain in coarse),

@@ -8,7 +8,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 
 from dgbench import names
-from dgbench.api.dataset import Dataset
+from dgbench.api.dataset import Dataset, TaskKind
 from dgbench.api.metric import ALL_SUMS, HISTOGRAM_SUMS, SCORE_BINS, ones, require_sums
 from dgbench.api.selection import Domains, refuse_oracle_on_whole_target
 from dgbench.api.space import Value
@@ -16,8 +16,9 @@ from dgbench.caller import flag
 from dgbench.errors import InputError, blaming, under_key
 from dgbench.hierarchy import requirements
 from dgbench.hierarchy.labelling import Labelling, labelling_of
-from dgbench.planning import comparisons, draws, keeping, patience, sweep_file
+from dgbench.planning import comparisons, draws, hold_out, keeping, patience, sweep_file, tasks
 from dgbench.planning.algorithms import AlgorithmEntry
+from dgbench.planning.backbones import BackboneEntry
 from dgbench.planning.chains import Chain
 from dgbench.planning.datasets import check_folds, chosen_targets, open_dataset, plan_target
 from dgbench.planning.inspection import serious_findings
@@ -77,6 +78,13 @@ class _Draft:
     #: The dataset's own notes and its serious findings, which every table prints.
     notes: tuple[str, ...]
 
+    def plugins(
+        self, algorithm: AlgorithmEntry
+    ) -> tuple[DatasetEntry, BackboneEntry | None, BackboneEntry | None]:
+        """The dataset, the backbone and the frozen backbone that this algorithm's runs use."""
+        backbone = None if algorithm.cls.is_fitted_at_once else self.config.backbone
+        return self.entry, backbone, self.config.frozen
+
 
 class _Planner:
     def __init__(self, origin: Origin, warn: Warn) -> None:
@@ -89,12 +97,14 @@ class _Planner:
             self.registry.require_files()
         self.resolver = Resolver(self.sweep, self.folder, self.registry, warn)
         self.rules = self.resolver.rules()
+        #: Known once the datasets are open.
+        self.task: TaskKind = "classification"
         #: The refinements of each row that has some, with their settings.
         self.refined: dict[str, tuple[Chain, Grid]] = {}
 
     def plan(self) -> Plan:
         sweep, registry = self.sweep, self.registry
-        select_metric = self._check_selection()
+        self._check_selection()
         entries = self.resolver.datasets()
         algorithms = self.resolver.algorithms()
         for label in algorithms:
@@ -123,7 +133,7 @@ class _Planner:
             ),
             rules={name: rule.options.model_dump(mode="json") for name, rule in self.rules.items()},
             select=sweep.select,
-            select_metric=select_metric,
+            select_metric=self._metric().name,
             score_target=sweep.score_target,
             trials=sweep.trials,
             candidates=sweep.candidates,
@@ -137,9 +147,9 @@ class _Planner:
             small_predictions=keeping.small_predictions(n_runs),
         )
 
-    def _check_selection(self) -> str:
+    def _check_selection(self) -> None:
         with under_key("select_metric"):
-            metric = self.registry.find("metric", self.sweep.select_metric).name
+            metric = self._metric().name
             cls = self.registry.load("metric", metric)
             require_sums(metric, cls.needs, ALL_SUMS)
             with blaming(metric):  # fail now, not after the sweep has trained
@@ -149,7 +159,6 @@ class _Planner:
                 require_sums(name, rule.needs, ALL_SUMS)
             with under_key("score_target"):
                 refuse_oracle_on_whole_target(name, rule, self.sweep.score_target)
-        return metric
 
     def _check_probe(self, algorithms: Mapping[str, AlgorithmEntry]) -> None:
         if not self.sweep.probe:
@@ -157,6 +166,8 @@ class _Planner:
                 self.warn("probe_steps has no effect without probe = true")
             return
         for label, entry in algorithms.items():
+            if entry.cls.is_fitted_at_once:
+                raise InputError(f"{label} is no network, so it has no features to probe", "probe")
             # An overridden `forward` may not use the features that the probe gets by default.
             nearest = next(
                 c for c in entry.cls.__mro__ if {"forward", "probed_features"} & {*vars(c)}
@@ -178,6 +189,10 @@ class _Planner:
             for note in dict.fromkeys([*dataset.table_notes, *(each.in_full for each in serious)]):
                 self.warn(f"{label}: {note}")
             notes[label] = tuple(dict.fromkeys([*dataset.table_notes, *(f.text for f in serious)]))
+        with under_key("datasets"):
+            self.task = tasks.task_of(datasets)
+        if self.sweep.probe and self.task == "regression":
+            raise InputError("its floor is a guess from the class, so it needs classes", "probe")
         with under_key("targets"):
             chosen = chosen_targets(self.sweep.targets, datasets) if self.sweep.targets else {}
         drafts = []
@@ -186,6 +201,7 @@ class _Planner:
                 labelling = labelling_of(dataset, entries[label].hierarchy)
             for key, name, needs in self._rules_and_metric():
                 with under_key(key):
+                    tasks.require_sums_of(self.task, name, needs)
                     requirements.check_reader(name, needs, label, labelling)
             config = resolve_training(label, dataset, self.sweep, self.registry, self.folder)
             entry, targets = entries[label], chosen.get(label)
@@ -199,7 +215,7 @@ class _Planner:
 
     def _rules_and_metric(self) -> list[tuple[str, str, tuple[str, ...]]]:
         """The sweep key, name and needed sums of each rule and of the selection metric."""
-        metric = self.sweep.select_metric
+        metric = self._metric().name
         readers = [("rules", name, rule.needs) for name, rule in self.rules.items()]
         return [*readers, ("select_metric", metric, self.registry.load("metric", metric).needs)]
 
@@ -227,12 +243,10 @@ class _Planner:
         return found
 
     def _targets(self, draft: _Draft, trial: int) -> tuple[Target, ...]:
-        with under_key("datasets"), blaming(draft.label):
-            targets = draft.chosen_targets or draft.dataset.targets(trial)
-        planned = tuple(
-            plan_target(*target, draft.dataset, self.rules, draft.labelling.coarse)
-            for target in targets.items()
-        )
+        how, dataset, coarse = self.sweep.hold_out, draft.dataset, draft.labelling.coarse
+        with under_key("datasets" if how == "each" else "hold_out"), blaming(draft.label):
+            columns = hold_out.columns(how, dataset, trial, draft.chosen_targets, coarse)
+        planned = tuple(plan_target(each, dataset, self.rules, coarse) for each in columns)
         if self.sweep.draws == "shared":
             return planned
         return draws.with_own_draws(planned, draft.entry.name, draft.dataset.options)
@@ -277,7 +291,7 @@ class _Planner:
             for trial in trials:
                 check_folds(dataset, trial, targets[trial])
         every_holdout = {holdout for each in targets for holdout in holdouts(each)}
-        left = [roles(dataset.domains, each.domains, each.coarse) for each in every_holdout]
+        left = [roles(dataset.domains, h.domains, h.coarse, h.unused) for h in every_holdout]
         rows = []
         trained = {label: trained_entry(self.registry, each) for label, each in algorithms.items()}
         for label, entry in trained.items():
@@ -331,6 +345,7 @@ class _Planner:
             crops=not is_cached or may_crop(dataset),
             has_trial_noise=is_noisy,
             task=dataset.task,
+            hold_out=self.sweep.hold_out,
             samples_sites=dataset.samples_sites,
         )
         with under_key("patience"):
@@ -342,6 +357,8 @@ class _Planner:
         return planned
 
     def _stores_histograms(self, draft: _Draft) -> bool:
+        if self.task == "regression":
+            return False
         asked, training, dataset = (
             self.sweep.score_histograms,
             draft.config.training,
@@ -393,7 +410,8 @@ class _Planner:
             which = "every run has" if len(alone) == len(runs) else "some runs have"
             notes.append(f"ERM, or nearly so, with one source domain, which is all that {which}")
             self.warn(f"{label} on {draft.label}: it is {notes[-1]}")
-        if draft.config.training.sampler != "full":
+        is_network = not entry.cls.is_fitted_at_once
+        if is_network and draft.config.training.sampler != "full":
             fewest = entry.cls.min_batch_size
             if small := sum(int(s["batch_size"]) < fewest for s in itertools.chain(*settings)):
                 raise InputError(
@@ -402,16 +420,16 @@ class _Planner:
                     "hparams",
                     "batch_size",
                 )
-        if (waits := self._patience()) and entry.cls.schedules_over_steps:
+        waits = self._patience() if is_network else None
+        if waits and entry.cls.schedules_over_steps:
             notes.append("patience may end a run before its schedule, which spans all the steps")
             self.warn(f"{label} on {draft.label}: {notes[-1]}")
-        data, metric = (draft.entry, backbone, draft.config.frozen), waits.metric if waits else None
-        used = plugin_names(*data, entry, entry.average, metric)
+        used = plugin_names(*draft.plugins(entry), entry, entry.average, waits and waits.metric)
         keep = self.resolver.keep(label)
         return AlgorithmPlan(
             label=label,
             component=Component(name=entry.name, version=entry.cls.version),
-            source_hash=source_hash_if_outside(*entry.classes, backbone.cls),
+            source_hash=source_hash_if_outside(*entry.classes, *[backbone.cls] * is_network),
             code=outside_code(self.registry, used, self.folder),
             settings=tuple(by_draw[each[0].draw][trial] for trial, each in enumerate(targets)),
             own_settings={draw: by_trial for draw, by_trial in by_draw.items() if draw},
@@ -433,7 +451,7 @@ class _Planner:
         refining, metric = Refining(base.label, chain, grid, entry, draft.config), self._metric()
         with under_key("algorithms"), blaming(f"{base.label} cannot run on {draft.label}"):
             refining.check(base)
-        data = draft.entry, draft.config.backbone, draft.config.frozen
+        data = draft.plugins(entry)
         used = plugin_names(*data, base.component, base.average, metric, chain=chain.stages)
         return refining.row(base, metric, outside_code(self.registry, used, self.folder), self.warn)
 
@@ -442,7 +460,9 @@ class _Planner:
         return Patience(evaluations=evaluations, metric=self._metric()) if evaluations else None
 
     def _metric(self) -> Component:
-        name = self.registry.find("metric", self.sweep.select_metric).name
+        typed = self.sweep.select_metric
+        typed = tasks.DEFAULT_METRICS[self.task] if typed is None else typed
+        name = self.registry.find("metric", typed).name
         return Component(name=name, version=self.registry.load("metric", name).version)
 
     def _warn_of_warmup(

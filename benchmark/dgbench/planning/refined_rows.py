@@ -15,6 +15,7 @@ from dgbench.planning.chains import Chain
 from dgbench.planning.plan import AlgorithmPlan, KeptKind, Refines, Settings
 from dgbench.planning.search import Search
 from dgbench.planning.spec import Component
+from dgbench.planning.tasks import require_support
 from dgbench.planning.training_config import TrainingConfig
 from dgbench.plugin_code.records import PluginCode
 from dgbench.registry import Registry
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from dgbench import Backbone
 
 #: What a subclass may set and still train as its base does. Every hyperparameter is in a run's id.
-_NO_PART_IN_TRAINING = {"refine", "space", "search_space", "version", "table_notes"}
+_NO_PART_IN_TRAINING = {"refine", "space", "search_space", "version", "table_notes", "tasks"}
 _NETWORKS_IN_MEMORY = 4
 
 
@@ -75,6 +76,8 @@ class Refining:
         shaping = {*self.config.seen.space, *backbone.cls.space} - SHARED_SPACE.keys()
 
         def networks(settings: Settings) -> Iterator["Backbone"]:
+            if base.is_fitted_at_once:
+                return iter(())
             kinds = {tuple((k, each[k]) for k in sorted(shaping)) for each in settings}
             first = tuple(base.settings[0][0].items())
             return (build((*first, *kind)) for kind in sorted(kinds, key=repr))
@@ -83,10 +86,12 @@ class Refining:
             given = Base(
                 algorithm=self.entry.cls,
                 settings=_distinct(settings),
-                is_pretrained=backbone.cls.is_pretrained(backbone.options),
+                is_pretrained=not base.is_fitted_at_once
+                and backbone.cls.is_pretrained(backbone.options),
                 networks=partial(networks, settings),
             )
             with blaming(stage.name):
+                require_support(stage.cls, self.config.seen.task)
                 stage.cls.check(given)
 
     def row(
@@ -123,6 +128,7 @@ class Refining:
                 "transductive": base.transductive or self.chain.uses_target_inputs,
                 "notes": tuple(dict.fromkeys(notes)),
                 "updates": None,
+                "baseline": None,
                 # Its model is made again from its base's weights.
                 "keep": tuple(kind for kind in base.keep if kind != "weights"),
             }

@@ -63,6 +63,11 @@ def merge_spaces(spaces: Iterable[Space]) -> dict[str, Hyperparameter]:
     return merged
 
 
+def own_space(space: Space) -> dict[str, Hyperparameter]:
+    """Without the hyperparameters that all networks share."""
+    return {name: each for name, each in merge_spaces([space]).items() if name in space}
+
+
 @dataclass
 class Search:
     """One algorithm's search on one dataset."""

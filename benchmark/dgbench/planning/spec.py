@@ -64,12 +64,15 @@ class RunSpec(Record):
 
     algorithm: Component
     dataset: Component
-    backbone: Component
+    #: None for an estimator, which has no `optimizer` either.
+    backbone: Component | None
     hparams: dict[str, Value]
     held_out: tuple[str, ...]
+    #: Domains that it neither trains on nor evaluates.
+    unused: tuple[str, ...] = ()
     fold: tuple[int, int] | None = None
     sampler: SamplerName
-    optimizer: OptimizerName
+    optimizer: OptimizerName | None
     stratify: bool = False
     trial: int
     #: Names the target's own splits and seeds. Empty if the targets share the trial's.

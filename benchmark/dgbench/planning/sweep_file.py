@@ -15,7 +15,7 @@ from dgbench.api.options import Options
 from dgbench.api.space import SHARED_SPACE
 from dgbench.caller import flag, flag_key
 from dgbench.errors import InputError, under_key
-from dgbench.planning.plan import Draws, KeptKind, Origin, ScoreTarget, Select
+from dgbench.planning.plan import Draws, HoldOut, KeptKind, Origin, ScoreTarget, Select
 from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.spec import Precision
 
@@ -46,6 +46,7 @@ class SweepFile(Options):
     algorithms: Names
     datasets: Names
     targets: Annotated[list[str | Names], Field(min_length=1)] | None = None
+    hold_out: HoldOut = "each"
     rules: Names = [DEFAULT_RULE]
     trials: int = Field(default=3, ge=1, le=MAX_TRIALS)
     candidates: int = Field(default=20, ge=1)
@@ -53,7 +54,8 @@ class SweepFile(Options):
     draws: Draws = "shared"
     looks: list[int] = []
     select: Select = "per-trial"
-    select_metric: str = "accuracy"
+    #: None stands for accuracy or, in regression, rmse.
+    select_metric: str | None = None
     score_target: ScoreTarget = "split"
     # None stands for the dataset's default.
     steps: Steps | None = None

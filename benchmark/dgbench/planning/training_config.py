@@ -37,6 +37,8 @@ def resolve_training(
     defaults = _defaults(dataset) | fixed
     with under_key("datasets", label):
         training = Training.parse({key: defaults[key] for key in Training.model_fields} | given)
+    if dataset.task == "regression" and training.sampler == "class-balanced":
+        raise InputError(f"{label} is a regression, and has no classes to balance", "sampler")
     is_its_own = training.backbone.casefold() == defaults["backbone"].casefold()
     own_options = defaults["backbone_options"] if is_its_own else {}
     backbone = choose_backbone(

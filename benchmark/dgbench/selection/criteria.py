@@ -1,5 +1,6 @@
 """The rules and metrics that a table is made with."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from dgbench.errors import InputError
 from dgbench.importing.run_source import RunSource, source_of
 from dgbench.planning import patience
 from dgbench.planning.plan import Plan
+from dgbench.planning.tasks import require_sums_of
 from dgbench.registry import Registry
 
 
@@ -35,14 +37,14 @@ class Criteria:
 def load_criteria(
     plan: Plan,
     rules: Sequence[str] = (),
-    metric: str = "accuracy",
+    metric: str | None = None,
     plugins: Sequence[Path | type] = (),
 ) -> Criteria:
     """Loads the rules and metrics: by default the sweep's own, but others can be applied too.
 
     Pickles are never loaded, so a rule or metric that has no file must be among `plugins`.
     """
-    rules = rules or list(plan.rules)
+    rules, metric = rules or list(plan.rules), metric or plan.default_metric
     if metric.casefold() != "accuracy":
         source_of(plan).require_counts(f"the metric {metric}")
     more = [each.resolve() if isinstance(each, Path) else each for each in plugins]
@@ -64,6 +66,11 @@ def load_criteria(
             raise
     for name, rule in criteria.rules.items():
         source_of(plan).require_rule_applies(name, rule)
+    if source_of(plan).tool is None:
+        readers = {f"the rule {name}": rule.needs for name, rule in criteria.rules.items()}
+        readers[f"the metric {criteria.metric_name}"] = criteria.metric.needs
+        for dataset, (reader, needs) in itertools.product(plan.datasets[:1], readers.items()):
+            require_sums_of(dataset.task, reader, needs)
     patience.check_rules(criteria.rules, plan.datasets)
     return criteria
 
@@ -71,7 +78,10 @@ def load_criteria(
 def load_metric(plan: Plan, typed: str, plugins: Sequence[Path | type] = ()) -> tuple[str, Metric]:
     """One metric with its name. It needs neither the sweep's rules nor its `select_metric`."""
     criteria = load_criteria(
-        plan.model_copy(update={"rules": {}, "select_metric": "accuracy"}), (), typed, plugins
+        plan.model_copy(update={"rules": {}, "select_metric": plan.default_metric}),
+        (),
+        typed,
+        plugins,
     )
     return criteria.metric_name, criteria.metric
 

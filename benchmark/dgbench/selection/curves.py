@@ -17,7 +17,7 @@ Curves: TypeAlias = dict[str, dict[int, float]]
 
 
 class Loss(Metric):
-    """The mean cross-entropy."""
+    """The mean cross-entropy or, in regression, squared error of the standardised label."""
 
     needs = ("examples", "loss")
     higher_is_better = percent = False

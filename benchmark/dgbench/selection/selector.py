@@ -256,7 +256,7 @@ class _RowSelector:
             row.lacks_code_records = check.lacks_records
 
     def _cell(self, row: Row, target: Target) -> _Cell:
-        roles = self._dataset.roles(target.domains)
+        roles = self._dataset.roles_of(target)
         return _Cell(
             row, target, roles, extra_runs(row.rule, self._criteria.rules[row.rule], roles)
         )

@@ -31,12 +31,11 @@ def roles_in(run: Run) -> Domains:
     """
     coarse = run.spec.hierarchy.coarse_domains if run.spec.hierarchy else ()
     targets = tuple(domain for domain in run.spec.held_out if domain not in coarse)
-    return replace(run.dataset.roles(run.spec.held_out), targets=targets)
+    return replace(run.roles, targets=targets)
 
 
 def needs_other_runs(criteria: Criteria, run: Run) -> bool:
-    roles = run.dataset.roles(run.spec.held_out)
-    return any(rule.extra_runs(roles) for rule in criteria.rules.values())
+    return any(rule.extra_runs(run.roles) for rule in criteria.rules.values())
 
 
 def select_step(criteria: Criteria, run: Run, result: Result) -> SelectedStep | None:

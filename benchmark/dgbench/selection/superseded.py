@@ -11,7 +11,7 @@ def superseded_built_ins(dataset: DatasetPlan, algorithm: AlgorithmPlan) -> list
     risen = pkgutil.resolve_name(f"{BUILT_INS}.versions:RISEN")
     used = [
         ("dataset", dataset.components[0]),
-        ("backbone", dataset.backbone),
+        ("backbone", dataset.training_of(algorithm)["backbone"]),
         ("backbone", dataset.frozen),
         ("algorithm", algorithm.component),
         ("algorithm", algorithm.average),

@@ -105,7 +105,9 @@ def constant_score(
     It is NaN if unknown, and for a target with a single class, where no model could do better.
     """
     sums = target_sums(targets, score_target, main)
-    if "examples" not in sums or np.count_nonzero(sums["examples"][:1]) < 2:
+    if "examples" not in sums:
+        return math.nan
+    if np.count_nonzero(sums["examples"][:1]) < min(2, sums["examples"].shape[1]):
         return math.nan
     first = {name: sums[name][:1] for name in ("examples", *criteria.metric.needs)}
     with blaming(f"the metric {criteria.metric_name}"):

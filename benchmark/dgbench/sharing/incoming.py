@@ -218,7 +218,7 @@ def _is_consistent(dataset: DatasetPlan, trials: int) -> bool:
     if not dataset.algorithms or any(len(each) != trials for each in by_trial):
         return False
     labels = {tuple(target.label for target in targets) for targets in dataset.targets}
-    held_out = {name for each in dataset.targets for target in each for name in target.domains}
+    held_out = {name for each in dataset.targets for t in each for name in t.domains + t.unused}
     return (
         len(labels) == 1
         and all(dataset.targets)

@@ -115,7 +115,7 @@ class Keeping:
                 row[:] = evaluation[start : start + len(rows)]
             splits[split] = split_predictions(data, split, stacked)
             start += len(rows)
-        return Predictions(steps, splits, data.trial.packed_names)
+        return Predictions(steps, splits, data.trial.packed_names, data.label_scale)
 
 
 def split_predictions(data: RunData, split: Split, logits: NDArray[np.float32]) -> SplitPredictions:

@@ -2,13 +2,14 @@
 
 import importlib.metadata
 import platform
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import torch
 
+from dgbench.api.backbone import Backbone
 from dgbench.api.dataset import Dataset
 from dgbench.api.images import digests_taken_once
 from dgbench.api.metric import Metric
@@ -28,7 +29,7 @@ from dgbench.training.data.trial_data import TrialData
 from dgbench.training.keeping import Wishes
 from dgbench.training.run_plugins import RunPlugins
 from dgbench.training.scoring import Method
-from dgbench.training.trainer import Trainer, backbone_maker
+from dgbench.training.trainer import Trainer, backbone_maker, no_backbone
 from dgbench.training.wishes import Wisher
 
 
@@ -55,9 +56,11 @@ class RunBuilder:
         devices.configure(self.device, self.plan.threads)  # cached features are always in float32
         data = self.trial_data(run)
         method = self.method(run)
-        backbone = self._backbone(spec.backbone, run.dataset.backbone_options)
+        make_backbone: Callable[..., Backbone] = no_backbone
+        if spec.backbone:
+            backbone = self._backbone(spec.backbone, run.dataset.backbone_options)
+            make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
         devices.configure(self.device, self.plan.threads, spec.precision)
-        make_backbone = backbone_maker(backbone.cls, backbone.options, spec, data)
         with self.plugins.watcher.watching():
             return Trainer(
                 spec, method.algorithm, make_backbone, data, method.averaging, method.metric, wishes

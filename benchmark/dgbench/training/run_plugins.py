@@ -76,7 +76,7 @@ class RunPlugins:
             average = spec.average.name if spec.average else None
             self._source_hashes[key] = source_hash_if_outside(
                 *algorithm_entry(self.registry, spec.algorithm.name, average).classes,
-                self.registry.load("backbone", spec.backbone.name),
+                *([self.registry.load("backbone", spec.backbone.name)] if spec.backbone else []),
             )
         return self._source_hashes[key]
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NoReturn, TypeAlias
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ class Trainer:
             hparams=spec.hparams,
             make_backbone=make_seeded_backbone,
             draw=lambda stream: self.run_data.draw(f"extra:{stream}"),
-            optimizer=spec.optimizer,
+            optimizer=spec.optimizer or Setup.optimizer,
         )
         self.algorithm = algorithm.create(setup, data.device)
         #: The run that it was built for, and after that any that have joined.
@@ -291,7 +291,12 @@ class Trainer:
 
     def _is_finite(self) -> bool:
         checks = [parameter.isfinite().all() for parameter in self.algorithm.parameters()]
-        return self.algorithm.logged.losses_are_finite() and bool(torch.stack(checks).all())
+        are_finite = not checks or bool(torch.stack(checks).all())
+        return self.algorithm.logged.losses_are_finite() and are_finite
+
+
+def no_backbone(input_shape: tuple[int, ...] = ()) -> NoReturn:
+    raise TypeError("an estimator has no backbone")
 
 
 def backbone_maker(

@@ -63,7 +63,7 @@ def export_model(
     """Returns the file that the model is saved in. Without kept weights, it trains it again."""
     source_of(plan).require_launchable("its runs cannot be trained again")
     _check_query(query)
-    file = manifest.file_in(out or Path(f"{plan.origin.name}.safetensors"))
+    file = manifest.file_to_write(out or Path(f"{plan.origin.name}.safetensors"))
     _check_writable(file, force)
     plan, chosen, criteria = _choose(plan, store, query)
     reporter.tell(f"{chosen.reason}\n{names.assignments(chosen.run.spec.hparams)}")
@@ -94,7 +94,8 @@ def export_model(
     if exporter.used_kept_weights:
         reporter.tell(f"From its kept weights, with no training. It scores {about['score']:.4f}.")
     elif query.final:
-        reporter.tell(f"Trained on {names.listing(about['trained_on'])}, to step {about['step']}.")
+        until = f", to step {about['step']}" * (not chosen.run.algorithm.is_fitted_at_once)
+        reporter.tell(f"Trained on {names.listing(about['trained_on'])}{until}.")
     elif math.isclose(about["score"], about["recorded_score"], abs_tol=1e-9):
         reporter.tell("Trained again, it has the same score.")
     else:

@@ -39,13 +39,19 @@ def predict_named(
     plugins: Sequence[Path],
     reporter: Reporter,
 ) -> pd.DataFrame:
-    """Also tells each domain's accuracy."""
+    """Also tells each domain's accuracy, or its rmse."""
     request = DatasetRequest(source.name, overrides, plugins, source.data_dir, source.sweep)
     if not source.sweep:
         _require_registered(source.name, Registry(plugins))
     found = find_dataset(request, source.store, reporter)
     part = DatasetPart(*found, source.domains, source.trial)
     frame = predict_dataset(model, part, source.data_dir, reporter.warn)
+    if model.task == "regression":
+        squares = (frame["prediction"] - frame["label"]) ** 2
+        for domain, own in squares.groupby(frame["domain"], sort=False):
+            size = names.count(len(own), "example")
+            reporter.tell(f"{domain}: rmse {own.mean(skipna=False) ** 0.5:.4g} on {size}")
+        return frame
     scored = frame[frame["label"].isin(model.classes).groupby(frame["domain"]).transform("any")]
     is_right = scored["label"] == scored["prediction"]
     for domain, own in is_right.groupby(scored["domain"], sort=False):

@@ -15,4 +15,7 @@ def dgbench_metrics() -> dict[str, str]:
         "auroc-error": f"{__name__}.ranking:AUROCError",
         "auprc": f"{__name__}.ranking:AUPRC",
         "ece": f"{__name__}.calibration:CalibrationError",
+        "rmse": f"{__name__}.regression:RMSE",
+        "mae": f"{__name__}.regression:MAE",
+        "r2": f"{__name__}.regression:R2",
     }

@@ -46,7 +46,7 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     for parameter in network.parameters():
         saved.pop(parameter.untyped_storage().data_ptr(), None)
     largest = max(
-        int(setting["batch_size"])
+        int(setting.get("batch_size", 1))  # an estimator has none
         for algorithm in dataset.algorithms
         for search in algorithm.trained.searches
         for setting in search

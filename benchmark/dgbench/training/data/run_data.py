@@ -1,4 +1,4 @@
-"""One run's splits and batches."""
+"""One run's batches and preprocessing."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,13 +11,12 @@ import torch
 
 from dgbench.api.batch import Batch, CoarseBatch
 from dgbench.api.dataset import Preprocessing, fits_preprocessing
-from dgbench.api.selection import Split
 from dgbench.api.task import Task
-from dgbench.hierarchy.run_labels import visible_labels
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
+from dgbench.training.data.run_splits import RunSplits
 from dgbench.training.data.samplers import SAMPLERS
-from dgbench.training.data.splits import Rows, split_fold
+from dgbench.training.data.splits import Rows
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.devices import send
 
@@ -40,7 +39,8 @@ class _Pool:
     ) -> None:
         self.rows, self._labels = np.concatenate(list(rows.values())), labels
         by_domain = [labels[each] for each in rows.values()]
-        self.sampler = SAMPLERS[spec.sampler](by_domain, n_labels, int(spec.hparams["batch_size"]))
+        size = 1 if spec.sampler == "full" else int(spec.hparams["batch_size"])
+        self.sampler = SAMPLERS[spec.sampler](by_domain, n_labels, size)
         self.seed = cache(partial(derive_seed, purpose, spec.randomness, spec.held_out))
         self._at_once = max(1, min(_MOST_AT_ONCE, _ROWS_AT_ONCE // len(self.sampler.draw(0, 0))))
         #: By stream: its next batches, by number.
@@ -69,40 +69,24 @@ class _Pool:
         }
 
 
-class RunData:
+class RunData(RunSplits):
     def __init__(self, spec: RunSpec, data: TrialData, with_coarse_rows: bool = False) -> None:
         self._spec, self._data = spec, data
-        self.trial = data
-        self.device, self.items, self.hierarchy = data.device, data.items, spec.hierarchy
-        self.coarse_domains = spec.hierarchy.coarse_domains if spec.hierarchy else ()
-        self.labels = visible_labels(data.labels, data.spans, spec.hierarchy)
-        #: What every run evaluates, whatever the rules, so that sweeps can share it.
-        self.evaluated: dict[Split, Rows] = {}
-        #: By exactly labelled source.
-        self.training: dict[str, Rows] = {}
-        coarse: dict[str, Rows] = {}
-        units = data.by_units(spec, self.labels)
-        for domain in data.domains:
-            training = coarse if domain in self.coarse_domains else self.training
-            inside, self.evaluated[domain, "out"] = (
-                units.split(domain) if units else data.split(domain, spec, self.labels)
-            )
-            if domain in spec.held_out:
-                self.evaluated[domain, "in"] = inside
-            elif spec.fold:
-                training[domain], self.evaluated[domain, "fold"] = (
-                    units.split_fold(domain, spec.fold)
-                    if units
-                    else split_fold(inside, self.labels, spec.fold, spec.stratify)
-                )
-            else:
-                training[domain] = inside
-        self._exact = _Pool(spec, self.training, self.labels, len(data.classes), "batches")
+        super().__init__(spec, data)
+        self.device, self.items = data.device, data.items
+        self._exact = _Pool(spec, self.training, self.classes_of_rows, len(data.classes), "batches")
         self._coarse = None
         if with_coarse_rows and spec.hierarchy:
             self._coarse = _Pool(
-                spec, coarse, self.labels, spec.hierarchy.n_groups, "coarse batches"
+                spec,
+                self.coarse_training,
+                self.classes_of_rows,
+                spec.hierarchy.n_groups,
+                "coarse batches",
             )
+        self._standardised = self.label_scale and self.label_scale.standardised(
+            torch.from_numpy(self.labels[self._exact.rows])
+        ).to(self.device)
         self.preprocess = self._fit_preprocessing()
         self.subgroups, self.n_subgroups = data.subgroups, len(data.dataset.subgroups)
         self.score_histograms = spec.score_histograms
@@ -115,8 +99,10 @@ class RunData:
             steps=spec.steps,
             n_examples=len(self._exact.rows),
             joint=torch.from_numpy(self._exact.sampler.joint()),
-            hierarchy=spec.hierarchy and replace(spec.hierarchy, coarse_domains=tuple(coarse)),
+            hierarchy=spec.hierarchy
+            and replace(spec.hierarchy, coarse_domains=tuple(self.coarse_training)),
             full_batches=spec.sampler == "full",
+            kind=data.dataset.task,
         )
 
     def inputs(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:
@@ -129,6 +115,8 @@ class RunData:
             group, fields = self._draw(self._coarse, stream)
             coarse = CoarseBatch(group=group, **fields)
         y, fields = self._draw(self._exact, stream)
+        if self._standardised is not None:
+            y = self._standardised[fields["index"]]
         self.drawn[stream] += 1
         return Batch(y=y, coarse=coarse, **fields)
 

@@ -41,7 +41,10 @@ class TrialData:
             pieces = [each.x for each in examples if isinstance(each.x, Images)]
             self._pixels = images.PixelCache(pieces, device.type != "cpu") if image_cache else None
             self.loader = images.Loader(self.x, device, self._pixels)
-        self.labels: Rows = np.concatenate([each.y for each in examples])
+        y = np.concatenate([each.y for each in examples])
+        #: Regression's labels. Its rows all have the one class 0, for splits and samplers.
+        self.values: NDArray[np.float64] | None = y if dataset.task == "regression" else None
+        self.labels: Rows = y if self.values is None else np.zeros(len(y), np.int64)
         given = np.concatenate(
             [np.full(len(e.y), -1) if e.item is None else e.item for e in examples]
         )

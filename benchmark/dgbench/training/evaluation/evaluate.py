@@ -10,24 +10,24 @@ from torch import nn
 
 from dgbench.api.algorithm import Algorithm
 from dgbench.api.hierarchy import Hierarchy
-from dgbench.api.metric import SUMS
 from dgbench.api.selection import Split
 from dgbench.hierarchy.run_labels import group_sums
 from dgbench.training import randomness
+from dgbench.training.data.label_scale import LabelScale, in_own_units
 from dgbench.training.data.run_data import RunData
 from dgbench.training.data.splits import Rows
-from dgbench.training.evaluation.sums import class_sums, histogram_sums, subgroup_sums
+from dgbench.training.evaluation.sums import class_sums, histogram_sums, plain_sums, subgroup_sums
 from dgbench.training.state.undo import Undo
 
-# Fixed, since the batch affects rounding and anything that adapts to it.
-BATCH_SIZE = 256
+BATCH_SIZE = Algorithm.evaluation_batch_size
 
 
 class Labelled(Protocol):
     """What is needed to score a run's logits. `RunData` has it."""
 
     evaluated: dict[Split, Rows]
-    labels: Rows
+    labels: NDArray[Any]
+    label_scale: LabelScale | None
     hierarchy: Hierarchy | None
     coarse_domains: tuple[str, ...]
     score_histograms: bool
@@ -45,22 +45,23 @@ def evaluate(
 def predict(
     algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int]
 ) -> dict[Split, torch.Tensor]:
-    """The logits of the splits that have a seed, on the CPU."""
+    """The logits of the splits that have a seed, on the CPU, or a regression's predictions."""
+    size = getattr(algorithm, "evaluation_batch_size", BATCH_SIZE)
     undo, by_split, n_classes = Undo(algorithm), {}, data.task.n_classes
     # A `forward` of the algorithm's own may take gradients, to adapt to its batch.
     is_plain = type(algorithm).forward is Algorithm.forward
     for split, seed in seeds.items():
-        rows = data.evaluated[split]
+        batches = in_batches(data.evaluated[split], size)
         with (
             randomness.isolated(seed, data.device),
             (torch.inference_mode if is_plain else torch.no_grad)(),
         ):
             algorithm.eval()
             logits = torch.cat(
-                [checked_logits(algorithm, x, n_classes) for x in data.in_batches(in_batches(rows))]
+                [checked_logits(algorithm, x, n_classes) for x in data.in_batches(batches)]
             )
         undo()
-        by_split[split] = logits.detach().cpu()
+        by_split[split] = in_own_units(logits.detach().cpu(), data.label_scale)
     return by_split
 
 
@@ -69,7 +70,7 @@ def sums_of(
 ) -> dict[str, NDArray[Any]]:
     """Each sum as [splits, classes or groups, ...].
 
-    A coarse domain's sums by class are zeros. With `plain`, there are only `SUMS`.
+    A coarse domain's sums by class are zeros. With `plain`, there are only `plain_sums`.
     """
     by_split = [
         _sums(each, data.evaluated[split], data, split[0] not in data.coarse_domains, plain)
@@ -89,7 +90,7 @@ def _sums(
 ) -> dict[str, NDArray[Any]]:
     kept = slice(None if exact else 0)
     scored = logits[kept], data.labels[rows[kept]]
-    sums = dict(zip(SUMS, class_sums(*scored), strict=True))
+    sums = plain_sums(*scored, data.label_scale)
     if plain:
         return sums
     if data.hierarchy:
@@ -101,8 +102,8 @@ def _sums(
     return sums
 
 
-def in_batches(rows: Rows) -> list[Rows]:
-    return np.split(rows, range(BATCH_SIZE, len(rows), BATCH_SIZE))
+def in_batches(rows: Rows, size: int = BATCH_SIZE) -> list[Rows]:
+    return np.split(rows, range(size, len(rows), size))
 
 
 def checked_logits(model: nn.Module, x: torch.Tensor, n_classes: int) -> torch.Tensor:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from dgbench.api.metric import CONFIDENCE_BINS, SCORE_BINS, SUMS
+from dgbench.training.data.label_scale import LabelScale
 from dgbench.training.data.splits import Rows
 
 # Score bins are even in asinh(log-odds / _FINEST): narrow near 0, and 1.1% wide far from it.
@@ -27,6 +28,30 @@ def class_sums(logits: torch.Tensor, labels: Rows) -> NDArray[np.float64]:
         "loss": np.bincount(labels, losses, n_classes),
     }
     return np.array([sums[name] for name in SUMS], dtype=np.float64)
+
+
+def plain_sums(
+    outputs: torch.Tensor, labels: NDArray[Any], scale: LabelScale | None
+) -> dict[str, NDArray[Any]]:
+    """The sums that every run of this task stores. Only a regression has a `scale`."""
+    if scale is None:
+        return dict(zip(SUMS, class_sums(outputs, labels), strict=True))
+    predictions = outputs[:, 0].double().numpy()
+    with np.errstate(invalid="ignore"):  # infinite predictions, which `predicted` shows
+        errors = predictions - labels
+        by_row = {
+            "examples": np.ones(len(labels)),
+            "predicted": np.isfinite(predictions),
+            "loss": (errors / scale.spread) ** 2,
+            "error": errors,
+            "absolute_error": abs(errors),
+            "squared_error": errors**2,
+            "quartic_error": (errors**2) ** 2,
+            "label": labels,
+            "squared_label": labels**2,
+            "label_times_error": labels * errors,
+        }
+        return {name: each.sum(dtype=np.float64, keepdims=True) for name, each in by_row.items()}
 
 
 def histogram_sums(logits: torch.Tensor, labels: Rows) -> dict[str, NDArray[Any]]:

@@ -6,14 +6,17 @@ An input is then the number of a row, and a model looks that row's logits up.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.selection import Split
 from dgbench.store.predictions import Predictions
+from dgbench.training.data.label_scale import LabelScale
 from dgbench.training.data.splits import Rows
 from dgbench.training.refining.parents import Parent, sources_of
 from dgbench.training.refining.rows import RefiningData, RowFacts
@@ -23,8 +26,10 @@ class LookUp(nn.Module):
     def __init__(self, parent: Parent) -> None:
         super().__init__()
         assert parent.step is not None
-        by_split = parent.predictions().logits_at(parent.step)
-        logits = torch.from_numpy(np.concatenate(list(by_split.values())))
+        predictions = parent.predictions()
+        logits = torch.from_numpy(np.concatenate(list(predictions.logits_at(parent.step).values())))
+        if scale := _scale_of(predictions):
+            logits = scale.standardised(logits)
         # In a function, so that copies share it and it is no part of the model's state.
         self._logits_of: Callable[[torch.Tensor], torch.Tensor] = lambda rows: logits[rows]
 
@@ -37,7 +42,8 @@ class KeptLabels:
     """The rows of a run's predictions, one split after another."""
 
     evaluated: dict[Split, Rows]
-    labels: Rows
+    labels: NDArray[Any]
+    label_scale: LabelScale | None
     hierarchy: Hierarchy | None
     coarse_domains: tuple[str, ...]
     score_histograms: bool
@@ -52,6 +58,7 @@ def kept_labels(parent: Parent, predictions: Predictions) -> KeptLabels:
     return KeptLabels(
         evaluated={s: np.arange(*span) for s, span in zip(splits, pairwise(ends), strict=True)},
         labels=np.concatenate([each.labels for each in splits.values()]),
+        label_scale=_scale_of(predictions),
         hierarchy=spec.hierarchy,
         coarse_domains=spec.hierarchy.coarse_domains if spec.hierarchy else (),
         score_histograms=spec.score_histograms,
@@ -64,6 +71,7 @@ def row_numbers(parent: Parent, kept: KeptLabels) -> RefiningData:
     facts = RowFacts(
         classes=parent.run.dataset.classes,
         labels=kept.labels,
+        label_scale=kept.label_scale,
         subgroups=kept.subgroups,
         subgroup_names=tuple(f"subgroup {number}" for number in range(kept.n_subgroups)),
         units=None,
@@ -73,6 +81,10 @@ def row_numbers(parent: Parent, kept: KeptLabels) -> RefiningData:
     return RefiningData(
         facts=facts, evaluated=kept.evaluated, training=None, read=_read, device=cpu
     )
+
+
+def _scale_of(predictions: Predictions) -> LabelScale | None:
+    return LabelScale(*predictions.label_scale) if predictions.label_scale else None
 
 
 def _read(batches: Sequence[Rows]) -> Iterator[torch.Tensor]:

@@ -84,7 +84,7 @@ def _takes(module: nn.Module, weights: Mapping[str, torch.Tensor]) -> bool:
 
 
 def sources_of(run: Run) -> tuple[str, ...]:
-    return run.dataset.roles(run.spec.held_out).sources
+    return run.roles.sources
 
 
 def stored_parent(run: Run, result: Result, kept: Kept, name: str, metric: Metric) -> Parent:

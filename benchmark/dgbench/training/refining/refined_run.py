@@ -19,6 +19,7 @@ from dgbench.store.kept import NewFiles
 from dgbench.store.predictions import Predictions, SplitPredictions
 from dgbench.store.results import Result
 from dgbench.training import devices
+from dgbench.training.data.label_scale import in_own_units
 from dgbench.training.data.run_data import RunData
 from dgbench.training.data.splits import Rows
 from dgbench.training.evaluation.evaluate import Labelled, sums_of
@@ -93,7 +94,8 @@ class RefinedRun:
     def advance(self) -> None:
         """Predicts one more split."""
         started, split = time.perf_counter(), self.splits[len(self.logits)]
-        self.logits[split], self.passes = self.refiner.logits(split), self.refiner.made.passes
+        self.logits[split] = in_own_units(self.refiner.logits(split), self._labelled.label_scale)
+        self.passes = self.refiner.made.passes
         self.seconds += time.perf_counter() - started
 
     def result(self, provenance: Mapping[str, Any]) -> Result:
@@ -143,7 +145,7 @@ def _no_predictions(data: RunData) -> Predictions:
     """Has the examples, and no step."""
     nothing = np.empty((0, 0, 0), np.float32)
     splits = {split: split_predictions(data, split, nothing) for split in data.evaluated}
-    return Predictions([], splits, data.trial.packed_names)
+    return Predictions([], splits, data.trial.packed_names, data.label_scale)
 
 
 def _no_examples(splits: Sequence[Split], n_classes: int) -> Predictions:

@@ -1,7 +1,7 @@
 """The rows of one run, and the parts of them that a refinement is shown."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from torch import nn
 
 from dgbench.api import refinement as api
-from dgbench.api.metric import HISTOGRAM_SUMS, SUMS, Metric
+from dgbench.api.metric import HISTOGRAM_SUMS, Metric
 from dgbench.api.selection import Split
 from dgbench.planning.spec import RunSpec
 from dgbench.seeds import derive_seed
 from dgbench.selection.validation import SourceValidation
+from dgbench.training.data.label_scale import LabelScale, in_own_units
 from dgbench.training.data.run_data import RunData
+from dgbench.training.data.run_splits import RunSplits
 from dgbench.training.data.splits import Rows
-from dgbench.training.data.trial_data import TrialData
-from dgbench.training.evaluation.sums import class_sums, histogram_sums, subgroup_sums
+from dgbench.training.evaluation.sums import histogram_sums, plain_sums, subgroup_sums
 
 #: Gives the inputs of each batch of rows.
 Read = Callable[[Sequence[Rows]], Iterator[torch.Tensor]]
@@ -31,7 +32,8 @@ class RowFacts:
     """What is known of a run's rows without their inputs. Each array is indexed by row."""
 
     classes: tuple[str, ...]
-    labels: Rows
+    labels: NDArray[Any]
+    label_scale: LabelScale | None = None
     #: None if the dataset has no subgroups.
     subgroups: Rows | None
     subgroup_names: tuple[str, ...]
@@ -44,8 +46,9 @@ class RowFacts:
         rows = np.concatenate(list(parts.values()))
         domain = np.repeat(np.arange(len(parts)), [len(each) for each in parts.values()])
         subgroup = domain if self.subgroups is None else self.subgroups[rows]
+        y = torch.tensor(self.labels[rows])
         return api.Labels(
-            y=torch.tensor(self.labels[rows], dtype=torch.int64),
+            y=self.label_scale.standardised(y) if self.label_scale else y.long(),
             domain=torch.tensor(domain, dtype=torch.int64),
             subgroup=torch.tensor(subgroup, dtype=torch.int64),
             classes=self.classes,
@@ -89,11 +92,14 @@ class RefiningData:
     def sources(self, validation: Parts, metric: Metric) -> api.Sources:
         shown = self._rows(validation)
         known = self.facts.labels_of(validation)  # a copy that the refinement cannot edit
-        has_subgroups = self.facts.subgroups is not None
+        has_subgroups, scale = self.facts.subgroups is not None, self.facts.label_scale
+        if scale:
+            rows = np.concatenate(list(validation.values()))
+            known = replace(known, y=torch.tensor(self.facts.labels[rows]))
 
         def score(model: nn.Module, pooled: bool) -> float:
-            logits = shown.x.apply(model.eval())
-            return score_of(logits, known, has_subgroups, metric, pooled)
+            logits = in_own_units(shown.x.apply(model.eval()), scale)
+            return score_of(logits, known, has_subgroups, metric, pooled, scale)
 
         return api.Sources(self._rows(self.training) if self.training else None, shown, score)
 
@@ -102,15 +108,17 @@ class RefiningData:
         return api.Rows(x=x, **vars(self.facts.labels_of(parts)))
 
 
-def facts_of(data: TrialData, labels: Rows, validation: Parts, with_units: bool) -> RowFacts:
+def facts_of(run: RunSplits, with_units: bool) -> RowFacts:
     """Kept predictions have no units, so a chain that needs only those never goes by them."""
+    data = run.trial
     return RowFacts(
         classes=data.classes,
-        labels=labels,
+        labels=run.labels,
+        label_scale=run.label_scale,
         subgroups=data.subgroups,
         subgroup_names=tuple(data.dataset.subgroups),
         units=data.units if with_units else None,
-        validation=validation,
+        validation={source: run.evaluated[source, "out"] for source in run.training},
     )
 
 
@@ -120,9 +128,8 @@ def refining_seed(spec: RunSpec) -> int:
 
 
 def data_of(run: RunData, with_units: bool = True) -> RefiningData:
-    validation = {source: run.evaluated[source, "out"] for source in run.training}
     return RefiningData(
-        facts=facts_of(run.trial, run.labels, validation, with_units),
+        facts=facts_of(run, with_units),
         evaluated=run.evaluated,
         training=run.training,
         read=run.in_batches,
@@ -131,14 +138,19 @@ def data_of(run: RunData, with_units: bool = True) -> RefiningData:
 
 
 def score_of(
-    logits: torch.Tensor, known: api.Labels, has_subgroups: bool, metric: Metric, pooled: bool
+    logits: torch.Tensor,
+    known: api.Labels,
+    has_subgroups: bool,
+    metric: Metric,
+    pooled: bool,
+    scale: LabelScale | None = None,
 ) -> float:
     """As the default rule would score these rows."""
     by_source: dict[str, dict[str, NDArray[Any]]] = {}
     for number in known.domain.unique().tolist():
         own = known.domain == number
         scored = logits[own], known.y[own].numpy()
-        sums = dict(zip(SUMS, class_sums(*scored), strict=True))
+        sums = plain_sums(*scored, scale)
         if set(metric.needs) & set(HISTOGRAM_SUMS):
             sums |= histogram_sums(*scored)
         if has_subgroups:

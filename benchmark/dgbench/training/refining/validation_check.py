@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dgbench.api.images import digests_taken_once
 from dgbench.api.refinement import Refinement
 from dgbench.errors import blaming, under_key
-from dgbench.hierarchy.run_labels import visible_labels
 from dgbench.planning.chains import Chain, chain_of
 from dgbench.planning.datasets import open_dataset
 from dgbench.planning.plan import AlgorithmPlan, DatasetPlan, Plan, Run, holdouts
 from dgbench.registry import Registry
+from dgbench.training.data.run_splits import RunSplits
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.randomness import CPU
-from dgbench.training.refining.parents import sources_of
 from dgbench.training.refining.rows import Parts, facts_of, refining_seed
 
 
@@ -49,14 +48,8 @@ def _rows_that_ask(
 
 def _check(run: Run, chain: Chain, data: TrialData) -> None:
     spec = run.spec
-    labels = visible_labels(data.labels, data.spans, spec.hierarchy)
-    units = data.by_units(spec, labels)
-    validation = {
-        source: (units.split(source) if units else data.split(source, spec, labels))[1]
-        for source in sources_of(run)
-    }
-    facts = facts_of(data, labels, validation, with_units=chain.needs_weights)
-    sets: list[tuple[str, Parts]] = [("its validation rows", validation)]
+    facts = facts_of(RunSplits(spec, data), with_units=chain.needs_weights)
+    sets: list[tuple[str, Parts]] = [("its validation rows", facts.validation)]
     if chain.fits_on_validation:
         halves = facts.halves(refining_seed(spec))
         sets += [

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dgbench.api.estimator import Estimator
 from dgbench.training.state import state_graph
 
 
@@ -36,6 +37,8 @@ class Undo:
             value, in_extra_state = pending.pop()
             kind = state_graph.kind_of(type(value), package)
             if kind == "plain" or id(value) in seen or (kind == "foreign" and in_extra_state):
+                continue
+            if isinstance(value, Estimator):  # it trains no further, and may be very large
                 continue
             seen.add(id(value))
             if kind == "object" and (in_extra_state := state_graph.has_extra_state(value)):
