@@ -1,6 +1,6 @@
 """Reading new rows for an exported model, in the same way as its training table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,17 @@ import numpy as np
 
 import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
+from dgbench_plugins.datasets.own import text as free_text
+from dgbench_plugins.datasets.own.ranges import far_values, seen_in_training
 from dgbench_plugins.datasets.own.table_files import FileOptions, open_cells
+from dgbench_plugins.datasets.own.tf_idf import Vocabulary
 from dgbench_plugins.datasets.own.words import Words, as_seen, folded, key, tidy
 
 
 def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) -> dg.NewInputs:
     """Columns that the model does not use are returned too, so that rows can be identified."""
-    known = recipe.get("columns") or {recipe["image"]: []}
+    known = recipe["columns"] if "columns" in recipe else {recipe["image"]: []}
+    known = known | {name: [] for name in recipe.get("texts", ())}
     cells = open_cells(source, options, list(known))
     cells.has_decimal_point &= recipe.get("decimal") != ","
     keys = [key(name) for name in cells.header]
@@ -33,9 +37,18 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
         files = columns.words[inputs[0]]
         images = dg.Images(image_paths(files, source), recipe["size"], augment=False)
         return dg.NewInputs(images, {**names, recipe["image"]: files.spelt_out()}, warnings)
-    x = np.empty((len(columns.lines), len(inputs)), np.float32)
-    with_gaps = set(recipe["encoder"]["with_gaps"])
-    for place, ((name, levels), i) in enumerate(zip(known.items(), inputs, strict=True)):
+    texts = {
+        name: free_text.cleaned(columns.words[position[key(name)]], options.missing_in(name))
+        for name in recipe.get("texts", ())
+    }
+    if texts:
+        x = free_text.with_room_for(len(recipe["columns"]), texts, recipe["text_length"])
+        warnings += _text_warnings(texts, recipe)
+    else:
+        x = np.empty((len(columns.lines), len(inputs)), np.float32)
+    with_gaps, seen = set(recipe["encoder"]["with_gaps"]), seen_in_training(recipe["encoder"])
+    for place, (name, levels) in enumerate(recipe["columns"].items()):
+        i = inputs[place]
         if levels is not None:
             words = _match_training_spelling(
                 columns.words[i].with_gaps_empty(options.missing_in(name)),
@@ -52,6 +65,7 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
                     f"{name} has a percent sign either here or in training, but not in both; "
                     "1 counts as 100%"
                 )
+            warnings += far_values(name, x[:, place], seen[place])
             if place not in with_gaps and np.isnan(x[:, place]).any():
                 warnings.append(f"{name} was never missing in training; its mean is used")
         else:
@@ -60,6 +74,21 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
                 "that means a missing value, list it in `missing`"
             )
     return dg.NewInputs(x, names, warnings)
+
+
+def _text_warnings(texts: Mapping[str, Words], recipe: Mapping[str, Any]) -> Iterator[str]:
+    length = recipe["text_length"]
+    for name, count in free_text.cut_short(texts, length).items():
+        yield f"{name} is cut to {length:,} characters in {dg.count(count, 'row')}"
+    vocabularies = map(Vocabulary.from_json, recipe["encoder"].get("vocabularies", ()))
+    for (name, words), known in zip(texts.items(), vocabularies, strict=False):
+        unknown = words.is_among(t for t in words.levels if t and not known.knows_a_word_of(t))
+        # A few short texts have no known word at any site.
+        if unknown.sum() > (~words.is_among([""])).sum() / 4:
+            yield (
+                f"{name} has no word that the model knows in {dg.count(unknown.sum(), 'row')}, "
+                "where it counts as empty. Is it in another language?"
+            )
 
 
 def image_paths(files: Words, table: object) -> list[str]:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
+from dgbench_plugins.datasets.own import text as free_text
 from dgbench_plugins.datasets.own.base import OwnData, naming
 from dgbench_plugins.datasets.own.encoder import Encoder
 from dgbench_plugins.datasets.own.findings import ReadTable, column_findings
@@ -15,6 +17,7 @@ from dgbench_plugins.datasets.own.lacking_columns import domains_without, lackin
 from dgbench_plugins.datasets.own.new_rows import read_new_rows
 from dgbench_plugins.datasets.own.table_files import Cells, FileOptions
 from dgbench_plugins.datasets.own.table_options import TableOptions
+from dgbench_plugins.datasets.own.words import Words, key
 
 
 class TableInputs(OwnData):
@@ -22,6 +25,8 @@ class TableInputs(OwnData):
     has_missing_values = True
     #: By input column: its categories, or None for numbers.
     _levels: dict[str, Sequence[str] | None]
+    #: The columns of free text, which follow the others in `x`.
+    _texts: Sequence[str] = ()
 
     def _set_inputs(
         self,
@@ -44,12 +49,25 @@ class TableInputs(OwnData):
                 raise dg.InputError(
                     f"{reading.stray_text(cells, columns, i)}, among numbers with the decimal mark "
                     f'"{columns.format.decimal}". If that means no value, list it in `missing`; if '
-                    "the column holds codes, list it in `categorical`"
+                    "the column holds codes, list it in `categorical`, and if sentences, in `text`"
                 )
         if not (inputs := [i for i in inputs if i not in dates]):
             raise dg.InputError("no column is left to be an input")
-        self.x = np.empty((len(columns.lines), len(inputs)), np.float32)
-        absent, lacking = {}, {}
+        written = self._read_texts(header, columns, inputs, texts)
+        inputs = [i for i in inputs if i not in texts]
+        if written:
+            self.x = free_text.with_room_for(len(inputs), written, options.text_length)
+            self._texts, self.text_start = list(written), len(inputs)
+        else:
+            self.x = np.empty((len(columns.lines), len(inputs)), np.float32)
+        absent, lacking, like_text = {}, {}, []
+
+        def note_gaps(name: str, is_missing: NDArray[np.bool_]) -> None:
+            absent[name], lacking[name] = (
+                is_missing.mean(),
+                domains_without(is_missing, self._spans),
+            )
+
         for place, i in enumerate(inputs):
             if i in columns.numbers:
                 values, self._levels[header[i]] = columns.take_numbers(i, cells), None
@@ -59,8 +77,14 @@ class TableInputs(OwnData):
                 words = self._speller.tidied(words, header[i], "input")
                 values, self._levels[header[i]] = words.codes, words.levels
                 is_missing = words.is_among([""])
-            self.x[:, place], absent[header[i]] = values, is_missing.mean()
-            lacking[header[i]] = domains_without(is_missing, self._spans)
+                if i not in declared and free_text.is_free_text(words):
+                    like_text.append(header[i])
+            self.x[:, place] = values
+            note_gaps(header[i], is_missing)
+        for name, words in written.items():
+            note_gaps(name, words.is_among([""]))
+        self._found += free_text.text_findings(written, options.text_length)
+        self._found += free_text.undeclared_text(like_text)
         self._found += lacking_columns(lacking)
         if worst := sorted(filter(absent.get, absent), key=lambda name: -absent[name]):
             shares = dg.listing(f"{name} {100 * absent[name]:.3g}%" for name in worst)
@@ -71,6 +95,27 @@ class TableInputs(OwnData):
             counts = dg.listing(f"{name} ({len(self._levels[name] or ()):,})" for name in words_in)
             self._found.append(dg.Finding("categories", f"Read as categories: {counts}."))
 
+    def _read_texts(
+        self,
+        header: Sequence[str],
+        columns: reading.Columns,
+        inputs: Sequence[int],
+        texts: set[int],
+    ) -> dict[str, Words]:
+        for i in sorted(texts):
+            if i not in inputs:
+                raise dg.InputError(
+                    f"{header[i]} is in `text`, but is not an input: it has another role, is in "
+                    "`drop`, or is not in `columns`"
+                )
+            if key(header[i]) in map(key, self.options.categorical):
+                raise dg.InputError(f"{header[i]} cannot be in both `text` and `categorical`")
+        return {
+            header[i]: free_text.cleaned(columns.words[i], self.options.missing_in(header[i]))
+            for i in inputs
+            if i in texts
+        }
+
     @property
     def _is_categorical(self) -> list[bool]:
         return [levels is not None for levels in self._levels.values()]
@@ -79,21 +124,30 @@ class TableInputs(OwnData):
         if isinstance(self.x, dg.Images):
             return super().findings()
         table = ReadTable(
-            x=self.x,
+            x=self.x[:, : len(self._levels)],
             levels=self._levels,
             spans=self._spans,
             y=self._y if self.task == "regression" else self._answers()["label"],
             classes=self.classes,
             is_regression=self.task == "regression",
             groups=self._group.codes if self._group else None,
+            texts=self._texts,
         )
         return [*super().findings(), *column_findings(table)]
 
     def fingerprint(self, trial: int) -> str:
-        return f"{super().fingerprint(trial)}-{dg.derive_seed(self._is_categorical):x}"
+        own = f"{super().fingerprint(trial)}-{dg.derive_seed(self._is_categorical):x}"
+        return f"{own}-{self.options.text_words}" if self._texts else own
 
     def fit_preprocessing(self, x: torch.Tensor) -> Encoder:
-        return Encoder.fit(x, self._is_categorical)
+        fitted = Encoder.fit(x, self._is_categorical, self.options.text_words)
+        is_beside_an_encoder = self._texts and not fitted.vocabularies
+        if not fitted.n_outputs and not is_beside_an_encoder:
+            words = " or word" * bool(self._texts)
+            raise dg.InputError(
+                f"no input column holds numbers, or a category{words} that occurs twice"
+            )
+        return fitted
 
     def recipe(self, fitted: dg.Preprocessing | None) -> dict[str, Any]:
         options = self.options
@@ -103,7 +157,9 @@ class TableInputs(OwnData):
         kept: list[list[str] | None] = [None if each is None else [] for each in levels]
         for i, code in zip(fitted.flag_columns.tolist(), fitted.flag_codes.tolist(), strict=True):
             kept[i] = [*(kept[i] or ()), (levels[i] or ())[code]]
+        text = {"texts": self._texts, "text_length": options.text_length} if self._texts else {}
         return {
+            **text,
             "columns": dict(zip(self._levels, kept, strict=True)),
             "encoder": fitted.to_json(),
             "missing": options.missing,
