@@ -5,6 +5,7 @@ import pytest
 
 import dgbench as dg
 from dgbench.registry import Registry
+from tests.helpers import TOYS, plan_of, train_into
 
 METRIC = """
 import dgbench as dg
@@ -107,3 +108,30 @@ def test_a_file_is_read_afresh_after_an_edit_of_the_same_size():
     assert Registry([file]).has("metric", "Mine")
     plugin_file(METRIC.replace("Mine", "Ours"))
     assert Registry([file]).has("metric", "Ours")
+
+
+NAMESAKES = """
+import dgbench as dg
+from dgbench_plugins.algorithms.erm import ERM
+class Linear(ERM):
+    pass
+class MAE(dg.Metric):
+    def compute(self, sums):
+        return sums["correct"].sum(axis=-1)
+"""
+
+
+def test_a_users_plugin_keeps_a_name_that_was_built_in_later(store):
+    plugins = [str(TOYS), str(plugin_file(NAMESAKES))]
+    plan = plan_of(algorithms=["Linear"], select_metric="mae", plugins=plugins, keep=["weights"])
+    train_into(store, plan)
+    [run] = plan.runs()
+    assert list(store.runs.result(run.id).steps) == [4, 8, 12]
+    assert (plan.select_metric, plan.metric_plugins["MAE"]) == ("MAE", plugins[1])
+
+
+def test_a_users_label_keeps_a_name_that_was_built_in_later():
+    tables = "[algorithm.linear]\nbase = 'ERM'\naverage = 'SMA'\n[dataset.heart]\nkind = 'Blobs'"
+    [run] = plan_of(tables, algorithms=["linear"], datasets=["heart"]).runs()
+    assert (run.algorithm.label, run.spec.algorithm.name) == ("linear", "ERM")
+    assert (run.dataset.label, run.spec.dataset.name) == ("heart", "Blobs")

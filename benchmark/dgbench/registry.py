@@ -64,6 +64,14 @@ class Offer:
     target: type | str
     plugin: Plugin
 
+    @property
+    def gives_way(self) -> bool:
+        """Whether a user's plugin or label may have the same name, and is then what it means."""
+        if not self.plugin.is_built_in:
+            return False
+        latecomers = pkgutil.resolve_name("dgbench_plugins.versions:LATECOMERS")
+        return self.name in latecomers.get(self.kind, ())
+
 
 class _Manager(pluggy.PluginManager):
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
@@ -115,7 +123,7 @@ class Registry:
             self.plugins.append(plugin)
             try:
                 with redirect_stdout(sys.stderr):  # keep a plugin's prints out of the output
-                    self.offers += _offers_of(plugin, load())
+                    self._add(_offers_of(plugin, load()))
             except InputError as error:
                 plugin.error = str(error)
             except (Exception, SystemExit) as error:
@@ -124,7 +132,14 @@ class Registry:
     def add_classes(self, classes: Iterable[type]) -> None:
         for cls in classes:
             self.plugins.append(plugin := Plugin(self.plugin_of_class(cls.__name__)))
-            self.offers.append(Offer(kind_of(cls), cls.__name__, cls, plugin))
+            self._add([Offer(kind_of(cls), cls.__name__, cls, plugin)])
+
+    def _add(self, offers: Iterable[Offer]) -> None:
+        every = [*self.offers, *offers]
+        taken = {(o.kind, o.name.casefold()) for o in every if not o.plugin.is_built_in}
+        self.offers = [
+            o for o in every if not ((o.kind, o.name.casefold()) in taken and o.gives_way)
+        ]
 
     @staticmethod
     def plugin_of_class(name: str) -> str:
@@ -144,6 +159,10 @@ class Registry:
 
     def has(self, kind: Kind, typed: str) -> bool:
         return any(name.casefold() == typed.casefold() for name in self.names(kind))
+
+    def is_taken(self, kind: Kind, typed: str) -> bool:
+        """Whether the name surely means what `find` gives, whatever is loaded or defined later."""
+        return self.has(kind, typed) and not self.find(kind, typed).gives_way
 
     def name_of(self, kind: Kind, cls: type) -> str | None:
         """The name under which the class is offered, if it is."""

@@ -1,6 +1,14 @@
-"""The built-ins whose `version` is above 1. A table reads it here, without importing torch."""
+"""What has changed among the built-ins. The engine reads it here, without importing torch."""
 
 from collections.abc import Mapping
 
-#: By kind and name, as in `{("algorithm", "ERM"): 2}`.
+#: Each `version` above 1, by kind and name, as in `{("algorithm", "ERM"): 2}`.
 RISEN: Mapping[tuple[str, str], int] = {}
+
+#: By kind: names that users may have taken before they were built in. A user's plugin or label
+#: with such a name takes the built-in's place.
+LATECOMERS: Mapping[str, tuple[str, ...]] = {
+    "algorithm": ("Constant", "Linear", "GradientBoosting", "RandomForest"),
+    "dataset": ("Heart", "Parkinsons", "BikeSharing", "Sentences", "DiabetesReadmission"),
+    "metric": ("rmse", "mae", "r2"),
+}

@@ -74,6 +74,17 @@ class Finding(NamedTuple):
         return f"{self.text} {self.private}".strip()
 
 
+class Column(NamedTuple):
+    """How a column of a table was read."""
+
+    name: str
+    #: "input", "label", "domain" and so on, or "left out".
+    role: str
+    #: "number", "category", "text" and so on.
+    read_as: str = ""
+    detail: str = ""
+
+
 class Dataset(ABC):
     """Named domains that share their classes. A subclass's docstring is its card.
 
@@ -203,6 +214,10 @@ class Dataset(ABC):
 
     def findings(self) -> Sequence[Finding]:
         """What `data describe` should say, beyond what it sees in the examples."""
+        return ()
+
+    def described_columns(self) -> Sequence[Column]:
+        """For `data describe`: how each column was read, if the data are a table."""
         return ()
 
     def fingerprint(self, trial: int) -> str:

@@ -57,6 +57,9 @@ class Metric(ABC):
     higher_is_better: ClassVar[bool] = True
     #: Whether scores are fractions of 1, which tables show in percent.
     percent: ClassVar[bool] = True
+    #: In regression: whether its scores are the same in any unit of the label, as percentages are.
+    #: No other metric is averaged over datasets.
+    is_scale_free: ClassVar[bool] = False
     #: Whether a rule should score the sources as one set, and not average their scores.
     pools_sources: ClassVar[bool] = False
 

@@ -115,6 +115,8 @@ class _Planner:
         declared = comparisons.declared_comparisons(sweep, algorithms, self.warn)
         looks = comparisons.planned_looks(sweep)
         drafts = self._drafts(entries)
+        if declared and len(drafts) > 1:
+            self._check_units_agree()
         searches = {
             label: [self._search(label, entry, draft) for draft in drafts]
             for label, entry in algorithms.items()
@@ -159,6 +161,15 @@ class _Planner:
                 require_sums(name, rule.needs, ALL_SUMS)
             with under_key("score_target"):
                 refuse_oracle_on_whole_target(name, rule, self.sweep.score_target)
+
+    def _check_units_agree(self) -> None:
+        metric = self.registry.load("metric", name := self._metric().name)
+        if self.task == "regression" and not (metric.percent or metric.is_scale_free):
+            raise InputError(
+                f"it would average {name} over datasets whose labels have different units; set "
+                'select_metric = "r2", or give each dataset its own sweep',
+                "compare",
+            )
 
     def _check_probe(self, algorithms: Mapping[str, AlgorithmEntry]) -> None:
         if not self.sweep.probe:

@@ -94,7 +94,8 @@ class Resolver:
             for key, check in [("average", self.algorithm), ("refine", self.chain)]:
                 if getattr(variant, key) is not None:
                     with under_key("algorithm", label, key):
-                        if self.registry.has("algorithm", label):
+                        is_base = label.casefold() == variant.base.casefold()
+                        if is_base or self.registry.is_taken("algorithm", label):
                             raise InputError(
                                 f"this row would be mistaken for plain {label}; change the label"
                             )
@@ -180,10 +181,10 @@ class Resolver:
                 if not isinstance(base, str):
                     raise InputError(f"should name a registered {kind} (got {base!r})")
                 name = self.registry.find(kind, base).name
-                if self.registry.has(kind, label):
-                    if name != self.registry.find(kind, label).name:
-                        raise InputError(f"this label is the name of another {kind}; change it")
+                if name.casefold() == label.casefold():
                     label = name
+                elif self.registry.is_taken(kind, label):
+                    raise InputError(f"this label is the name of another {kind}; change it")
                 if names.find(label, tables):
                     raise InputError("is given twice")
                 tables[label] = table

@@ -16,7 +16,9 @@ from dgbench.store.runs import DamagedFileError
 
 Provenance = Mapping[str, Any]
 
-_IN_A_ROW: Any = dict.fromkeys(["updates", "marks", "keep", "keeps_small_predictions"], True)
+_IN_A_ROW: Any = dict.fromkeys(
+    ["updates", "marks", "keep", "only_to_refine", "keeps_small_predictions"], True
+)
 #: What says where a sweep was launched, and changes none of its runs or tables.
 _INCIDENTAL: Any = {
     **dict.fromkeys(["origin", "merged", "threads", "checkpoint_seconds"], True),
@@ -26,6 +28,7 @@ _INCIDENTAL: Any = {
     "datasets": {
         "__all__": {
             **dict.fromkeys(["options", "backbone_options", "frozen_options"], True),
+            "samples_sites": True,
             "algorithms": {"__all__": _IN_A_ROW | {"refines": {"base": _IN_A_ROW}}},
         }
     },

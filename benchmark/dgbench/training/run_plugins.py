@@ -46,7 +46,10 @@ class RunPlugins:
             self.watcher.add_packages(planned)
             with self.watcher.watching():
                 self._include({each.plugin for each in planned})
-                if not all(self.registry.has(KIND_OF[role], name) for role, name in key):
+                is_known = (
+                    self.registry.is_taken if run.algorithm.code is None else self.registry.has
+                )
+                if not all(is_known(KIND_OF[role], name) for role, name in key):
                     self._include(None)  # the plan is older than such records, or a plugin moved
                 self._code[key] = outside_code(self.registry, names, folder_of(self._plan.origin))
             self.watcher.add_packages(self._code[key])

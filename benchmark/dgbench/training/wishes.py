@@ -27,7 +27,7 @@ class Wisher:
         plan, needed, earlier = self._plan, run.keep, earlier or Listing()
         metrics = {plan.select_metric: self._select_metric} if "weights" in needed else {}
         for name in earlier.best:
-            if self._built_ins.has("metric", name):
+            if name in self._built_ins.names("metric"):
                 metrics.setdefault(name, self._built_ins.load("metric", name)())
         small = plan.small_predictions if run.algorithm.keeps_small_predictions else 0
         return Wishes(
@@ -48,7 +48,7 @@ class Wisher:
     @cached_property
     def _select_metric(self) -> Metric:
         plan, registry = self._plan, self._built_ins
-        if not registry.has("metric", name := plan.select_metric):
+        if not registry.is_taken("metric", name := plan.select_metric):
             given: list[Path | type] = [*map(Path, plan.plugin_files), *plan.origin.given_classes()]
             registry = Registry(given, only={plan.metric_plugins[name]})
         return registry.load("metric", name)()

@@ -38,7 +38,7 @@ class R2(dg.Metric):
     """
 
     needs = ("squared_error", *_LABEL_SUMS)
-    percent = False
+    percent, is_scale_free = False, True
 
     def applies_to(self, sums: dg.Sums) -> bool:
         return bool((_variance(sums) > 0).all())
