@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import dgbench as dg
+from dgbench.sharing.comparison import is_same_sweep
 from dgbench.store import Store
 from dgbench.store.results import Failure
 from tests.helpers import ROOT, plan_of
@@ -43,6 +44,12 @@ def test_a_dispute_is_named_by_the_labels_of_the_sweep(dgbench):
     plan = plan_of(algorithms=["usual"], datasets=["wards"], tables=tables)
     made_up("ours", 70, plan), made_up("theirs", 60, plan)
     assert "usual on wards: the same code gave other figures" in merge(dgbench, "theirs").stderr
+
+
+def test_what_a_refined_sweep_keeps_does_not_make_it_another_sweep():
+    row = "[algorithm.Both]\nbase = 'ERM'\nrefine = 'ensemble'"
+    plans = [plan_of(row, algorithms=["Both"], keep=keep) for keep in ([], ["predictions"])]
+    assert is_same_sweep(*plans)
 
 
 def test_a_project_is_not_merged_but_its_store_is_named(dgbench):

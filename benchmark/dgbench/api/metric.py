@@ -74,9 +74,9 @@ class Metric(ABC):
     def constant_score(self, sums: Sums) -> float | None:
         """The best score of a model that gives every example the same answer, or None if unknown.
 
-        `sums` has `examples` and the metric's `needs`, for one checkpoint. If there are classes, two
-        or more have examples.
-        Use only what the labels determine. Tables mark a row that does no better.
+        `sums` has `examples` and the metric's `needs`, for one checkpoint. If there are classes,
+        two or more have examples. Use only what the labels determine. Tables mark a row that does
+        no better.
         """
         return None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from dgbench.api.metric import Metric
 from dgbench.planning.plan import Plan, Run
 from dgbench.planning.sweep_file import DEFAULT_RULE
-from dgbench.registry import Registry
+from dgbench.registry import Plugin, Registry
 from dgbench.selection import single_run
 from dgbench.selection.criteria import Criteria
 from dgbench.store.kept import Listing
@@ -27,7 +27,7 @@ class Wisher:
         plan, needed, earlier = self._plan, run.keep, earlier or Listing()
         metrics = {plan.select_metric: self._select_metric} if "weights" in needed else {}
         for name in earlier.best:
-            if name in self._built_ins.names("metric"):
+            if self._built_ins.has("metric", name):
                 metrics.setdefault(name, self._built_ins.load("metric", name)())
         small = plan.small_predictions if run.algorithm.keeps_small_predictions else 0
         return Wishes(
@@ -48,7 +48,7 @@ class Wisher:
     @cached_property
     def _select_metric(self) -> Metric:
         plan, registry = self._plan, self._built_ins
-        if not registry.is_taken("metric", name := plan.select_metric):
+        if not Plugin(plan.metric_plugins[name := plan.select_metric]).is_built_in:
             given: list[Path | type] = [*map(Path, plan.plugin_files), *plan.origin.given_classes()]
             registry = Registry(given, only={plan.metric_plugins[name]})
         return registry.load("metric", name)()
