@@ -36,11 +36,14 @@ class AFLAC(Alternating):
         """The target for the discriminator's output, for each class: [classes, domains]."""
         return domain_given_class(joint)
 
+    def aims_of(self, batch: dg.Batch) -> torch.Tensor:
+        return self.domain_given_class[batch.y]
+
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         features = self.backbone.features(batch.x)
-        risk = F.cross_entropy(self.backbone.head(features), batch.y)
+        risk = self.task.loss(self.backbone.head(features), batch.y)
         log_q = F.log_softmax(self.discriminator(features), dim=1)
-        kl = F.kl_div(log_q, self.domain_given_class[batch.y], reduction="batchmean")
+        kl = F.kl_div(log_q, self.aims_of(batch), reduction="batchmean")
         self.log(risk=risk, kl=kl, weight=self.invariance_weight)
         return risk + self.invariance_weight * kl
 
@@ -54,9 +57,14 @@ class AFLACAbl(AFLAC):
     Departures: AFLAC's.
     """
 
+    tasks = ("classification", "regression")
+
     @staticmethod
     def aim(joint: torch.Tensor) -> torch.Tensor:
         return joint.sum(dim=1).repeat(joint.shape[1], 1)
+
+    def aims_of(self, batch: dg.Batch) -> torch.Tensor:
+        return self.domain_given_class[0].repeat(len(batch), 1)
 
 
 def domain_given_class(joint: torch.Tensor) -> torch.Tensor:

@@ -13,6 +13,7 @@ class ANDMask(dg.Algorithm):
     Departures from DomainBed: none.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {"tau": dg.Uniform(0.5, 1, default=1.0, minimum=0, maximum=1)}
 
@@ -43,6 +44,7 @@ class SANDMask(ANDMask):
     and nothing is ever learnt.
     """
 
+    tasks = ("classification", "regression")
     space = {
         "tau": dg.Uniform(0, 1, default=0.5, minimum=0, maximum=1),
         "k": dg.LogUniform(1e-3, 1e5, default=10.0, minimum=0),

@@ -3,7 +3,6 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import dgbench as dg
@@ -26,6 +25,7 @@ class ARM(dg.Algorithm):
     so it stays random. Signals are supported too, with 1-D convolutions.
     """
 
+    tasks = ("classification", "regression")
     transductive = True
 
     def __init__(self, setup: dg.Setup) -> None:
@@ -60,7 +60,7 @@ class ARM(dg.Algorithm):
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         x = self._with_context(batch.x, [size for size in batch.sizes if size])
-        return F.cross_entropy(self.backbone(x), batch.y)
+        return self.task.loss(self.backbone(x), batch.y)
 
     def _with_context(self, x: torch.Tensor, groups: Sequence[int]) -> torch.Tensor:
         means = [rows.mean(dim=0).expand_as(rows) for rows in self.context(x).split(groups)]

@@ -20,6 +20,7 @@ class IBERM(WarmedUp):
     Departures from DomainBed: a domain with fewer than two rows is left out of the penalty.
     """
 
+    tasks = ("classification", "regression")
     min_batch_size = 2
     warmup: ClassVar[tuple[str, ...]] = ("ib_penalty_anneal_iters",)
     space = {
@@ -48,6 +49,7 @@ class IBIRM(IBERM):
     Departures: IB_ERM's.
     """
 
+    tasks = ("classification", "regression")
     warmup = (*IRM.warmup, *IBERM.warmup)
     space = {**IRM.space, **IBERM.space}
 

@@ -17,11 +17,13 @@ class CAD(dg.Algorithm):
     the rows j of other domains. Here p_ij is the softmax over j ≠ i of z_i·z_j / τ, and
     τ = `temperature`. An anchor shares its class with another row, and has a finite term. Without
     `is_flipped`, the term is +(τ / 0.07) · log of the mass in i's own domain. `is_project` passes
-    z through a two-layer projector, and `is_normalized` scales it to length 1.
+    z through a two-layer projector, and `is_normalized` scales it to length 1. In regression every
+    row with a finite term is an anchor, so the term reads no label.
 
     Departures from DomainBed: `is_project` works. In DomainBed it crashes.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {
         "lmbda": dg.Choice([1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0], default=0.1, minimum=0),
@@ -38,7 +40,7 @@ class CAD(dg.Algorithm):
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         features = self.backbone.features(batch.x)
-        risk = F.cross_entropy(self.backbone.head(features), batch.y)
+        risk = self.task.loss(self.backbone.head(features), batch.y)
         penalty = self._bottleneck(self.projector(features), batch)
         self.log(risk=risk, penalty=penalty)
         weight: float = self.hparams["lmbda"]
@@ -46,6 +48,8 @@ class CAD(dg.Algorithm):
 
     def neighbours(self, batch: dg.Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Two masks: the rows that each row's softmax covers, and the rows that may be anchors."""
+        if self.task.is_regression:
+            return others(batch.y), torch.ones_like(batch.y, dtype=torch.bool)
         return others(batch.y), same(batch.y).any(dim=1)
 
     def _bottleneck(self, z: torch.Tensor, batch: dg.Batch) -> torch.Tensor:

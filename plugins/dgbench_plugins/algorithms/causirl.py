@@ -19,6 +19,7 @@ class CausIRLCORAL(CORAL):
     replaces it with 0. If domains have unequal shares of a batch, all rows have equal weight.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = False  # its two samples are random, so one source is enough
 
     def samples(self, features: torch.Tensor, batch: dg.Batch) -> Sequence[torch.Tensor]:
@@ -33,3 +34,5 @@ class CausIRLMMD(CausIRLCORAL, MMD):
     Objective: CausIRL_CORAL's, with MMD's distance.
     Departures: CausIRL_CORAL's.
     """
+
+    tasks = ("classification", "regression")

@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.distances import kernel_distance, moment_distance
@@ -22,13 +21,14 @@ class CORAL(dg.Algorithm):
     penalty. With one source domain there is no penalty, and this is ERM.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     min_batch_size = 2
     space = {"mmd_gamma": dg.LogUniform(0.1, 10, default=1.0, minimum=0)}
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         features = separate_features(self.backbone, batch)
-        risk = F.cross_entropy(self.backbone.head(features), batch.y)
+        risk = self.task.loss(self.backbone.head(features), batch.y)
         samples = [rows for rows in self.samples(features, batch) if len(rows) > 1]
         penalty = self.distance(samples) if len(samples) > 1 else risk.new_zeros(())
         self.log(risk=risk, penalty=penalty)
@@ -54,6 +54,8 @@ class MMD(CORAL):
 
     Departures from DomainBed: CORAL's.
     """
+
+    tasks = ("classification", "regression")
 
     def distance(self, samples: Sequence[torch.Tensor]) -> torch.Tensor:
         return kernel_distance(samples)

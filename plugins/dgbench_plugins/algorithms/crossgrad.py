@@ -20,6 +20,7 @@ class CrossGrad(dg.Algorithm):
     ours.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {
         "crossgrad_eps": dg.LogUniform(0.1, 100, default=1.0, minimum=0),
@@ -34,9 +35,9 @@ class CrossGrad(dg.Algorithm):
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         """The sum of both networks' losses. Neither loss sends a gradient to the other network."""
         x = batch.x.detach().requires_grad_()
-        risk = F.cross_entropy(self.backbone(x), batch.y)
+        risk = self.task.loss(self.backbone(x), batch.y)
         domain_risk = F.cross_entropy(self.domain_network(x), batch.domain)
-        shifted = F.cross_entropy(self.backbone(self._pushed(x, domain_risk)), batch.y)
+        shifted = self.task.loss(self.backbone(self._pushed(x, domain_risk)), batch.y)
         domain_shifted = F.cross_entropy(self.domain_network(self._pushed(x, risk)), batch.domain)
         self.log(risk=risk, domain_risk=domain_risk)
         alpha: float = self.hparams["crossgrad_alpha"]

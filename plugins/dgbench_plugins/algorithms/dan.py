@@ -20,9 +20,11 @@ class DAN(DomainAdversarial):
     With one source domain L_d is 0, and this is ERM.
     """
 
+    tasks = ("classification", "regression")
+
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         features = self.backbone.features(batch.x)
-        risk = F.cross_entropy(self.backbone.head(features), batch.y)
+        risk = self.task.loss(self.backbone.head(features), batch.y)
         guesses = self.discriminator(reverse_gradient(features, self.invariance_weight))
         domain_loss = F.cross_entropy(guesses, batch.domain)
         self.log(risk=risk, discriminator_loss=domain_loss, weight=self.invariance_weight)

@@ -22,6 +22,7 @@ class DANN(TakingTurns):
     a sweep that sets `lr` is not ignored.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {
         "lambda": dg.LogUniform(0.01, 100, default=1.0, minimum=0),
@@ -51,7 +52,7 @@ class DANN(TakingTurns):
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         features = self.backbone.features(batch.x)
-        risk = F.cross_entropy(self.backbone.head(features), batch.y)
+        risk = self.task.loss(self.backbone.head(features), batch.y)
         self.log(risk=risk)
         weight: float = self.hparams["lambda"]
         return risk - weight * self._adversarial_loss(features, batch)

@@ -25,6 +25,7 @@ class DiWA(LPFT):
     batches, where the paper's each have a seed, so they are less diverse.
     """
 
+    tasks = ("classification", "regression")
     refine = ("soup",)
     space = {
         "lr": _mild_rates(_USUAL_LR),

@@ -22,6 +22,7 @@ class EQRM(WarmedUp):
     step.
     """
 
+    tasks = ("classification", "regression")
     min_domains = 2
     warmup = ("eqrm_burnin_iters",)
     later_lr = "eqrm_lr"

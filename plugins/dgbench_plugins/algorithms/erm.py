@@ -1,5 +1,4 @@
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 
@@ -8,9 +7,11 @@ class ERM(dg.Algorithm):
     """Empirical risk minimisation: plain training on the sources (Vapnik, 1998).
 
     Paper: Statistical Learning Theory, Wiley.
-    Objective: the mean cross-entropy of the batch.
+    Objective: the mean cross-entropy of the batch or, in regression, its mean squared error.
     Departures: none.
     """
 
+    tasks = ("classification", "regression")
+
     def loss(self, batch: dg.Batch) -> torch.Tensor:
-        return F.cross_entropy(self(batch.x), batch.y)
+        return self.task.loss(self(batch.x), batch.y)

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.passes import mixes_rows
@@ -25,6 +24,7 @@ class ERMPlusPlus(dg.Algorithm):
     DomainBed's class, the paper's decay on a plateau and retraining on all the data are left out.
     """
 
+    tasks = ("classification", "regression")
     averages_itself = True
     warmup = ("linear_steps", "average_from")
     space = {
@@ -58,7 +58,7 @@ class ERMPlusPlus(dg.Algorithm):
         head_only = self.step <= self.hparams["linear_steps"]
         with torch.set_grad_enabled(not head_only):
             features = self.backbone.features(batch.x)
-        risk = F.cross_entropy(self.backbone.head(features), batch.y)
+        risk = self.task.loss(self.backbone.head(features), batch.y)
         self.minimize(risk, "head" if head_only else "main")
         count = max(1, self.step + 2 - self.hparams["average_from"])
         pairs = zip(*map(dg.averaged_tensors, (self.averaged, self.backbone)), strict=True)

@@ -1,5 +1,3 @@
-import torch.nn.functional as F
-
 import dgbench as dg
 from dgbench_plugins.toolkit.passes import minibatches
 
@@ -16,6 +14,7 @@ class Fish(dg.Algorithm):
     loads any pretrained weights, for every update. The result is the same.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {"meta_lr": dg.Choice([0.05, 0.1, 0.5], default=0.5, minimum=0)}
 
@@ -23,6 +22,6 @@ class Fish(dg.Algorithm):
         weights = dg.averaged_tensors(self.backbone)
         before = [weight.clone() for weight in weights]
         for x, y in minibatches(self.backbone, batch):
-            self.minimize(F.cross_entropy(self(x), y))
+            self.minimize(self.task.loss(self(x), y))
         for weight, start in zip(weights, before, strict=True):
             weight.lerp_(start, 1 - self.hparams["meta_lr"])

@@ -22,6 +22,7 @@ class Fishr(WarmedUp):
     rows is left out of the penalty.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     min_batch_size = 2
     warmup = ("penalty_anneal_iters",)
@@ -48,7 +49,7 @@ class Fishr(WarmedUp):
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         hidden = last_hidden(self.backbone, batch.x)
         logits = last_linear(self.backbone)(hidden)
-        risk, weight = F.cross_entropy(logits, batch.y), self.scheduled("lambda", *self.warmup)
+        risk, weight = self.task.loss(logits, batch.y), self.scheduled("lambda", *self.warmup)
         with torch.set_grad_enabled(weight > 0):
             penalty = self._penalty(hidden, logits, batch)
         self.log(risk=risk, penalty=penalty)
@@ -59,7 +60,10 @@ class Fishr(WarmedUp):
         if not domains:
             return logits.new_zeros(())
         # A row's gradient is errors ⊗ inputs, so its first two moments are matrix products.
-        errors = logits.softmax(dim=1) - F.one_hot(batch.y, logits.shape[1])
+        if self.task.is_regression:
+            errors = 2 * (logits - batch.y[:, None])
+        else:
+            errors = logits.softmax(dim=1) - F.one_hot(batch.y, logits.shape[1])
         inputs = F.pad(hidden, (0, self.variances.shape[2] - hidden.shape[1]), value=1.0)
         variances = [
             e.square().T @ z.square() / len(e) - (e.T @ z / len(e)).square()

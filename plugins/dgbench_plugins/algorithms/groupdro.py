@@ -15,6 +15,7 @@ class GroupDRO(dg.Algorithm):
     cannot overflow. A domain with no rows in a batch is left out of that step, and keeps its share.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {"groupdro_eta": dg.LogUniform(1e-3, 0.1, default=0.01, minimum=0)}
 

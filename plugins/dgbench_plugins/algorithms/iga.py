@@ -13,6 +13,7 @@ class IGA(dg.Algorithm):
     Departures from DomainBed: none.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {"penalty": dg.LogUniform(10, 1e5, default=1000.0, minimum=0)}
 

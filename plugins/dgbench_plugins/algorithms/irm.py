@@ -1,7 +1,7 @@
 import torch
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import domain_risks, with_spread
+from dgbench_plugins.toolkit.passes import are_numbers, domain_risks, with_spread
 from dgbench_plugins.toolkit.warmup import WarmedUp
 
 
@@ -12,11 +12,13 @@ class IRM(WarmedUp):
     Objective: R + w · mean_d (a_d · b_d), where R is the mean of the domains' risks, and a_d and
     b_d are ∂CE(s · logits)/∂s at s = 1, on the even and on the odd rows of domain d. The weight w
     is 1 for `irm_penalty_anneal_iters` steps, and then `irm_lambda` with a new optimizer.
+    In regression the squared error takes the place of CE, as in the paper's synthetic experiments.
 
     Departures from DomainBed: a domain with fewer than two rows is left out of the penalty. As in
     DomainBed, and unlike the paper's code, the loss is not divided by the weight.
     """
 
+    tasks = ("classification", "regression")
     min_batch_size = 2
     warmup = ("irm_penalty_anneal_iters",)
     space = {
@@ -32,7 +34,14 @@ class IRM(WarmedUp):
 
 
 def irm_penalty(logits: torch.Tensor, batch: dg.Batch) -> torch.Tensor:
-    # A row's ∂CE/∂s is its mean logit under the softmax, minus the logit of its true class.
-    slopes = (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, batch.y[:, None])[:, 0]
+    slopes = _slopes(logits, batch.y)
     products = [rows[::2].mean() * rows[1::2].mean() for rows in with_spread(batch, slopes)]
     return torch.stack(products).mean() if products else logits.new_zeros(())
+
+
+def _slopes(outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    """The derivative of each row's loss on s · outputs, at s = 1."""
+    if are_numbers(y):
+        return 2 * (outputs[:, 0] - y) * outputs[:, 0]
+    # The mean logit under the softmax, minus the logit of the true class.
+    return (outputs.softmax(dim=1) * outputs).sum(dim=1) - outputs.gather(1, y[:, None])[:, 0]

@@ -1,5 +1,4 @@
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.passes import frozen_features
@@ -16,6 +15,7 @@ class LPFT(dg.Algorithm):
     convergence. Its length, its learning rate and their search ranges are ours.
     """
 
+    tasks = ("classification", "regression")
     needs_pretrained = True
     warmup = ("lpft_probe_steps",)
     space = {
@@ -33,6 +33,6 @@ class LPFT(dg.Algorithm):
     def update(self, batch: dg.Batch) -> None:
         if self.step < self.hparams["lpft_probe_steps"]:
             logits = self.backbone.head(frozen_features(self.backbone, batch.x))
-            self.minimize(F.cross_entropy(logits, batch.y), "probe")
+            self.minimize(self.task.loss(logits, batch.y), "probe")
         else:
-            self.minimize(F.cross_entropy(self(batch.x), batch.y))
+            self.minimize(self.task.loss(self(batch.x), batch.y))

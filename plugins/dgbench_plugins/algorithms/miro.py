@@ -26,6 +26,7 @@ class MIRO(dg.Algorithm):
     range of our choosing.
     """
 
+    tasks = ("classification", "regression")
     needs_pretrained = True
     space = {"miro_lambda": dg.Choice([1e-3, 0.01, 0.1, 1.0], default=0.1, minimum=0)}
 
@@ -60,7 +61,7 @@ class MIRO(dg.Algorithm):
         anchors: list[torch.Tensor] = []
         # Copies, since the next stage may begin by changing its input in place.
         with intercepting(self.backbone.stages, lambda output: outputs.append(output.clone())):
-            risk = F.cross_entropy(self(batch.x), batch.y)
+            risk = self.task.loss(self(batch.x), batch.y)
         with intercepting(self.pretrained.stages, lambda output: anchors.append(output.clone())):
             frozen_features(self.pretrained, batch.x)
         penalty = risk.new_zeros(())

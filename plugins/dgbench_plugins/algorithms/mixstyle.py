@@ -3,7 +3,6 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.mixing import beta_weights, random_partners
@@ -27,6 +26,7 @@ class MixStyle(dg.Algorithm):
     ours.
     """
 
+    tasks = ("classification", "regression")
     space = {
         "mixstyle_p": dg.Fixed(0.5, minimum=0, maximum=1),
         "mixstyle_alpha": dg.Choice([0.1, 0.2, 0.3, 0.4], default=0.1, minimum=1e-6),
@@ -44,7 +44,7 @@ class MixStyle(dg.Algorithm):
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         stages = [self.backbone.stages[position] for position in self.early_stages]
         with intercepting(stages, partial(self._mix, batch.domain)):
-            return F.cross_entropy(self(batch.x), batch.y)
+            return self.task.loss(self(batch.x), batch.y)
 
     def _mix(self, domain: torch.Tensor, maps: torch.Tensor) -> torch.Tensor:
         if np.random.random() >= self.hparams["mixstyle_p"]:

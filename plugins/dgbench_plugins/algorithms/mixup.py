@@ -2,7 +2,6 @@ import itertools
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.passes import minibatches
@@ -14,13 +13,15 @@ class Mixup(dg.Algorithm):
     Paper: Improve Unsupervised Domain Adaptation with Mixup Training, arXiv:2001.00677.
     Objective: the domains are shuffled into a ring. For each neighbouring pair (i, j), one
     λ ~ Beta(`mixup_alpha`, `mixup_alpha`) gives x = λ·x_i + (1 − λ)·x_j row by row, and the loss
-    λ·CE(x, y_i) + (1 − λ)·CE(x, y_j). These are averaged.
+    λ·CE(x, y_i) + (1 − λ)·CE(x, y_j). These are averaged. In regression, with the squared error
+    for CE, this has the gradient of the squared error on the blended label.
 
     Departures from DomainBed: if j has fewer rows than i, j's rows are reused, so that no row of i
     is dropped. With full batches or one source domain, j's rows are shuffled first. Otherwise a row
     would get the same partner in every step, or be its own partner.
     """
 
+    tasks = ("classification", "regression")
     space = {"mixup_alpha": dg.LogUniform(0.1, 10, default=0.2, minimum=1e-6)}
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
@@ -33,6 +34,6 @@ class Mixup(dg.Algorithm):
             partners = order(len(other_y), device=y.device)[in_turn]
             share = float(np.random.beta(alpha, alpha))
             logits = self(share * x + (1 - share) * other_x[partners])
-            own, other = F.cross_entropy(logits, y), F.cross_entropy(logits, other_y[partners])
+            own, other = self.task.loss(logits, y), self.task.loss(logits, other_y[partners])
             losses.append(share * own + (1 - share) * other)
         return torch.stack(losses).mean()

@@ -2,7 +2,6 @@ import itertools
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.gradients import gradient_of, keeping_weights, step_with, trainable
@@ -25,6 +24,7 @@ class MLDG(dg.Algorithm):
     - A batch with only one domain gets an ERM step.
     """
 
+    tasks = ("classification", "regression")
     min_domains = 2
     space = {
         "mldg_beta": dg.LogUniform(0.1, 10, default=1.0, minimum=0),
@@ -34,7 +34,7 @@ class MLDG(dg.Algorithm):
     def update(self, batch: dg.Batch) -> None:
         domains, network = minibatches(self.backbone, batch), self.backbone
         if len(domains) == 1:
-            self.minimize(F.cross_entropy(self(batch.x), batch.y))
+            self.minimize(self.task.loss(self(batch.x), batch.y))
             return
         domains = [domains[position] for position in np.random.permutation(len(domains))]
         n_test, beta = min(self.hparams["n_meta_test"], len(domains) - 1), self.hparams["mldg_beta"]
@@ -42,10 +42,10 @@ class MLDG(dg.Algorithm):
         pairs = zip(domains[:-n_test], itertools.cycle(domains[-n_test:]))
         for (x, y), (test_x, test_y) in pairs:
             with keeping_weights(network):
-                risk = F.cross_entropy(network(x), y)
+                risk = self.task.loss(network(x), y)
                 first = gradient_of(risk, network)
                 step_with(self.make_optimizer(trainable(network)), network, first)
-                test_risk = F.cross_entropy(network(test_x), test_y)
+                test_risk = self.task.loss(network(test_x), test_y)
                 second = gradient_of(test_risk, network)
             for running, own, transferred in zip(total, first, second, strict=True):
                 running.add_(own).add_(transferred, alpha=beta)

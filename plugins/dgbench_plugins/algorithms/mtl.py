@@ -19,6 +19,7 @@ class MTL(dg.Algorithm):
     other algorithm.
     """
 
+    tasks = ("classification", "regression")
     transductive = True
     space = {"mtl_ema": dg.Choice([0.5, 0.9, 0.99, 1.0], default=0.99, minimum=0, maximum=1)}
 

@@ -1,5 +1,4 @@
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.datasets import has_large_images, is_one_of
@@ -22,6 +21,7 @@ class RDM(WarmedUp):
     Departures from DomainBed: it runs without CUDA, and the variance of a single row is 0.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     min_batch_size = 2
     warmup = ("rdm_penalty_anneal_iters",)
@@ -50,7 +50,7 @@ class RDM(WarmedUp):
         return space
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
-        losses = F.cross_entropy(self(batch.x), batch.y, reduction="none")
+        losses = self.task.loss(self(batch.x), batch.y, reduction="none")
         risks = batch.mean_by_domain(losses)
         self.log(risk=risks.mean())
         if not self.is_past("rdm_penalty_anneal_iters"):

@@ -26,6 +26,7 @@ class SAM(ERM):
     averages.
     """
 
+    tasks = ("classification", "regression")
     space: ClassVar[dg.Space] = {
         "sam_rho": dg.Choice([0.01, 0.02, 0.05, 0.1], default=0.05, minimum=0)
     }
@@ -57,6 +58,7 @@ class SAGM(SAM):
     Departures from the paper: only the first pass updates batch norm's averages.
     """
 
+    tasks = ("classification", "regression")
     space = {
         "sam_rho": dg.Fixed(0.05, minimum=0),
         "sagm_alpha": dg.Choice([5e-4, 1e-3], default=1e-3, minimum=0),

@@ -1,7 +1,6 @@
 import copy
 
 import torch
-import torch.nn.functional as F
 
 import dgbench as dg
 from dgbench_plugins.toolkit.gradients import gradient_of, norm, trainable
@@ -26,6 +25,7 @@ class Transfer(dg.Algorithm):
     - A batch with only one domain gets only the cross-entropy step.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     space = {
         "t_lambda": dg.LogUniform(0.01, 10, default=1.0, minimum=0),
@@ -45,7 +45,7 @@ class Transfer(dg.Algorithm):
         return self.make_optimizer(self.backbone.parameters())
 
     def update(self, batch: dg.Batch) -> None:
-        self.minimize(F.cross_entropy(self(batch.x), batch.y))
+        self.minimize(self.task.loss(self(batch.x), batch.y))
         if len(batch.present) < 2:
             return
         gap = self._gap(separate_features(self.backbone, batch), batch)

@@ -1,3 +1,5 @@
+from abc import ABC, abstractmethod
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -27,8 +29,11 @@ class TRM(dg.Algorithm):
     - It runs without CUDA. The domains' heads take the same input as the last layer of the
       backbone's head.
     - A domain with no rows in a batch is left out of that step, and keeps its share of α.
+    - In regression, the squared error's curvature has no bound, and a fixed rate could diverge. So
+      each head's rate is η = 1 / trace(H), and the series is that of η · (ηH)⁻¹. This is our form.
     """
 
+    tasks = ("classification", "regression")
     min_domains = 2
     warmup = ("iters",)
     space = {
@@ -55,7 +60,7 @@ class TRM(dg.Algorithm):
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
         hidden = last_hidden(self.backbone, batch.x)
-        risk = F.cross_entropy(last_linear(self.backbone)(hidden), batch.y)
+        risk = self.task.loss(last_linear(self.backbone)(hidden), batch.y)
         if self.step < self.hparams["iters"] or len(batch.present) < 2:
             return risk
         penalty = self._transfer_risk(F.pad(hidden, (0, 1), value=1.0), batch)
@@ -63,18 +68,20 @@ class TRM(dg.Algorithm):
         return risk + penalty
 
     def _transfer_risk(self, inputs: torch.Tensor, batch: dg.Batch) -> torch.Tensor:
-        present, own = batch.present, _OwnDomains(inputs, batch, self.task.n_classes)
+        present = batch.present
+        own: _OwnDomains = (
+            _SquaredError(inputs, batch.y[:, None], batch)
+            if self.task.is_regression
+            else _CrossEntropy(inputs, F.one_hot(batch.y, self.task.n_classes), batch)
+        )
         with torch.no_grad():
             heads = self.heads[present]
             for _ in range(_HEAD_STEPS):
-                heads -= _HEAD_RATE * own.gradient(heads)
+                heads -= own.rate * own.gradient(heads)
             self.heads[present] = heads
         probe = heads.clone().requires_grad_()
         logits = torch.einsum("nk,qck->ncq", inputs, probe)
-        losses = F.cross_entropy(
-            logits, batch.y[:, None].expand(-1, len(present)), reduction="none"
-        )
-        risks = batch.mean_by_domain(losses).T
+        risks = batch.mean_by_domain(own.losses(logits, batch.y[:, None].expand_as(logits[:, 0]))).T
         transfer = (self._reweigh(risks.detach(), present) * risks).sum()
         [slope] = torch.autograd.grad(transfer, probe, retain_graph=True)
         with torch.no_grad():
@@ -93,16 +100,35 @@ class TRM(dg.Algorithm):
         return alpha
 
 
-class _OwnDomains:
+class _OwnDomains(ABC):
     """Derivatives of each head's loss on its own domain. Rows are padded to batch the heads."""
 
-    def __init__(self, inputs: torch.Tensor, batch: dg.Batch, n_classes: int) -> None:
+    rate: float | torch.Tensor
+
+    def __init__(self, inputs: torch.Tensor, targets: torch.Tensor, batch: dg.Batch) -> None:
         def padded(values: torch.Tensor) -> torch.Tensor:
             return nn.utils.rnn.pad_sequence(list(batch.by_domain(values)), batch_first=True)
 
-        self._inputs, self._targets = padded(inputs), padded(F.one_hot(batch.y, n_classes)).mT
+        self._inputs, self._targets = padded(inputs), padded(targets).mT
         # The last input is 1 in a real row and 0 in padding, so its sum counts the real rows.
         self._weighted = self._inputs / self._inputs[..., -1:].detach().sum(dim=1, keepdim=True)
+
+    @abstractmethod
+    def losses(self, outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        """[rows, heads], from outputs as [rows, outputs, heads] and labels as [rows, heads]."""
+
+    @abstractmethod
+    def gradient(self, heads: torch.Tensor) -> torch.Tensor: ...
+
+    @abstractmethod
+    def inverse_hessian_times(self, heads: torch.Tensor, vector: torch.Tensor) -> torch.Tensor: ...
+
+
+class _CrossEntropy(_OwnDomains):
+    rate = _HEAD_RATE
+
+    def losses(self, outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return F.cross_entropy(outputs, y, reduction="none")
 
     def gradient(self, heads: torch.Tensor) -> torch.Tensor:
         return ((heads @ self._inputs.mT).softmax(dim=1) - self._targets) @ self._weighted
@@ -115,4 +141,24 @@ class _OwnDomains:
             term = term - (moved - p * moved.sum(dim=1, keepdim=True)) @ self._weighted[..., :-1]
             total = torch.where(going, total + term, total)
             going &= total.abs().amax(dim=(1, 2), keepdim=True) <= _SERIES_LIMIT
+        return total
+
+
+class _SquaredError(_OwnDomains):
+    def __init__(self, inputs: torch.Tensor, targets: torch.Tensor, batch: dg.Batch) -> None:
+        super().__init__(inputs, targets, batch)
+        self.rate = 0.5 / (self._inputs * self._weighted).detach().sum(dim=(1, 2), keepdim=True)
+
+    def losses(self, outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return (outputs[:, 0] - y).square()
+
+    def gradient(self, heads: torch.Tensor) -> torch.Tensor:
+        return 2 * (heads @ self._inputs.mT - self._targets) @ self._weighted
+
+    def inverse_hessian_times(self, heads: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
+        total = term = self.rate * vector
+        for _ in range(_SERIES_TERMS):
+            curved = 2 * (term @ self._inputs[..., :-1].mT) @ self._weighted[..., :-1]
+            term = term - self.rate * curved
+            total = total + term
         return total

@@ -22,6 +22,7 @@ class URM(dg.Algorithm):
     ReLU, tanh reaches only the upper half of the noise.
     """
 
+    tasks = ("classification", "regression")
     space = {
         "urm_adv_lambda": dg.Uniform(0, 0.2, default=0.1, minimum=0),
         "urm_discriminator_hidden_layers": dg.Choice([1, 2, 3], default=1, minimum=0),
@@ -63,7 +64,7 @@ class URM(dg.Algorithm):
 
     def update(self, batch: dg.Batch) -> None:
         features, weight = self.probed_features(batch.x), self.hparams["urm_adv_lambda"]
-        risk = F.cross_entropy(self.backbone.head(features), batch.y)
+        risk = self.task.loss(self.backbone.head(features), batch.y)
         self.log(risk=risk)
         self.minimize(risk + weight * self._guessing_loss(features, 1.0))
 

@@ -14,6 +14,7 @@ class VREx(WarmedUp):
     Departures from DomainBed: none.
     """
 
+    tasks = ("classification", "regression")
     compares_domains = True
     warmup = ("vrex_penalty_anneal_iters",)
     space = {

@@ -11,12 +11,14 @@ class Ensemble(dg.Refinement):
 
     Paper: Ensemble of Averages: Improving Model Selection and Boosting Performance in Domain
     Generalization, arXiv:2110.10832.
-    Objective: none. It averages logits, and not probabilities. The runs need not be alike.
+    Objective: none. It averages logits, and not probabilities. In regression that is the mean of
+    the predictions. The runs need not be alike.
 
     Departures from the authors' code: theirs adds the logits up, which predicts the same classes.
     It also pools trials, and here they stay independent.
     """
 
+    tasks = ("classification", "regression")
     needs = "predictions"
     combines = True
 

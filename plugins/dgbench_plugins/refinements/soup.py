@@ -21,6 +21,7 @@ class Soup(dg.Refinement):
     code leaves out batch norm's statistics, which it never trains. Here they are averaged.
     """
 
+    tasks = ("classification", "regression")
     combines = True
 
     @classmethod
@@ -66,6 +67,7 @@ class GreedySoup(Soup):
     always accuracy. Counters and statistics are treated as in `soup`.
     """
 
+    tasks = ("classification", "regression")
     space = {"soup_keeps_ties": False}
 
     def fit(self, members: Sequence[dg.Member], sources: dg.Sources) -> None:

@@ -54,7 +54,8 @@ class TrainingCV(KFold):
     """Ordinary K-fold cross-validation on the exactly labelled sources, each counting equally.
 
     It maximises their log-likelihood, as the label-hierarchy poster's Tr-CV does, or with
-    `by = "select_metric"` the sweep's metric. It works on any dataset.
+    `by = "select_metric"` the sweep's metric. It works on any dataset. In regression the
+    log-likelihood is a Gaussian's of fixed variance, so it minimises the squared error.
     """
 
     Options = TrainingCVOptions
@@ -75,7 +76,7 @@ class TrainingCV(KFold):
 
 
 def risk(sums: dg.Sums) -> dg.Scores:
-    """The mean of −log p(y|x)."""
+    """The mean of −log p(y|x) or, in regression, of the standardised label's squared error."""
     return np.asarray(sums["loss"].sum(axis=-1) / sums["examples"].sum(axis=-1))
 
 

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import dgbench as dg
-from dgbench_plugins.toolkit.passes import minibatches
+from dgbench_plugins.toolkit.passes import label_loss, minibatches
 
 #: One tensor for each trainable parameter.
 Gradient = Sequence[torch.Tensor]
@@ -30,7 +29,7 @@ def domain_gradients(
     """Each domain's risk, and its gradient: [domains, *shape] for each trainable parameter."""
     risks, gradients = [], []
     for x, y in minibatches(network, batch):
-        risks.append(F.cross_entropy(network(x), y))
+        risks.append(label_loss(network(x), y))
         gradients.append(gradient_of(risks[-1], network, create_graph))
     return torch.stack(risks), [torch.stack(each) for each in zip(*gradients, strict=True)]
 

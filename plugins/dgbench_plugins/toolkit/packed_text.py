@@ -12,6 +12,10 @@ from numpy.typing import NDArray
 
 import dgbench as dg
 
+NOT_NUMBERS = (
+    "its inputs are text, which cannot be mixed or perturbed as numbers can. Set frozen = true, "
+    "so that the algorithm works on the text's features"
+)
 _BETWEEN_CELLS = "\x1f"
 _ROWS_AT_ONCE = 4096
 
@@ -46,10 +50,7 @@ def unpack(x: NDArray[Any]) -> list[list[str]]:
         some = some[:, : np.flatnonzero(some.any(axis=0)).max(initial=0) + 1]
         numbers = some.astype("<i4", order="C")
         if (numbers != some).any() or (numbers >> 24).any():
-            raise dg.InputError(
-                "its inputs are text, which cannot be mixed or perturbed as numbers can. Set "
-                "`frozen = true`, so that the algorithm works on the text's features"
-            )
+            raise dg.InputError(NOT_NUMBERS)
         triples = numbers.view(np.uint8).reshape(len(some), -1, 4)[..., :3].reshape(len(some), -1)
         rows = np.ascontiguousarray(triples).view(f"S{triples.shape[1]}")[:, 0].tolist()
         found += [row.decode(errors="ignore").split(_BETWEEN_CELLS) for row in rows]

@@ -39,9 +39,21 @@ def minibatches(network: nn.Module, batch: dg.Batch) -> list[tuple[torch.Tensor,
     return pairs
 
 
+def are_numbers(y: torch.Tensor) -> bool:
+    """True for the labels of a regression. False for classes, and for rows of probabilities."""
+    return y.is_floating_point() and y.ndim == 1
+
+
+def label_loss(outputs: torch.Tensor, y: torch.Tensor, reduction: str = "mean") -> torch.Tensor:
+    """`Task.loss`, for a function that is given labels and no task."""
+    if are_numbers(y):
+        return F.mse_loss(outputs.to(y.dtype).squeeze(-1), y, reduction=reduction)
+    return F.cross_entropy(outputs, y, reduction=reduction)
+
+
 def domain_risks(logits: torch.Tensor, batch: dg.Batch) -> torch.Tensor:
-    """The mean cross-entropy in each domain that is present."""
-    return batch.mean_by_domain(F.cross_entropy(logits, batch.y, reduction="none"))
+    """The mean cross-entropy, or in regression squared error, in each domain that is present."""
+    return batch.mean_by_domain(label_loss(logits, batch.y, reduction="none"))
 
 
 def with_spread(batch: dg.Batch, values: torch.Tensor) -> list[torch.Tensor]:
