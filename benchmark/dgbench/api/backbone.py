@@ -2,11 +2,12 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from dgbench.api import options as options_api
@@ -26,6 +27,9 @@ class Backbone(nn.Module, ABC):
     version: ClassVar[int] = 1
     space: ClassVar[Space] = {}
     Options: ClassVar[type[options_api.Options]] = options_api.Options
+    #: If it reads text: how many values of packed text end each input. Any values before them are
+    #: the dataset's preprocessed numbers. When it is frozen, it is given text alone, of any width.
+    text_width: ClassVar[int] = 0
 
     stages: nn.Sequential
     head: nn.Module
@@ -52,6 +56,11 @@ class Backbone(nn.Module, ABC):
     @classmethod
     def check(cls, input_shape: tuple[int, ...], options: Any) -> None:
         """Raises InputError, at planning, for inputs or options that this network cannot take."""
+
+    @classmethod
+    def notes_on_text(cls, sample: NDArray[Any], options: Any) -> Sequence[str]:
+        """For tables: what it does to these packed texts, such as cutting them short."""
+        return ()
 
     @classmethod
     def is_pretrained(cls, options: Any) -> bool:

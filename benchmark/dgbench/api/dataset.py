@@ -120,6 +120,9 @@ class Dataset(ABC):
     has_missing_values: bool = False
     #: Whether planning should look for examples that are copies, and tables note them.
     may_hold_copies: bool = False
+    #: If its inputs are vectors that end in text (see `toolkit.packed_text`): where that begins.
+    #: For a backbone that reads text, `fit_preprocessing` is given only the numbers before it.
+    text_start: int | None = None
 
     # Defaults, which a sweep file may replace.
     backbone: str

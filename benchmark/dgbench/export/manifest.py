@@ -77,6 +77,10 @@ class Manifest(Record):
     #: True if image files are decoded as DomainBed decodes them. None for other inputs.
     as_domainbed: bool | None
     bits: int | None = None
+    #: Where an example's text begins, if it has any. New text may be of any width.
+    text_start: int | None = pydantic.Field(default=None, exclude_if=_is_none)
+    #: The `text_width` of the network's backbone, if that reads the text itself.
+    text_width: int | None = pydantic.Field(default=None, exclude_if=_is_none)
     #: The dataset that reads and preprocesses new inputs, if it overrides the default way.
     reader: str | None
     recipe: dict[str, Any]

@@ -28,6 +28,7 @@ from dgbench.export.manifest import Ingredient, Manifest, Network
 from dgbench.export.on_dataset import DatasetPart, predict_dataset, refuse_kind_of_file
 from dgbench.planning.backbones import stored_backbone
 from dgbench.planning.chains import chain_of
+from dgbench.planning.texts import BesideText, ToWidth
 from dgbench.registry import Kind, Registry
 from dgbench.training import randomness
 from dgbench.training.data.frozen import as_tensor, extract
@@ -142,7 +143,7 @@ class Model:
             _ = images.digests  # names every unreadable file, before any work is done
         elif manifest.as_domainbed is not None:
             raise InputError("this model takes an image file, or a folder of them")
-        elif inputs.x.dtype.kind not in "biuf" or inputs.x.shape[1:] != manifest.input_shape:
+        elif inputs.x.dtype.kind not in "biuf" or not self._has_shape(inputs.x):
             raise InputError(
                 f"this model takes examples that are numbers of shape {manifest.input_shape}, and "
                 f"these are {inputs.x.dtype} of shape {inputs.x.shape[1:]}"
@@ -183,11 +184,26 @@ class Model:
         by_class = {f"p_{name}": probabilities[:, i] for i, name in enumerate(self.classes)}
         return {"prediction": answers, **by_class}
 
+    def _has_shape(self, x: Inputs) -> bool:
+        if (start := self._manifest.text_start) is None:
+            return x.shape[1:] == self._manifest.input_shape
+        return len(x.shape) == 2 and x.shape[1] > start
+
     def _prepared(self, x: Inputs) -> torch.Tensor:
-        if self._extractor and (scaling := self._manifest.feature_scaling):
-            return Scaling.from_json(scaling)(extract(self._extractor, x, self._device))
+        start, width = self._manifest.text_start, self._manifest.text_width
+        if start is not None and (width or self._extractor):
+            text = ToWidth(width) if width else lambda part: self._features(part.numpy())
+            return BesideText(start, self._preprocess, text)(as_tensor(x, randomness.CPU))
+        if self._extractor:
+            return self._features(x)
         tensor = as_tensor(x, self._device)
         return self._preprocess(tensor) if self._preprocess else tensor
+
+    def _features(self, x: Inputs) -> torch.Tensor:
+        assert self._extractor
+        assert self._manifest.feature_scaling
+        scaling = Scaling.from_json(self._manifest.feature_scaling)
+        return scaling(extract(self._extractor, x, self._device))
 
     def _build(self) -> nn.Module:
         manifest = self._manifest

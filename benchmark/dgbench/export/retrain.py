@@ -24,6 +24,7 @@ from dgbench.export.model import Model
 from dgbench.planning.backbones import BackboneEntry, stored_backbone
 from dgbench.planning.plan import Plan
 from dgbench.planning.spec import Component
+from dgbench.planning.texts import BesideText, ToWidth
 from dgbench.selection import single_run
 from dgbench.selection.criteria import Criteria
 from dgbench.store.results import Result
@@ -122,10 +123,15 @@ class Exporter:
         run, registry, data = self._run, self._builder.registry, trainer.run_data
         trial_data, spec = self._builder.trial_data(run), run.spec
         dataset, fitted, frozen, scaling = trial_data.dataset, data.preprocess, None, None
-        if isinstance(dataset, FrozenFeatures) and isinstance(fitted, Scaling):
-            frozen = _network(dataset.extractor, dataset.inner.input_shape)
-            scaling = fitted.to_json()
-            dataset, fitted = dataset.inner, None
+        # What is applied to the text or the features, and is not the dataset's own preprocessing.
+        other = fitted if isinstance(dataset, FrozenFeatures) else None
+        if isinstance(fitted, BesideText):
+            fitted, other = fitted.numbers, fitted.text
+        elif other:
+            fitted = None
+        if isinstance(dataset, FrozenFeatures) and isinstance(other, Scaling):
+            frozen, scaling = _network(dataset.extractor, dataset.extractor_shape), other.to_json()
+            dataset = dataset.inner
         x = dataset.examples(dataset.domains[0], spec.trial).x
         if isinstance(trainer.algorithm, Estimator) and not trainer.algorithm.can_be_saved():
             raise InputError(
@@ -141,6 +147,8 @@ class Exporter:
             input_shape=tuple(dataset.input_shape),
             as_domainbed=x.as_domainbed if isinstance(x, Images) else None,
             bits=x.bits if isinstance(x, Images) else None,
+            text_start=dataset.text_start,
+            text_width=other.width if isinstance(other, ToWidth) else None,
             reader=spec.dataset.name if _has_custom_reader(type(dataset)) else None,
             recipe=dataset.recipe(fitted),
             frozen=frozen,

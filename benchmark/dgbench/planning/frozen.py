@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dgbench.api.dataset import Dataset, Examples, checked_examples, fits_preprocessing, own_names
-from dgbench.api.inputs import Scaling
+from dgbench.api.inputs import Preprocessing, Scaling
 from dgbench.api.space import LogUniform
 from dgbench.errors import InputError
 from dgbench.planning.backbones import BackboneEntry
+from dgbench.planning.texts import fit_beside_text
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_TEXT_ENCODER = "hf/sentence-transformers/all-MiniLM-L6-v2"
 _COPIED_ATTRIBUTES = [
     *("domains", "classes", "allowed_targets", "class_groups", "coarse_domains", "subgroups"),
     *("sampler", "optimizer", "stratify", "score_histograms", "task", "class_values"),
@@ -38,14 +40,25 @@ class FrozenView(Dataset):
         for name in _COPIED_ATTRIBUTES:
             setattr(self, name, getattr(inner, name))
         self.backbone = inner.frozen_head
-        self.input_shape = (extractor.build(tuple(inner.input_shape), trained=False).feature_dim,)
+        #: How many numbers precede the text that the extractor reads. They pass it by.
+        self.n_passed = inner.text_start or 0
+        self.has_missing_values = inner.has_missing_values and self.n_passed > 0
+        width = extractor.cls.text_width
+        self.extractor_shape = (width,) if width else tuple(inner.input_shape)
+        features = extractor.build(self.extractor_shape, trained=False).feature_dim
+        self.input_shape = (self.n_passed + features,)
 
     def check_suits(self) -> None:
         if not self.extractor.cls.is_pretrained(self.extractor.options):
+            example = "timm/resnet18.a1_in1k" if self.inner.text_start is None else _TEXT_ENCODER
             raise InputError(
                 f"{self.extractor.name} is not pretrained, so its features would be random; set a "
-                'pretrained one, such as backbone = "timm/resnet18.a1_in1k"'
+                f'pretrained one, such as backbone = "{example}"'
             )
+        if self.inner.text_start is not None:
+            if not self.extractor.cls.text_width:
+                raise InputError(f"it has text, which {self.extractor.name} does not read")
+            return
         if fits_preprocessing(self.inner, self.inner.examples(self.domains[0], 0).x):
             import torch
 
@@ -62,7 +75,9 @@ class FrozenView(Dataset):
     def features(self, examples: Examples) -> NDArray[np.float32]:
         return np.zeros((len(examples.y), *self.input_shape), dtype=np.float32)
 
-    def fit_preprocessing(self, x: "Tensor") -> Scaling:
+    def fit_preprocessing(self, x: "Tensor") -> Preprocessing:
         """Uses one scale for all features. Separate scales would inflate rarely active ones."""
-        mean = x.mean(dim=0, keepdim=True)
-        return Scaling(mean, x.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-12))
+        features = x[:, self.n_passed :]
+        spread = features.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-12)
+        scaling = Scaling(features.mean(dim=0, keepdim=True), spread)
+        return scaling if self.inner.text_start is None else fit_beside_text(self.inner, x, scaling)

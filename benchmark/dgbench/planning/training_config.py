@@ -14,6 +14,7 @@ from dgbench.errors import InputError, blaming, under_key
 from dgbench.planning.backbones import BackboneEntry, choose_backbone
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.sweep_file import SweepFile, Training
+from dgbench.planning.texts import text_notes
 from dgbench.registry import Registry
 
 MAX_DEFAULT_CACHE_BYTES = 20 * 10**9
@@ -45,10 +46,11 @@ def resolve_training(
         registry, training.backbone, own_options, sweep.backbone_options, folder
     )
     _check(backbone, dataset, label)
+    on_text = text_notes(dataset, backbone)
     if not sweep.frozen:
         used = training.model_dump() | {"patience": sweep.patience}
         notes = [_protocol_note(protocol, defaults, used, backbone, registry)] if fixed else []
-        return TrainingConfig(dataset, training, backbone, None, tuple(notes))
+        return TrainingConfig(dataset, training, backbone, None, (*notes, *on_text))
     with under_key("frozen"), blaming(label):
         if protocol:
             raise InputError(f"the protocol {protocol} trains the whole backbone")
@@ -58,7 +60,7 @@ def resolve_training(
     training = Training.parse({key: getattr(seen, key) for key in Training.model_fields} | given)
     head = choose_backbone(registry, seen.backbone, {}, sweep.backbone_options, folder)
     _check(head, seen, label)
-    return TrainingConfig(seen, training, head, backbone, ())
+    return TrainingConfig(seen, training, head, backbone, on_text)
 
 
 def caches_images(dataset: Dataset, sweep: SweepFile) -> bool:
@@ -98,6 +100,8 @@ def _protocol(label: str, dataset: Dataset, typed: str | None) -> tuple[str, dic
 
 def _check(backbone: BackboneEntry, dataset: Dataset, label: str) -> None:
     with under_key("backbone"), blaming(f"{backbone.name} cannot run on {label}"):
+        if backbone.cls.text_width and dataset.text_start is None:
+            raise InputError("it reads text, and there is none; list a table's columns in `text`")
         backbone.cls.check(tuple(dataset.input_shape), backbone.options)
 
 

@@ -40,10 +40,19 @@ class FrozenFeatures(FrozenView):
     @cached_property
     def network(self) -> Backbone:
         with randomness.isolated(0):
-            return self.extractor.build(tuple(self.inner.input_shape)).to(self._device).eval()
+            return self.extractor.build(self.extractor_shape).to(self._device).eval()
 
     def features(self, examples: Examples) -> NDArray[np.float32]:
-        chunks = list(self._chunks(examples.x))
+        extracted = self._extracted(examples.x)
+        if not self.n_passed:
+            return extracted
+        return np.concatenate([np.asarray(examples.x)[:, : self.n_passed], extracted], axis=1)
+
+    def read_by_extractor(self, x: Inputs) -> Inputs:
+        return x if isinstance(x, Images) else np.ascontiguousarray(x[:, self.n_passed :])
+
+    def _extracted(self, x: Inputs) -> NDArray[np.float32]:
+        chunks = list(self._chunks(x))
         if not self._identity:
             return np.concatenate([compute() for _, compute in chunks])
         for key, compute in chunks:
@@ -59,7 +68,7 @@ class FrozenFeatures(FrozenView):
         )
 
     def _chunks(self, x: Inputs) -> Iterator[tuple[object, Callable[[], NDArray[Any]]]]:
-        x = pinned(x) if isinstance(x, Images) else x
+        x = pinned(x) if isinstance(x, Images) else self.read_by_extractor(x)
         content = x.digests if isinstance(x, Images) else x
         settings = [*self._identity, x.shape[1:], getattr(x, "as_domainbed", None)]
         settings += x.unusual if isinstance(x, Images) else []

@@ -121,9 +121,13 @@ class TableInputs(OwnData):
         return [levels is not None for levels in self._levels.values()]
 
     def findings(self) -> Sequence[dg.Finding]:
+        table = self._read_table()
+        return [*super().findings(), *(column_findings(table) if table else ())]
+
+    def _read_table(self) -> ReadTable | None:
         if isinstance(self.x, dg.Images):
-            return super().findings()
-        table = ReadTable(
+            return None
+        return ReadTable(
             x=self.x[:, : len(self._levels)],
             levels=self._levels,
             spans=self._spans,
@@ -133,7 +137,6 @@ class TableInputs(OwnData):
             groups=self._group.codes if self._group else None,
             texts=self._texts,
         )
-        return [*super().findings(), *column_findings(table)]
 
     def fingerprint(self, trial: int) -> str:
         own = f"{super().fingerprint(trial)}-{dg.derive_seed(self._is_categorical):x}"
