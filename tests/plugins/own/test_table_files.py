@@ -143,7 +143,6 @@ def test_three_digits_after_a_mark_are_ambiguous():
         (["1.5", "<0.1", "2.5", "3"], "v is '<0.1' on line 3.*`missing`.*`categorical`"),
         (["1.5", "2,5", "2.5", "3"], "v is '.*' on line"),
         (["1.5", "inf", "2.5", "3"], "v is infinite or too large on line 3"),
-        (["yes", "Yes", "no", "no"], "v has both 'yes' and 'Yes'. Set letter_case"),
         (["1", "2;3", "4", "5"], "line 3 has 4 cells"),
         (["a", '"b', "c", 'd"'], "a quote on line 3 is not closed"),
     ],

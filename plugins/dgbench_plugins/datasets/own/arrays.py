@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 import dgbench as dg
-from dgbench_plugins.datasets.own.base import OwnData, OwnOptions
+from dgbench_plugins.datasets.own.base import OwnData, OwnOptions, TaskOptions
+from dgbench_plugins.datasets.own.labels import TO_REGRESS
 from dgbench_plugins.datasets.own.lacking_columns import domains_without, lacking_columns
 from dgbench_plugins.datasets.own.words import Words
 
@@ -19,7 +20,7 @@ Channels: TypeAlias = Literal["first", "last", "none"]
 _MOST_OBVIOUS_CHANNELS = 16
 
 
-class ArraysOptions(OwnOptions):
+class ArraysOptions(OwnOptions, TaskOptions):
     in_run_ids = ("scale",)
 
     #: Where each example's channels are. The default is the end that is plainly short.
@@ -52,19 +53,17 @@ class Arrays(OwnData):
         x = arrays.pop("x")
         if x.dtype.kind not in "biuf" or x.ndim == 0:
             raise dg.InputError(f"x should hold numbers for each example, and not {x.dtype}")
-        roles = {"label" if name == "y" else name: name for name in arrays}
-        named = {
-            role: self._speller.tidied(_words(name, arrays[name], len(x)), name, role)
-            for role, name in roles.items()
-        }
         self._found += _unused_arrays(options.path, ["x", *arrays])
+        label = self._label(_one_each("y", arrays.pop("y"), len(x)))
+        named = {
+            name: self._speller.tidied(_words(name, _one_each(name, values, len(x))), name, name)
+            for name, values in arrays.items()
+        }
         self._channels = options.channels or _obvious_channels(x.shape[1:])
-        if "nan" in named["label"].levels:
-            raise dg.InputError("some labels are 'nan'; leave those examples out")
         if not options.channels and x.ndim > 2:
             text = f"Of {x.shape[1:]}, the {self._channels} axis is taken for the `channels`."
             self._found.append(dg.Finding("channels", text, serious=x.ndim == 3))
-        self.row_numbers = rows = self.arrange(**named)
+        self.row_numbers = rows = self.arrange(label, **named)
         self.x = np.ascontiguousarray(_channels_first(x[rows], self._channels), np.float32)
         self.has_missing_values = options.scale
         self.backbone = {3: "cnn-1d", 4: "mnist-cnn"}.get(self.x.ndim, "mlp")
@@ -76,6 +75,20 @@ class Arrays(OwnData):
             self._found += lacking_columns(
                 {f"{word} {i}": domains_without(c, self._spans) for i, c in enumerate(columns)}
             )
+
+    def _label(self, y: NDArray[Any]) -> Words | NDArray[np.float64]:
+        if self.task == "regression":
+            if y.dtype.kind not in "biuf":
+                raise dg.InputError(f"for regression, y should hold numbers, and not {y.dtype}")
+            for row in np.flatnonzero(~np.isfinite(y))[:1]:
+                raise dg.InputError(f"y[{row}] is {y[row]}; leave such examples out")
+            self.classes = ("y",)
+            return y.astype(np.float64)
+        self.label_type = {"b": bool, "i": int, "u": int, "f": float}.get(y.dtype.kind, str)
+        label = self._speller.tidied(_words("y", y), "y", "label")
+        if "nan" in label.levels:
+            raise dg.InputError("some labels are 'nan'; leave those examples out")
+        return label
 
     def fit_preprocessing(self, x: torch.Tensor) -> dg.Scaling | None:
         return dg.Scaling.standardizing(x) if self.options.scale else None
@@ -127,7 +140,7 @@ def _savable(name: str, values: Any) -> NDArray[Any]:
     return array.astype(str)
 
 
-def _words(name: str, values: NDArray[Any], examples: int) -> Words:
+def _one_each(name: str, values: NDArray[Any], examples: int) -> NDArray[Any]:
     if values.shape not in ((examples,), (examples, 1)):
         advice = (
             " For one-hot labels, save their argmax." if name == "y" and values.ndim == 2 else ""
@@ -136,10 +149,15 @@ def _words(name: str, values: NDArray[Any], examples: int) -> Words:
             f"{name} has shape {values.shape}, but x has {examples:,} examples that need one "
             f"each.{advice}"
         )
+    return values.ravel()
+
+
+def _words(name: str, values: NDArray[Any]) -> Words:
     if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
-        raise dg.InputError(f"{name} should hold whole numbers or text, and no NaN")
+        advice = f". {TO_REGRESS}" * (name == "y" and bool(np.isfinite(values).all()))
+        raise dg.InputError(f"{name} should hold whole numbers or text, and no NaN{advice}")
     values = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values
-    return Words.of(values.ravel().tolist())
+    return Words.of(values.tolist())
 
 
 def _obvious_channels(shape: tuple[int, ...]) -> Channels:

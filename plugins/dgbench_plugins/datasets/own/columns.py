@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 import dgbench as dg
 from dgbench_plugins.datasets.own.numbers import NumberFormat, decimal_mark
+from dgbench_plugins.datasets.own.several_files import SeveralFiles
 from dgbench_plugins.datasets.own.table_files import Cells, FileOptions
 from dgbench_plugins.datasets.own.words import MISSING, Words
 
@@ -29,6 +30,22 @@ _DATE = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Measured:
+    """A column of numbers to predict."""
+
+    #: NaN where a cell is missing or is text.
+    values: NDArray[np.float64]
+    is_text: NDArray[np.bool_]
+    #: The cells that are not numbers. One level stands for all the rest.
+    others: Words
+    usual_gaps = MISSING
+
+    @property
+    def is_missing(self) -> NDArray[np.bool_]:
+        return np.isnan(self.values) & ~self.is_text
+
+
 @dataclass
 class Columns:
     """A table's columns. The keys of `numbers` and `words` are positions in the header."""
@@ -37,16 +54,25 @@ class Columns:
     numbers: dict[int, NDArray[np.float32]]
     words: dict[int, Words]
     lines: NDArray[Any]
+    #: With no marks of missing values. `format_of` has a column's own.
     format: NumberFormat
+    marks: Mapping[int, Sequence[str | float]]
     in_percent: Collection[int]
+    #: Numeric columns in which a number is written as 02139 is.
+    zero_padded: Collection[int]
+    label: Measured | None
     rows: NDArray[Any] | slice = field(default_factory=lambda: slice(None))
+
+    def format_of(self, position: int) -> NumberFormat:
+        return NumberFormat(self.format.decimal, self.marks.get(position, ()))
 
     def take_numbers(self, position: int, cells: Cells) -> NDArray[np.float32]:
         values = self.numbers.pop(position)[self.rows]
         for row in np.flatnonzero(np.isinf(values))[:1]:
             raise dg.InputError(
-                f"{cells.header[position]} is infinite or too large on {cells.line} "
-                f'{self.lines[row]}. If "inf" means a missing value, list it in `missing`'
+                f"{cells.header[position]} is infinite or too large on "
+                f'{cells.place(self.lines[row])}. If "inf" means a missing value, list it in '
+                "`missing`"
             )
         return values
 
@@ -55,33 +81,51 @@ class Columns:
         self.rows, self.lines = rows, self.lines[rows]
         for position, whole in list(self.words.items()):
             self.words[position] = kept = whole.take(rows)
-            if position in undeclared and self.format.read(_cells(kept)) is not None:
-                values, _ = self.format.read_each(_cells(whole))
+            if position in undeclared and self.format_of(position).read(_cells(kept)) is not None:
+                values, _ = self.format_of(position).read_each(_cells(whole))
                 self.numbers[position] = values.astype(np.float32)[whole.codes]
                 del self.words[position]
 
 
 def read_columns(
-    cells: Cells, options: FileOptions, inputs: Sequence[int], words: Collection[int]
+    cells: Cells,
+    options: FileOptions,
+    inputs: Sequence[int],
+    words: Collection[int],
+    label: int | None = None,
 ) -> Columns:
-    """Reads the `words` columns as text, and the other `inputs` as numbers where possible."""
+    """Reads the `words` columns as text, and the other `inputs` as numbers where possible.
+
+    `label` is a column to read as numbers in full precision.
+    """
     undecided = [position for position in inputs if position not in words]
-    mark = options.decimal or decimal_mark(cells, undecided, options.missing)
-    number_format = NumberFormat(mark, options.missing)
+    marks = {position: options.missing_in(cells.header[position]) for position in undecided}
+    if label is not None:
+        marks[label] = options.missing_in_role(cells.header[label])
+    mark = options.decimal or (
+        cells.settle_decimal_mark(marks)
+        if isinstance(cells, SeveralFiles)
+        else decimal_mark(cells, marks)
+    )
+    formats = {position: NumberFormat(mark, missing) for position, missing in marks.items()}
     numeric = {position: place for place, position in enumerate(undecided)}
     text: dict[int, list[pa.Array]] = {position: [] for position in words}
     # One growing buffer needs less memory than many small arrays.
-    positions, read_again, lines, buffer = [*numeric, *text], [], array("i"), bytearray()
-    percents: Counter[int] = Counter()
+    positions, read_again, lines, buffer = [*marks, *text], [], array("q"), bytearray()
+    percents, zero_padded, labels = Counter[int](), set[int](), []
     for chunk in cells.chunks(positions):
         block = np.zeros((len(chunk.lines), len(undecided)), np.float32)
         for position, column in zip(positions, chunk.columns, strict=True):
-            if position in numeric:
-                if (values := number_format.read(column)) is not None:
+            if position == label:
+                labels.append(_measured(column, formats[position]))
+                percents[position] += _count_percents(column, labels[-1][0])
+            elif position in numeric:
+                if (values := formats[position].read(column)) is not None:
                     with np.errstate(over="ignore"):
                         block[:, numeric[position]] = values
-                    if pa.types.is_string(column.type):
-                        percents[position] += pc.match_substring(column, "%").true_count
+                    percents[position] += _count_percents(column)
+                    if position not in zero_padded and _is_zero_padded(column, values):
+                        zero_padded.add(position)
                     continue
                 del numeric[position]
                 if lines:
@@ -98,29 +142,62 @@ def read_columns(
         for position, column in zip(read_again, chunk.columns, strict=True):
             text.setdefault(position, []).append(_encoded(column))
     numbers = np.frombuffer(buffer, np.float32).reshape(len(lines), len(undecided))
-    in_percent = [position for position in numeric if percents[position]]
+    by_position = {position: numbers[:, place] for position, place in numeric.items()}
+    in_percent, measured = [position for position in numeric if percents[position]], None
     for position in in_percent:
-        if percents[position] < np.count_nonzero(np.nan_to_num(numbers[:, numeric[position]])):
-            raise dg.InputError(
-                f"only some numbers of {cells.header[position]} have a percent sign, so the others "
-                "could be percents or fractions; write them all the same way"
-            )
+        _check_percents(cells.header[position], by_position[position], percents[position])
+    if label is not None:
+        exact, is_text, others = zip(*labels, strict=True)
+        measured = Measured(np.concatenate(exact), np.concatenate(is_text), _joined(others))
+        _check_percents(cells.header[label], measured.values, percents[label])
     return Columns(
-        {position: numbers[:, place] for position, place in numeric.items()},
+        by_position,
         {position: _joined(text.pop(position)) for position in list(text)},
         np.array(lines),
-        number_format,
+        NumberFormat(mark),
+        marks,
         in_percent,
+        zero_padded,
+        measured,
     )
+
+
+def _measured(column: pa.Array, number_format: NumberFormat) -> tuple[Any, Any, pa.Array]:
+    values, is_text = number_format.read_each(column)
+    spelt = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return values, is_text, _encoded(pc.if_else(np.isnan(values), spelt, "a number"))
+
+
+def _count_percents(column: pa.Array, values: NDArray[Any] | None = None) -> int:
+    if not pa.types.is_string(column.type):
+        return 0
+    numbers = column if values is None else column.filter(~np.isnan(values))
+    return int(pc.match_substring(numbers, "%").true_count)
+
+
+def _check_percents(name: str, values: NDArray[Any], percents: int) -> None:
+    if 0 < percents < np.count_nonzero(np.nan_to_num(values)):
+        raise dg.InputError(
+            f"only some numbers of {name} have a percent sign, so the others could be percents or "
+            "fractions; write them all the same way"
+        )
+
+
+def _is_zero_padded(column: pa.Array, values: NDArray[Any]) -> bool:
+    """Shorter numbers, such as 07 and 072, are often months or measurements of a fixed width."""
+    if not pa.types.is_string(column.type) or (values > np.floor(values)).any():
+        return False
+    is_padded = pc.match_substring_regex(column, r"^0\d{3}").to_numpy(zero_copy_only=False)
+    return bool((values[is_padded] > 0).any())
 
 
 def stray_text(cells: Cells, columns: Columns, position: int) -> str:
     """Describes the first cell of a column that is not a number."""
     words = columns.words[position]
-    _, is_text = columns.format.read_each(_cells(words))
+    _, is_text = columns.format_of(position).read_each(_cells(words))
     row = is_text[words.codes].argmax()
     value = words.levels[words.codes[row]]
-    return f"{cells.header[position]} is {value[:40]!r} on {cells.line} {columns.lines[row]}"
+    return f"{cells.header[position]} is {value[:40]!r} on {cells.place(columns.lines[row])}"
 
 
 def is_mostly_numbers(words: Words, number_format: NumberFormat) -> bool:

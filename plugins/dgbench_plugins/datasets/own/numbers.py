@@ -1,9 +1,9 @@
 """Numbers as people write them: 1,234.5 or 1.234,5, with a currency or a percent sign."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 import dgbench as dg
 from dgbench_plugins.datasets.own.table_files import Cells
 from dgbench_plugins.datasets.own.words import MISSING
+
+#: Columns that may hold numbers, each with its extra marks of a missing value.
+MarksByPosition: TypeAlias = Mapping[int, Sequence[str | float]]
 
 _THOUSANDS_SEPARATORS = " '\u2019\u00a0\u202f\u2009"
 _EMPTY, _NULL = pa.scalar(""), pa.scalar(None, pa.string())
@@ -50,6 +53,14 @@ class NumberFormat:
             )
             values = np.where(np.isin(values, marks), np.nan, values)
         return values, is_text
+
+    def with_point(self, cells: pa.Array) -> pa.Array:
+        """Spells numbers that have a decimal comma with a point. Other cells stay as they are."""
+        if not pa.types.is_string(cells.type):
+            return cells
+        values, is_text = self.read_each(cells)
+        respelt = pc.replace_substring(pc.replace_substring(cells, ".", ""), ",", ".")
+        return pc.if_else(is_text, cells, pc.if_else(np.isnan(values), _EMPTY, respelt))
 
     def _as_text(self, mark: str | float) -> str:
         return mark if isinstance(mark, str) else str(mark).replace(".", self.decimal)
@@ -89,21 +100,21 @@ class NumberFormat:
         return rf"^-?({whole}({mark}\d*)?|{mark}\d+)(e[-+]?\d+)?$|^-?inf(inity)?$"
 
 
-def decimal_mark(cells: Cells, positions: Sequence[int], missing: Sequence[str | float]) -> str:
+def decimal_mark(cells: Cells, marks: MarksByPosition) -> str:
     """Guesses "." or ",": the mark with which more columns can be read as numbers.
 
     The first chunk of rows that shows a difference decides.
     """
     ambiguous = None
-    for chunk in cells.chunks(positions):
+    for chunk in cells.chunks(list(marks)):
         votes: Counter[str] = Counter()
-        for position, column in zip(positions, chunk.columns, strict=True):
+        for (position, missing), column in zip(marks.items(), chunk.columns, strict=True):
             point, comma = (NumberFormat(mark, missing).read(column) for mark in ".,")
             if (point is None) != (comma is None):
                 votes["," if point is None else "."] += 1
             elif point is not None and comma is not None and ambiguous is None:
                 for row in np.flatnonzero(np.nan_to_num(point) != np.nan_to_num(comma))[:1]:
-                    text, line = str(column[row]), f"{cells.line} {chunk.lines[row]}"
+                    text, line = str(column[row]), cells.place(chunk.lines[row])
                     if not (cells.has_decimal_point and "." in text):
                         ambiguous = f"{cells.header[position]} is {text} on {line}"
         if votes:

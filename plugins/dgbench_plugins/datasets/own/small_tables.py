@@ -8,7 +8,9 @@ from dgbench_plugins.datasets.own.table_files import FileOptions, open_cells
 from dgbench_plugins.datasets.own.words import as_seen
 
 #: The end of a message that offers an option of a dataset, which this reader's users cannot set.
-_OFFER = re.compile(r"(?:, or set `| If another character|; name one as `).*")
+_OFFER = re.compile(
+    r"(?:, or set `| If (another character|it has no header|quotes are)|; name one as `).*"
+)
 
 
 def read_lines(

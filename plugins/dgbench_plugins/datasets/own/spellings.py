@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, TypeAlias
 from unicodedata import normalize
 
+import numpy as np
+
 import dgbench as dg
 from dgbench_plugins.datasets.own.words import Words, as_seen, folded, tidy
 
@@ -13,6 +15,8 @@ LetterCase: TypeAlias = Literal["ignore", "keep"] | None
 #: What to do with names such as 250 and 250.0. None merges them, with a warning.
 Spellings: TypeAlias = Literal["merge", "keep"] | None
 
+#: Rarer spellings of a category can mislead from this share of the rows.
+_SERIOUS_SHARE = 0.02
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)")
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[ _-]+(?=[^\W\d_])")
@@ -21,13 +25,17 @@ _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[ _-]+(?=[^\W\d_])")
 class Speller:
     """Tidies a dataset's columns of names, and remembers what that did to them."""
 
-    def __init__(self, letter_case: LetterCase, spellings: Spellings) -> None:
+    def __init__(self, letter_case: LetterCase, spellings: Spellings, lists_labels: bool) -> None:
+        """With `lists_labels`, the option `classes` says which labels are the same."""
+        self._lists_labels = lists_labels
         self._letter_case, self._spellings = letter_case, spellings
         self.spelt: Callable[[str], str] = as_seen if spellings == "keep" else tidy
         self._harmless: list[str] = []
         self._doubtful: list[str] = []
         self._look_alike: list[str] = []
         self._joined_otherwise: list[str] = []
+        #: By input column: its names that differ in case, and the share of rows that is affected.
+        self._cased_otherwise: dict[str, tuple[list[str], float]] = {}
 
     def tidied(self, words: Words, what: str, role: str) -> Words:
         """`what` is the column's name in messages, and `role` is "label", "group" or the like."""
@@ -42,7 +50,12 @@ class Speller:
         if role != "group":
             visible = [_INVISIBLE.sub("", name).strip() for name in words.levels]
             self._look_alike += [_phrase(same, what) for same in _collisions(words.levels, visible)]
-        words = words if self._letter_case == "keep" else self._in_one_case(words, what)
+        if role == "label" and self._lists_labels:
+            return words
+        if role == "input" and self._letter_case is None:
+            self._note_cases(words, what)
+        elif self._letter_case != "keep":
+            words = self._in_one_case(words, what)
         if role in ("label", "domain", "folder") and self._spellings != "keep":
             cased = words.levels if self._letter_case == "keep" else map(folded, words.levels)
             spaced = [_BETWEEN_WORDS.sub(" ", name) for name in cased]
@@ -66,6 +79,23 @@ class Speller:
             text = f"Names that are alike, and are kept apart: {_some(self._joined_otherwise)}."
             advice = 'If they are the same, rename them. If not, set spellings = "keep".'
             yield dg.Finding("similar-names", text, True, advice)
+        if self._cased_otherwise:
+            text = (
+                "Inputs with categories that differ only in letter case or a full stop, and are "
+                f"kept apart: {dg.listing(self._cased_otherwise, 8)}. Set letter_case = "
+                '"ignore" if they are the same, or "keep" if not.'
+            )
+            phrases, shares = zip(*self._cased_otherwise.values(), strict=True)
+            which = f"They are {_some([phrase for each in phrases for phrase in each])}."
+            yield dg.Finding("letter-case", text, max(shares) >= _SERIOUS_SHARE, which)
+
+    def _note_cases(self, words: Words, what: str) -> None:
+        if alike := _collisions(words.levels, list(map(folded, words.levels))):
+            counts = np.bincount(words.codes, minlength=len(words.levels)).tolist()
+            rows = dict(zip(words.levels, counts, strict=True))
+            rarer = sum(sum(sorted(rows[name] for name in same)[:-1]) for same in alike)
+            phrases = [_phrase(same, what) for same in alike]
+            self._cased_otherwise[what] = phrases, rarer / len(words.codes)
 
     def _in_one_case(self, words: Words, what: str) -> Words:
         first: dict[str, str] = {}

@@ -14,13 +14,22 @@ from numpy.typing import NDArray
 
 import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
+from dgbench_plugins.datasets.own import labels
+from dgbench_plugins.datasets.own.dates import readings
+from dgbench_plugins.datasets.own.disguised import disguised_numbers
+from dgbench_plugins.datasets.own.findings import ids
+from dgbench_plugins.datasets.own.findings.readings import listed_columns
 from dgbench_plugins.datasets.own.new_rows import image_paths
-from dgbench_plugins.datasets.own.table_files import Cells, arrow_table, open_cells
+from dgbench_plugins.datasets.own.several_files import SeveralFiles, matching_files
+from dgbench_plugins.datasets.own.table_domains import crossed_ranks, read_domains
+from dgbench_plugins.datasets.own.table_files import EVERY_INPUT, Cells, arrow_table, open_cells
 from dgbench_plugins.datasets.own.table_inputs import TableInputs
 from dgbench_plugins.datasets.own.table_options import TableOptions
-from dgbench_plugins.datasets.own.words import Words, gaps, key, match, tidy
+from dgbench_plugins.datasets.own.table_rows import LabelledRows
+from dgbench_plugins.datasets.own.time_order import ranks_in_time
+from dgbench_plugins.datasets.own.words import Words, key, match, tidy
 
-_ROLES = ("label", "domain", "group", "subgroup", "image")
+_ROLES = ("label", "group", "subgroup", "image")
 # What pandas calls an index that it saved.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
@@ -28,16 +37,18 @@ _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 class Table(TableInputs):
     """Your own CSV, Excel or Parquet file, or DataFrame, with a row for each example.
 
-    `label` and `domain` name two of its columns. The others are the inputs, or else `image` names
-    one of image paths. Each run standardises numbers, fills in and flags missing ones, and gives
-    common categories a flag each, all by its own training rows.
+    `label` and `domain` name two of its columns; with a file for each domain, `label` is enough.
+    The others are the inputs, or else `image` names one of image paths. Each run standardises
+    numbers, fills in and flags missing ones, and gives common categories a flag each, all by its
+    own training rows.
     """
 
     Options = TableOptions
 
     @classmethod
     def save_data(cls, data: Any, options: Mapping[str, Any], folder: Path) -> Path:
-        table = arrow_table(data)
+        label = next((str(v) for name, v in options.items() if name.casefold() == "label"), None)
+        table = arrow_table(data, label)
         # A file's image paths are relative to that file, and these are relative to the caller.
         image = [key(str(value)) for name, value in options.items() if name.casefold() == "image"]
         for position in [i for i, name in enumerate(table.column_names) if key(name) in image]:
@@ -48,39 +59,139 @@ class Table(TableInputs):
         return folder / "data.parquet"
 
     def read(self) -> None:
-        options = self.options
+        options, cells = self.options, self.open()
         typed = {role: name for role in _ROLES if (name := getattr(options, role)) is not None}
-        cells = open_cells(options.path, options, [options.label, options.domain])
         roles = {role: _position(name, cells) for role, name in typed.items()}
-        if roles["label"] in (roles["domain"], roles.get("image")):
-            raise dg.InputError(f"{options.label} is the label, and can be nothing else")
-        inputs = [] if options.image else self._input_positions(cells, roles)
+        sites = [_position(name, cells) for name in options.domain_columns]
+        self._check_columns(cells, roles, sites)
+        inputs = [] if options.image else self._input_positions(cells, roles, sites)
         texts = {_position(name, cells) for name in options.text}
         declared = {_position(name, cells) for name in options.categorical} | texts
-        columns = reading.read_columns(cells, options, inputs, {*roles.values(), *declared})
-        named = {
-            role: self._speller.tidied(columns.words[position], cells.header[position], role)
-            for role, position in roles.items()
-            if role != "image"
-        }
-        kept = self._labelled_rows(named, cells, columns.lines)
-        named = {role: words.take(kept) for role, words in named.items()}
-        _refuse_measurement(named["label"])
-        columns.keep(kept[self.arrange(**named)], set(inputs) - declared)
+        measured = roles["label"] if self.task == "regression" else None
+        used = {*inputs, *roles.values(), *sites, *cells.nested}
+        unused = [] if options.group else [i for i in range(len(cells.header)) if i not in used]
+        patients = [i for i in unused if ids.names_a_unit(cells.header[i])]
+        as_text = {*roles.values(), *sites, *declared, *patients} - {measured}
+        columns = reading.read_columns(cells, options, inputs, as_text, measured)
+        rows = self._arrange_rows(cells, columns, roles, sites, inputs)
+        columns.keep(rows, set(inputs) - declared)
+        self._found += ids.left_out_ids({cells.header[i]: columns.words[i] for i in patients})
+        self._header, self._roles = cells.header, {cells.header[i]: "domain" for i in sites}
+        self._roles = {cells.header[i]: role for role, i in roles.items()} | self._roles
         if cells.short_lines:
             text = (
-                f"Rows that end early: {len(cells.short_lines):,}, from {cells.line} "
-                f"{cells.short_lines[0]}. Their last cells are taken as missing."
+                f"Rows that end early: {len(cells.short_lines):,}, from "
+                f"{cells.place(cells.short_lines[0])}. Their last cells are taken as missing."
             )
             self._found.append(dg.Finding("short-rows", text, serious=True))
+        self._several = cells if isinstance(cells, SeveralFiles) else None
         if options.image:
-            paths = image_paths(columns.words[roles["image"]], options.path)
+            paths = self._image_paths(columns.words[roles["image"]], columns.lines)
             self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)
         else:
+            quantities = {_position(name, cells) for name in options.numeric}
+            doubted = [i for i in inputs if i in columns.numbers and i not in quantities]
+            self._found += disguised_numbers(cells, columns, doubted)
             self._set_inputs(cells, columns, inputs, declared, texts)
             self.row_numbers = columns.lines
 
-    def _input_positions(self, cells: Cells, roles: Mapping[str, int]) -> list[int]:
+    def open(self) -> Cells:
+        options, self._files = self.options, matching_files(self.options.path)
+        if options.period and not options.domain:
+            raise dg.InputError("`period` needs a column of dates; name it as `domain`")
+        if not options.domain and len(self._files) == 1 and self._files[0].is_file():
+            raise dg.InputError(
+                "`domain` is required: name the column with the site. Or give a file for each "
+                'site, as in path = "wards/*.csv"'
+            )
+        required = [options.label, *options.domain_columns]
+        if self._files == [options.path]:
+            return open_cells(options.path, options, required)
+        return SeveralFiles(self._files, options, required)
+
+    def described_columns(self) -> Sequence[dg.Column]:
+        drop, chosen = self.options.drop, self.options.columns
+        return listed_columns(self._header, self._roles, self._read_table(), drop, chosen)
+
+    def _check_columns(self, cells: Cells, roles: Mapping[str, int], sites: Sequence[int]) -> None:
+        options = self.options
+        others = [*sites, roles.get("image")]
+        if self.task == "regression":
+            others += [roles.get("group"), roles.get("subgroup")]
+        if roles["label"] in others:
+            raise dg.InputError(f"{options.label} is the label, and can be nothing else")
+        if len(set(sites)) < len(sites):
+            raise dg.InputError("`domain` names a column twice")
+        known = {*map(key, cells.header), EVERY_INPUT}
+        for name in options.missing if isinstance(options.missing, dict) else ():
+            if key(name) not in known:
+                raise dg.InputError(f"in `missing`: {dg.unknown(name, cells.header, 'column')}")
+
+    def _arrange_rows(
+        self,
+        cells: Cells,
+        columns: reading.Columns,
+        roles: Mapping[str, int],
+        sites: Sequence[int],
+        inputs: Sequence[int],
+    ) -> NDArray[Any]:
+        """Sets the domains and labels. Returns the rows that are used, sorted by domain."""
+
+        def tidied(role: str) -> Words:
+            return self._speller.tidied(columns.words[roles[role]], cells.header[roles[role]], role)
+
+        options, label = self.options, columns.label or tidied("label")
+        domains = read_domains(sites, cells, columns, options, self._speller)
+        self._domain_parts = domains.parts
+        named = {role: tidied(role) for role in ("group", "subgroup") if role in roles}
+        rows = LabelledRows(label, domains.words, options, cells, columns.lines)
+        if group := named.get("group"):
+            rows.check_groups(group)
+        kept = rows.kept
+        self._found += rows.findings()
+        if isinstance(cells, SeveralFiles):
+            self._found += cells.findings(inputs, columns.lines[kept])
+        if rows.left_out:
+            note = f"Left out, for lack of a label or domain: {dg.count(rows.left_out, 'row')}."
+            self.table_notes = [*type(self).table_notes, note]
+        y: Words | NDArray[np.float64]
+        if isinstance(label, Words):
+            y, written = label.take(kept), columns.words[roles["label"]].take(kept).levels
+            if not (options.task or options.classes):
+                labels.refuse_measurement(y)
+            as_written = labels.type_as_written([name.strip() for name in written])
+            self.label_type = cells.type_of(roles["label"]) or as_written
+        else:
+            _refuse_other_than_numbers(label, kept, cells, columns, options.label)
+            y, self.classes = label.values[kept], (tidy(options.label),)
+        named = {role: words.take(kept) for role, words in named.items()}
+        return np.asarray(kept[self.arrange(y, domains.words.take(kept), **named)])
+
+    def _image_paths(self, images: Words, lines: NDArray[Any]) -> list[str]:
+        if not self._several:
+            return image_paths(images, self.options.path)
+        paths, files = np.empty(len(lines), object), self._several.file_of(lines).codes
+        for number, file in enumerate(self._files):
+            rows = np.flatnonzero(files == number)
+            paths[rows] = image_paths(images.take(rows), file)
+        return list(paths)
+
+    def _row_names(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        return self._several.row_names(numbers) if self._several else numbers
+
+    def _ranks_in_time(self) -> Mapping[str, Any] | None:
+        if self._domain_parts:
+            return crossed_ranks(self.domains, self._domain_parts, self.options.date_order)
+        return ranks_in_time(self.domains, self.options.date_order)
+
+    def _fewer_domains(self, names: Sequence[str]) -> str:
+        if self.options.period or not all(map(readings, names[:20])):
+            return ""
+        return '. To make domains of dates, set period = "year", "quarter" or "month"'
+
+    def _input_positions(
+        self, cells: Cells, roles: Mapping[str, int], sites: Sequence[int]
+    ) -> list[int]:
         """In the order of their names, so that the file's own order changes nothing."""
         header, options = cells.header, self.options
         dropped = {key(match(name, list(dict.fromkeys(header)), "column")) for name in options.drop}
@@ -90,7 +201,7 @@ class Table(TableInputs):
                 raise dg.InputError(f"{options.label} is the label, so it cannot be in `columns`")
         else:
             chosen = {i for i, name in enumerate(header) if not _UNNAMED.fullmatch(name)}
-            chosen -= set(roles.values())
+            chosen -= {*roles.values(), *sites}
             self._found += _unnamed_columns(cells)
         self._found += _dropped_by_likeness([header[i] for i in sorted(chosen)], options.drop)
         chosen = {i for i in chosen if key(header[i]) not in dropped}
@@ -98,40 +209,6 @@ class Table(TableInputs):
             if times > 1:
                 raise dg.InputError(f"{times} columns are called {name!r}; rename or `drop` them")
         return sorted(chosen, key=lambda i: key(header[i]))
-
-    def _labelled_rows(
-        self, named: Mapping[str, Words], cells: Cells, lines: NDArray[Any]
-    ) -> NDArray[Any]:
-        policy = self.options.unlabelled
-        marks = {""} if policy == "keep" else gaps(self.options.missing)
-        # A row with neither is a footnote, a total or a row of units.
-        is_kept = ~(named["label"].is_among([""]) & named["domain"].is_among([""]))
-        for role in ("label", "domain"):
-            words = named[role]
-            lacking = is_kept & words.is_among(
-                name
-                for name in words.levels
-                if name.lower() in (marks if role == "label" else {""})
-            )
-            if lacking.any() and policy != "drop":
-                value = words.levels[words.codes[lacking.argmax()]]
-                raise dg.InputError(
-                    f"the {role} is {repr(value) if value else 'empty'} on {cells.line} "
-                    f"{lines[lacking.argmax()]}, and lacking in {dg.count(lacking.sum(), 'row')}. "
-                    'To leave such rows out, set unlabelled = "drop"'
-                    + ('; if that is a class, set it to "keep"' if value else "")
-                )
-            is_kept &= ~lacking
-        if group := named.get("group"):
-            for row in np.flatnonzero(
-                group.with_gaps_empty(self.options.missing).is_among([""]) & is_kept
-            )[:1]:
-                raise dg.InputError(f"the group is lacking on {cells.line} {lines[row]}")
-        if left_out := int((~is_kept).sum()):
-            self.table_notes = [
-                f"Left out, for lack of a label or domain: {dg.count(left_out, 'row')}."
-            ]
-        return np.flatnonzero(is_kept)
 
 
 def _position(typed: str, cells: Cells) -> int:
@@ -144,17 +221,25 @@ def _position(typed: str, cells: Cells) -> int:
 
 
 def _unnamed_columns(cells: Cells) -> Iterator[dg.Finding]:
+    files = cells.by_file() if isinstance(cells, SeveralFiles) else {"": cells}
+    filled = [
+        f"{position + 1} of {name}" if name else str(position + 1)
+        for name, file in files.items()
+        for position in _filled_without_name(file)
+    ]
+    if filled:
+        text = f"Columns with values but no name are left out: number {dg.listing(filled)}."
+        yield dg.Finding("unnamed-columns", text, serious=True)
+
+
+def _filled_without_name(cells: Cells) -> Iterator[int]:
     """Judges by the first rows. Those before the first named column are taken for an index."""
     rest = itertools.dropwhile(lambda each: _UNNAMED.fullmatch(each[1]), enumerate(cells.header))
     positions = [i for i, name in rest if not name and i not in cells.nested]
     for chunk in itertools.islice(cells.chunks(positions), 1 if positions else 0):
-        if filled := [
-            str(position + 1)
-            for position, column in zip(positions, chunk.columns, strict=True)
-            if any(str(cell).strip() for cell in column.drop_null().to_pylist())
-        ]:
-            text = f"Columns with values but no name are left out: number {dg.listing(filled)}."
-            yield dg.Finding("unnamed-columns", text, serious=True)
+        for position, column in zip(positions, chunk.columns, strict=True):
+            if any(str(cell).strip() for cell in column.drop_null().to_pylist()):
+                yield position
 
 
 def _dropped_by_likeness(inputs: Sequence[str], drop: Sequence[str]) -> Iterator[dg.Finding]:
@@ -169,8 +254,14 @@ def _dropped_by_likeness(inputs: Sequence[str], drop: Sequence[str]) -> Iterator
         yield dg.Finding("dropped-columns", text, serious=True)
 
 
-def _refuse_measurement(label: Words) -> None:
-    if sum(bool(re.fullmatch(r"-?\d*[.,]\d+", name)) for name in label.levels) > 20:
+def _refuse_other_than_numbers(
+    label: reading.Measured, kept: NDArray[Any], cells: Cells, columns: reading.Columns, name: str
+) -> None:
+    for row in kept[~np.isfinite(label.values[kept])][:1]:
+        text = label.others.levels[label.others.codes[row]][:40]
         raise dg.InputError(
-            f"the label looks like a measurement ({dg.listing(label.levels, 3)}), and not a class"
+            f"the label is {repr(text) if label.is_text[row] else 'infinite'} on "
+            f"{cells.place(columns.lines[row])}, and regression needs a number, here with the "
+            f'decimal mark "{columns.format.decimal}". If that means no value, list it under '
+            f'{name} in `missing`, and set unlabelled = "drop"'
         )

@@ -1,11 +1,9 @@
 """Reading the cells of a CSV, Excel or Parquet file, or of a DataFrame, in chunks of rows."""
 
-import csv
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -16,6 +14,7 @@ import pyarrow.parquet
 from pydantic import Field
 
 import dgbench as dg
+from dgbench_plugins.datasets.own.delimited import UnclosedQuoteError, as_input_errors, text_rows
 from dgbench_plugins.datasets.own.words import key, match, tidy
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 16_000_000, 100_000, 2_000_000_000
@@ -23,9 +22,13 @@ MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 16_000_000, 100_000, 2_000_000_000
 HEADER_ROWS = 100
 _CELLS_AT_ONCE, _FEWEST_ROWS = 100_000, 64
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_NULLABLE: dict[str, Any] = {"integer": "Int64", "boolean": "boolean"}
 
 #: Opens the file again, and yields each row with its number.
 Rows: TypeAlias = Callable[[], Iterator[tuple[int, list[str]]]]
+Mark: TypeAlias = str | int | float
+#: The key of `missing` that stands for every input column.
+EVERY_INPUT = "*"
 
 
 class FileOptions(dg.Options):
@@ -33,12 +36,30 @@ class FileOptions(dg.Options):
     encoding: str = "utf-8-sig"
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
-    #: Extra ways to write a missing value.
-    missing: list[str | int | float] = []
+    #: The names of the columns, for a file that has no header.
+    header: list[str] | None = Field(default=None, min_length=1)
+    #: Whether a quote at the start of a cell encloses it. None also checks that it is closed.
+    quotes: bool | None = None
+    #: Extra ways to write a missing value: in all columns, or by column.
+    missing: list[Mark] | dict[str, list[Mark] | Mark] = []
 
-    def missing_in(self, column: str) -> Sequence[str | int | float]:
+    def missing_in(self, column: str) -> Sequence[Mark]:
         """The extra marks of this input column."""
-        return self.missing
+        return [*self.missing_in_role(column), *self.own_marks(EVERY_INPUT)]
+
+    def missing_in_role(self, column: str) -> Sequence[Mark]:
+        """The extra marks of the label's or the group's column."""
+        return self.missing if isinstance(self.missing, list) else self.own_marks(column)
+
+    def own_marks(self, column: str) -> Sequence[Mark]:
+        """The marks that are listed under this column's name."""
+        by_column = self.missing if isinstance(self.missing, dict) else {}
+        return [
+            int(mark) if isinstance(mark, float) and mark.is_integer() else mark
+            for name, marks in by_column.items()
+            if key(name) == key(column)
+            for mark in (marks if isinstance(marks, list) else [marks])
+        ]
 
 
 class Chunk(NamedTuple):
@@ -62,6 +83,14 @@ class Cells(ABC):
     @abstractmethod
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]: ...
 
+    def place(self, line: int) -> str:
+        """Such as "line 3", for one of a chunk's `lines`."""
+        return f"{self.line} {line}"
+
+    def type_of(self, position: int) -> type | None:
+        """bool, int, float or str. None if the format gives its columns no types."""
+        return None
+
     @property
     def rows_at_once(self) -> int:
         return max(_FEWEST_ROWS, _CELLS_AT_ONCE // len(self.header))
@@ -83,18 +112,22 @@ def open_cells(source: Any, options: FileOptions, required: Sequence[str]) -> Ce
     if not source.is_file():
         beside = [file.name for file in source.parent.glob(f"*{source.suffix}")]
         hint = f"; {dg.unknown(source.name, beside, 'file')}" if beside else ""
-        raise dg.InputError("it is a folder" if source.is_dir() else f"no such file{hint}")
+        folder = f'it is a folder; to read the files in it, write "{source.name}/*.csv"'
+        raise dg.InputError(folder if source.is_dir() else f"no such file{hint}")
     suffix = source.suffix.casefold()
     if suffix in (".parquet", ".pq"):
-        with _as_input_errors():
-            file = pa.parquet.ParquetFile(source)
-        batches = partial(file.iter_batches, use_threads=False)
-        return _ArrowCells(file.schema_arrow, file.metadata.num_rows, batches, required)
+        with as_input_errors(), pa.parquet.ParquetFile(source) as file:
+            schema, rows = file.schema_arrow, file.metadata.num_rows
+        return _ArrowCells(schema, rows, partial(_parquet_batches, source), required)
     if suffix in _WORKBOOKS:
-        return _from_workbook(source, options.sheet, required)
-    delimiters = options.delimiter or ",;\t|"
-    readings = {each: partial(_text_rows, source, options.encoding, each) for each in delimiters}
-    found = _find_headers(readings, required)
+        return _from_workbook(source, options, required)
+    if suffix in (".zip", ".7z", ".tgz") or source.name.casefold().endswith(".tar.gz"):
+        raise dg.InputError("it is an archive; unpack it, and name the table that it holds")
+    readings = {
+        each: partial(text_rows, source, options.encoding, each, options.quotes)
+        for each in options.delimiter or ",;\t|"
+    }
+    found = _find_headers(readings, required, options.header)
     delimiter = max(found, key=lambda each: len(found[each].header))
     cells = found[delimiter]
     cells.line, cells.has_decimal_point = "line", delimiter == ","
@@ -168,12 +201,18 @@ class _ArrowCells(Cells):
     ) -> None:
         self.header, self._batches = [tidy(name) for name in schema.names], batches
         self.nested = [i for i, kind in enumerate(schema.types) if pa.types.is_nested(kind)]
+        self._types = schema.types
         _require_columns(required, self.header)
         self.check_size(rows)
 
+    def type_of(self, position: int) -> type:
+        kind = getattr(self._types[position], "value_type", self._types[position])
+        tests = {bool: pa.types.is_boolean, int: pa.types.is_integer, float: pa.types.is_floating}
+        return next((each for each, test in tests.items() if test(kind)), str)
+
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         start = 1
-        with _as_input_errors():
+        with as_input_errors():
             for batch in self._batches(self.rows_at_once):
                 columns = [self._plain(batch.column(i), self.header[i]) for i in positions]
                 yield Chunk(range(start, start := start + len(batch)), columns)
@@ -188,8 +227,13 @@ class _ArrowCells(Cells):
             raise dg.InputError(problem) from error
 
 
-def arrow_table(source: Any) -> pa.Table:
-    """From a DataFrame or a dict of columns. The index is left out."""
+def _parquet_batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
+    with pa.parquet.ParquetFile(path) as file:
+        yield from file.iter_batches(rows, use_threads=False)
+
+
+def arrow_table(source: Any, label: str | None = None) -> pa.Table:
+    """From a DataFrame or a dict of columns. The index is left out. `label` keeps its type."""
     import pandas as pd
 
     try:
@@ -199,6 +243,9 @@ def arrow_table(source: Any) -> pa.Table:
         for name, kind in frame.dtypes.items():
             if isinstance(kind, pd.SparseDtype):
                 frame[name] = frame[name].to_numpy()
+            if label is not None and key(str(name)) == key(label) and kind.name == "object":
+                held = pd.api.types.infer_dtype(frame[name])
+                frame[name] = frame[name].astype(_NULLABLE.get(held, kind))
             if _needs_spelling_out(frame[name].dtype):
                 frame[name] = frame[name].astype("string")
         return pa.Table.from_pandas(frame, preserve_index=False)
@@ -209,12 +256,12 @@ def arrow_table(source: Any) -> pa.Table:
 
 
 def _needs_spelling_out(kind: Any) -> bool:
-    """True for Python objects, periods and intervals, which Arrow cannot turn into text."""
+    """True for what Arrow cannot turn into text, or spells otherwise than pandas in a CSV."""
     values = kind.categories.dtype if kind.name == "category" else kind
-    return bool(values.name.startswith(("object", "period", "interval")))
+    return bool(values.name.startswith(("object", "period", "interval", "datetime")))
 
 
-def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Cells:
+def _from_workbook(path: Path, options: FileOptions, required: Sequence[str]) -> Cells:
     try:
         import python_calamine  # here, so that other formats do not depend on it
     except Exception as error:  # a broken compiled module raises all kinds
@@ -222,12 +269,12 @@ def _from_workbook(path: Path, sheet: str | None, required: Sequence[str]) -> Ce
             f"the reader of workbooks cannot be loaded ({error}). Reinstall python-calamine, or "
             "save the sheet as CSV"
         ) from error
-    with _as_input_errors(python_calamine.CalamineError):
+    with as_input_errors(python_calamine.CalamineError):
         book = python_calamine.CalamineWorkbook.from_path(path)
-        sheets = [match(sheet, book.sheet_names, "sheet")] if sheet else book.sheet_names
-        found = _find_headers(
-            {name: partial(_sheet_rows, book, name) for name in sheets}, required, _SheetCells
-        )
+        names = book.sheet_names
+        sheets = [match(options.sheet, names, "sheet")] if options.sheet else names
+        readings = {name: partial(_sheet_rows, book, name) for name in sheets}
+        found = _find_headers(readings, required, options.header, _SheetCells)
     if len(found) > 1:
         raise dg.InputError(f"the sheets {dg.listing(found)} all hold data; name one as `sheet`")
     return next(iter(found.values()))
@@ -245,61 +292,59 @@ def _cell_text(cell: object) -> str:
     return str(cell)
 
 
-def _text_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    with _as_input_errors(), path.open(encoding=encoding, newline="") as file:
-        reader = csv.reader(_undamaged(file), delimiter=delimiter, skipinitialspace=True)
-        start = 1
-        for row in reader:
-            # After an unclosed quote, all rows up to the next quote are read as one cell.
-            if reader.line_num > start and _cell_contains_rows(row, delimiter):
-                raise _UnclosedQuoteError(f"a quote on line {start} is not closed in its cell")
-            yield start, row
-            start = reader.line_num + 1
-
-
-def _undamaged(lines: Iterable[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if "\0" in line:
-            if number == 1 and "\0" * 4 not in line:  # UTF-16 and UTF-32 have shorter runs
-                raise dg.InputError(_NOT_TEXT)
-            nuls = dg.count(line.count("\0"), "NUL byte")
-            raise dg.InputError(
-                f"line {number} has {nuls}. A crash or a broken copy leaves those in place of "
-                "rows, so copy or export the file again. If they are only padding, remove them"
-            )
-        yield line
-
-
-class _UnclosedQuoteError(dg.InputError):
-    pass
-
-
-def _cell_contains_rows(row: Sequence[str], delimiter: str) -> bool:
-    inner = (line for cell in row for line in cell.splitlines()[1:])
-    return any(line.count(delimiter) >= max(2, len(row) - 1) for line in inner)
-
-
 def _find_headers(
-    readings: Mapping[str, Rows], required: Sequence[str], kind: type[_TextCells] = _TextCells
+    readings: Mapping[str, Rows],
+    required: Sequence[str],
+    given: Sequence[str] | None,
+    kind: type[_TextCells] = _TextCells,
 ) -> dict[str, Cells]:
+    if given:
+        _require_columns(required, given)
+        return {name: kind(readings[name], top, given) for name, top in _fitting(readings, given)}
     found: dict[str, Cells] = {}
     wanted, nearest, best = set(map(key, required)), list[str](), (0, 0)
     for name, rows in readings.items():
         try:
             for line, row in itertools.islice(rows(), HEADER_ROWS):
-                if wanted <= (keys := set(map(key, row))):
+                keys = set(map(key, row)) - {""}
+                # A title may be the one word that is looked for.
+                if wanted - {""} <= keys and (len(keys) > 1 or name not in found):
                     found[name] = kind(rows, line, row)
-                    break
-                if (likeness := (len(wanted & keys), len(keys - {""}))) > best:
+                    if len(keys) > 1:
+                        break
+                if (likeness := (len(wanted & keys), len(keys))) > best:
                     nearest, best = row, likeness
-        except _UnclosedQuoteError:
+        except UnclosedQuoteError:
             continue  # with the wrong delimiter, a correct quote can look unclosed
     if not found:
         if not nearest:
             raise dg.InputError("it is empty")
         advice = " If another character separates them, set `delimiter`." * (len(nearest) == 1)
+        advice += " If it has no header, name its columns in `header`." * (best[0] == 0)
         _require_columns(required, [tidy(cell)[:60] for cell in nearest], advice)
     return found
+
+
+def _fitting(readings: Mapping[str, Rows], header: Sequence[str]) -> list[tuple[str, int]]:
+    """The readings in which the most of the first rows have a cell for each name.
+
+    Each comes with the number of the row that spells out these names, or else 0.
+    """
+    width, fitting, tops = len(header), dict.fromkeys(readings, 0), dict.fromkeys(readings, 0)
+    for name, rows in readings.items():
+        try:
+            for line, row in itertools.islice(rows(), HEADER_ROWS):
+                fitting[name] += len(row) >= width and not any(map(str.strip, row[width:]))
+                if fitting[name] == 1 and list(map(key, row)) == list(map(key, header)):
+                    tops[name] = line
+        except UnclosedQuoteError:
+            continue
+    if not (most := max(fitting.values())):
+        raise dg.InputError(
+            f"`header` names {dg.count(width, 'column')}, and no row has as many cells. Name every "
+            "column, or set `delimiter`"
+        )
+    return [(name, tops[name]) for name, rows in fitting.items() if rows == most]
 
 
 def _require_columns(required: Sequence[str], header: Sequence[str], advice: str = "") -> None:
@@ -307,21 +352,3 @@ def _require_columns(required: Sequence[str], header: Sequence[str], advice: str
     if missing := [name for name in required if key(name) not in keys]:
         others = f" It lacks {dg.listing(missing[1:], 8)} too." if missing[1:] else ""
         raise dg.InputError(dg.unknown(missing[0], header, "column") + others + advice)
-
-
-_NOT_TEXT = (
-    'it is not UTF-8 text. Save it as "CSV UTF-8", or set `encoding`: "cp1252" for a Western '
-    'Windows file, or "utf-16" for Excel\'s Unicode text'
-)
-
-
-@contextmanager
-def _as_input_errors(*others: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise dg.InputError(_NOT_TEXT) from error
-    except csv.Error as error:
-        raise dg.InputError(f"{error}; is a quote not closed?") from error
-    except (OSError, LookupError, pa.ArrowException, *others) as error:
-        raise dg.InputError(f"it cannot be read: {error}") from error
