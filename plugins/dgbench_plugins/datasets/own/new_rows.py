@@ -32,7 +32,7 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
     columns = reading.read_columns(cells, options, inputs, {*inputs, *others} - numeric)
     names = {cells.header[i]: columns.words[i].spelt_out() for i in others}
     names = names or {cells.line: list(map(str, columns.lines))}
-    warnings = [f"{cells.line} {line} ends early" for line in cells.short_lines[:5]]
+    warnings = [f"{cells.place(line)} ends early" for line in cells.short_lines[:5]]
     if "image" in recipe:
         files = columns.words[inputs[0]]
         images = dg.Images(image_paths(files, source), recipe["size"], augment=False)

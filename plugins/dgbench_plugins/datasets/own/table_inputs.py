@@ -45,7 +45,7 @@ class TableInputs(OwnData):
             text = f"Dates are not used as inputs: {dg.listing(header[i] for i in dates)}."
             self._found.append(dg.Finding("dates", text, serious=True))
         for i in set(undeclared) - set(dates):
-            if reading.is_mostly_numbers(columns.words[i], columns.format):
+            if reading.is_mostly_numbers(columns.words[i], columns.format_of(i)):
                 raise dg.InputError(
                     f"{reading.stray_text(cells, columns, i)}, among numbers with the decimal mark "
                     f'"{columns.format.decimal}". If that means no value, list it in `missing`; if '
