@@ -310,6 +310,7 @@ def _dataset_cost(builder: RunBuilder, run: Run) -> _DatasetCost:
     if isinstance(view := data.dataset, FrozenView) and run.spec.frozen:
         extractor = frozen.FrozenFeatures(view.inner, view.extractor, run.spec.frozen, device)
         some = view.inner.examples(view.domains[0], run.spec.trial).x[:_IMAGES_TIMED]
+        some = extractor.read_by_extractor(some)
         frozen.extract(extractor.network, some, device)
         started = _now(device)
         frozen.extract(extractor.network, some, device)

@@ -13,6 +13,8 @@ from dgbench.planning.copies import chance
 #: An input is common if one domain has it more often than this.
 _COMMON = 20
 _MOST_DEFAULTS = 3
+#: Unrelated people write the same short text. This many values hold about 40 letters.
+_SHORT_TEXT = 14
 #: Limits the pairs of domains that are compared, where thousands of domains share their inputs.
 _MOST_PAIRS = 5_000_000
 
@@ -35,6 +37,7 @@ class Tally:
             else e.x.reshape(len(e.y), -1)
             for e in self.examples
         ]
+        self._text_start = dataset.text_start
         self.paths = [p for e in self.examples if isinstance(e.x, Images) for p in e.x.paths]
         columns = () if self.paths else chance.domain_columns(self._rows)
         #: Whether rows are compared without the columns that would hide a copy in another domain.
@@ -68,7 +71,10 @@ class Tally:
         # A few common inputs are defaults, and many are categories. The rest were oversampled.
         is_oversampled = _MOST_DEFAULTS < len(common) < self.input[-1] / 10
         is_default = np.isin(self.input, common) & (not is_oversampled)
-        return np.asarray(~is_default & ~chance.is_blank(self._rows)[self.first_row])
+        is_blank = chance.is_blank(self._rows)
+        if self._text_start is not None:
+            is_blank |= np.concatenate([_says_little(e.x, self._text_start) for e in self.examples])
+        return np.asarray(~is_default & ~is_blank[self.first_row])
 
     def by_domain(self, values: NDArray[Any]) -> NDArray[np.int64]:
         """Sums the entries' values."""
@@ -89,3 +95,8 @@ class Tally:
             if not len(first) or (total := total + len(first)) > _MOST_PAIRS:
                 break
         return Pairs(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _says_little(x: Any, text_start: int) -> NDArray[np.bool_]:
+    """Marks the rows that have a short text, and little else."""
+    return np.asarray((x[:, text_start] != 0) & (np.count_nonzero(x, axis=1) < _SHORT_TEXT))

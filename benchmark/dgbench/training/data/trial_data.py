@@ -28,8 +28,15 @@ class TrialData:
     """One trial's examples from all domains. Runs share it, and only ever receive copies."""
 
     def __init__(
-        self, dataset: Dataset, trial: int, device: torch.device, image_cache: bool = False
+        self,
+        dataset: Dataset,
+        trial: int,
+        device: torch.device,
+        image_cache: bool = False,
+        text_width: int = 0,
     ) -> None:
+        """`text_width` is that of the backbone that networks are trained with."""
+        self.text_width = text_width
         self.domains = tuple(dataset.domains)
         self.classes = tuple(dataset.classes)
         self.device = device
