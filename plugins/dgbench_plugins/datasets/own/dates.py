@@ -45,7 +45,7 @@ class When(NamedTuple):
 
 def readings(text: str) -> dict[DateOrder, When]:
     """What `text` means in each order in which it is a date. A time of day is passed over."""
-    return _readings(_TIME.sub("", " ".join(normalize("NFKC", text[:100]).casefold().split())))
+    return _readings(_without_time(text))
 
 
 def month_number(word: str) -> int | None:
@@ -57,27 +57,34 @@ def periods(
     texts: Sequence[str], period: Period, order: DateOrder | None, where: Callable[[int], str]
 ) -> list[str]:
     """All of `texts` are in one order. `where` says what and where the one at a position is."""
-    read, orders = list(map(readings, texts)), [order] if order else list(ORDERS)
-    for i, each in enumerate(read):
-        if not each:
+    days, firsts = list(map(_without_time, texts)), dict[str, int]()
+    for i, day in enumerate(days):
+        firsts.setdefault(day, i)
+    orders = [order] if order else list(ORDERS)
+    for day, i in firsts.items():
+        if not (read := _readings(day)):
             raise dg.InputError(
-                f"{where(i)}, which is not a date. Write it as 2004-07-31, or list it under this "
-                "column in `missing`"
+                f"{where(i)}, which is not a date. Write it as 2004-07-31. To leave such rows out, "
+                'list it under this column in `missing`, and set unlabelled = "drop"'
             )
-        if not (fitting := [one for one in orders if one in each]):
+        if not (fitting := [each for each in orders if each in read]):
             cause = "`date_order` says" if order else "the dates above it are"
             raise dg.InputError(f"{where(i)}, which is not {orders[0]}, as {cause}")
         orders = fitting
-    names = []
-    for i, each in enumerate(read):
-        meant = {one: each[one].name(period) for one in orders}
+    names = {}
+    for day, i in firsts.items():
+        meant = {each: _readings(day)[each].name(period) for each in orders}
         if len(set(meant.values())) > 1:
-            choices = " or ".join(f'"{one}" for {name}' for one, name in meant.items())
+            choices = " or ".join(f'"{each}" for {name}' for each, name in meant.items())
             raise dg.InputError(f"{where(i)}, which is ambiguous. Set date_order = {choices}")
         if (name := meant[orders[0]]) is None:
             raise dg.InputError(f"{where(i)}, which names no {period}; choose a longer `period`")
-        names.append(name)
-    return names
+        names[day] = name
+    return [names[day] for day in days]
+
+
+def _without_time(text: str) -> str:
+    return _TIME.sub("", " ".join(normalize("NFKC", text[:100]).casefold().split()))
 
 
 @lru_cache(maxsize=2**16)

@@ -43,19 +43,23 @@ def text_rows(
         while True:
             try:
                 row = next(reader, None)
-            except csv.Error:  # the cell has outgrown the limit
-                if quotes is not None or not _is_tab_separated(lines.taken, delimiter):
-                    raise
+            except csv.Error as error:  # the cell has outgrown the limit
+                is_one_line = len(lines.taken) == 1
+                if is_one_line or quotes is not None or not _is_tabbed(lines.taken, delimiter):
+                    raise UnclosedQuoteError(
+                        f"on line {start}: {error}; is a quote not closed?{_QUOTES}"
+                    ) from error
                 row = []
             if row is None:
                 return
             taken = lines.taken
-            if quotes is None and (len(taken) > 1 or len(row) < width):
-                if _is_tab_separated(taken, delimiter) and _swallows(taken, row, delimiter):
+            if quotes is None and (len(taken) > 1 or (len(row) < width and '"' in taken[0])):
+                swallows = _swallows(taken, row, width, delimiter)
+                if swallows and _is_tabbed(taken, delimiter):
                     row = next(_reader(taken[:1], delimiter, quoted=False))
                     lines.put_back_all_but_one()
                     reader = _reader(lines, delimiter)
-                elif len(taken) > 1 and _swallows(taken, row, delimiter):
+                elif swallows and len(taken) > 1:
                     raise UnclosedQuoteError(
                         f"a quote on line {start} is not closed in its cell.{_QUOTES}; if that "
                         "cell does span lines, set it to true"
@@ -91,20 +95,23 @@ def _reader(
     )
 
 
-def _is_tab_separated(lines: Sequence[str], delimiter: str) -> bool:
+def _is_tabbed(lines: Sequence[str], delimiter: str) -> bool:
     """Whether each line is a row by its tabs alone. Text holds none, so quotes are not needed."""
     tabs = {line.count("\t") for line in lines if line.strip()}
     return delimiter == "\t" and len(tabs) == 1 and tabs != {0}
 
 
-def _swallows(lines: Sequence[str], row: Sequence[str], delimiter: str) -> bool:
-    """After an unclosed quote, all rows up to the next quote are read as one cell."""
-    needed, filled = max(1, len(row) - 1), [line for line in lines if line.strip()]
+def _swallows(lines: Sequence[str], row: Sequence[str], width: int, delimiter: str) -> bool:
+    """After an unclosed quote, all rows up to the next quote are read as one cell.
+
+    `lines` were read as `row`, and the row above has `width` cells.
+    """
     inner = (line for cell in row for line in cell.splitlines()[1:])
-    if len(lines) > 1 and any(line.count(delimiter) >= max(2, needed) for line in inner):
+    if len(lines) > 1 and any(line.count(delimiter) >= max(2, len(row) - 1) for line in inner):
         return True
+    needed, filled = max(2, len(row), width) - 1, [line for line in lines if line.strip()]
     if not row or not _is_well_quoted(lines, delimiter):
-        return all(line.count(delimiter) >= needed for line in filled)
+        return 2 * sum(line.count(delimiter) >= needed for line in filled) > len(filled)
     # In prose, a space follows a comma.
     between_cells = re.compile(re.escape(delimiter) + ("" if delimiter == "\t" else r"(?!\s)"))
     return len(filled) > 1 and all(len(between_cells.findall(line)) == needed for line in filled)
@@ -137,8 +144,6 @@ def as_input_errors(*others: type[Exception]) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise dg.InputError(_NOT_TEXT) from error
-    except csv.Error as error:
-        raise dg.InputError(f"{error}; is a quote not closed?{_QUOTES}") from error
     except (EOFError, zlib.error, lzma.LZMAError) as error:
         raise dg.InputError(f"it is cut short or damaged ({error}); copy it again") from error
     except (OSError, LookupError, pa.ArrowException, *others) as error:

@@ -109,6 +109,8 @@ def decimal_mark(cells: Cells, marks: MarksByPosition) -> str:
     for chunk in cells.chunks(list(marks)):
         votes: Counter[str] = Counter()
         for (position, missing), column in zip(marks.items(), chunk.columns, strict=True):
+            if not _has_marks(column):
+                continue
             point, comma = (NumberFormat(mark, missing).read(column) for mark in ".,")
             if (point is None) != (comma is None):
                 votes["," if point is None else "."] += 1
@@ -127,6 +129,12 @@ def decimal_mark(cells: Cells, marks: MarksByPosition) -> str:
             'Set the decimal mark: decimal = "." or ","'
         )
     return "."
+
+
+def _has_marks(cells: pa.Array) -> bool:
+    """Cells with no point and no comma read alike either way."""
+    is_text = pa.types.is_string(cells.type)
+    return bool(is_text and pc.match_substring_regex(cells.unique(), "[.,\uff0c\uff0e]").true_count)
 
 
 def _as_floats(cells: pa.Array) -> NDArray[np.float64]:

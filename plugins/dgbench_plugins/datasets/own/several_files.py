@@ -39,14 +39,14 @@ def _matches(pattern: Path) -> list[Path]:
     if not re.search(r"[*?[]", rest := str(pattern.relative_to(folder))):
         return [pattern]
     # So that *.csv does not pass over LIMA.CSV.
-    rest = re.sub(r"[a-zA-Z](?=[\w.]*$)", lambda c: f"[{c[0].lower()}{c[0].upper()}]", rest)
-    names = sorted(glob.glob(rest, root_dir=folder, recursive=True), key=natural_order)  # noqa: PTH207
-    files = [folder / name for name in names]
+    any_case = re.sub(r"[a-zA-Z](?=[\w.]*$)", lambda c: f"[{c[0].lower()}{c[0].upper()}]", rest)
+    names = glob.glob(any_case, root_dir=folder, recursive=True)  # noqa: PTH207
+    files = [folder / name for name in sorted(names, key=natural_order)]
     files = [each for each in files if not (each.is_dir() or each.name.startswith(_CLUTTER))]
     if not files:
         beside = sorted(each.name for each in folder.glob("[!.]*"))
         raise dg.InputError(
-            f"no file matches {pattern.name}; {folder} holds {dg.listing(beside, 8) or 'nothing'}"
+            f"no file matches {rest}; {folder} holds {dg.listing(beside, 8) or 'nothing'}"
         )
     return files
 
@@ -55,7 +55,7 @@ class SeveralFiles(Cells):
     """Columns are matched by name. Where a file lacks one, its cells are empty."""
 
     def __init__(self, files: Sequence[Path], options: FileOptions, required: Sequence[str]):
-        self._files, self._names = files, _without_shared([file.parts for file in files], 0)
+        self._files, self._names = files, _without_shared([file.parts for file in files], [0])
         opened = []
         for file, name in zip(files, self._names, strict=True):
             with naming(Path(name)):
@@ -105,7 +105,7 @@ class SeveralFiles(Cells):
 
     def domain_of(self, lines: NDArray[Any]) -> Words:
         """Each file is named by what sets its path apart, without its extension."""
-        names = _without_shared([(*file.parts[:-1], _stem(file)) for file in self._files], -1)
+        names = _without_shared([(*file.parts[:-1], _stem(file)) for file in self._files], [0, -1])
         for name, times in Counter(names).most_common(1):
             if times > 1:
                 same = (file for file, each in zip(self._names, names, strict=True) if each == name)
@@ -178,9 +178,9 @@ def _stem(file: Path) -> str:
     return Path(file.stem).stem if file.suffix.casefold() in COMPRESSIONS else file.stem
 
 
-def _without_shared(paths: Sequence[Sequence[str]], last_end: int) -> list[str]:
-    """Drops the folders that all paths start with and, if `last_end` is −1, what they end with."""
-    for end in {0, last_end}:
+def _without_shared(paths: Sequence[Sequence[str]], ends: Sequence[int]) -> list[str]:
+    """Drops the parts that all paths have at these ends: 0 for the start, and −1 for the end."""
+    for end in ends:
         while min(map(len, paths)) > 1 and len({path[end] for path in paths}) == 1:
             paths = [path[:-1] if end else path[1:] for path in paths]
     return ["/".join(path) for path in paths]

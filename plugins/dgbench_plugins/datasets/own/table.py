@@ -88,6 +88,7 @@ class Table(TableInputs):
         if options.image:
             paths = self._image_paths(columns.words[roles["image"]], columns.lines)
             self.x = dg.Images(paths, options.size, options.augment, bits=options.bits)
+            self._levels = {}
         else:
             quantities = {_position(name, cells) for name in options.numeric}
             doubted = [i for i in inputs if i in columns.numbers and i not in quantities]
@@ -144,7 +145,7 @@ class Table(TableInputs):
         domains = read_domains(sites, cells, columns, options, self._speller)
         self._domain_parts = domains.parts
         named = {role: tidied(role) for role in ("group", "subgroup") if role in roles}
-        rows = LabelledRows(label, domains.words, options, cells, columns.lines)
+        rows = LabelledRows(label, domains.words, options, cells, columns)
         if group := named.get("group"):
             rows.check_groups(group)
         kept = rows.kept

@@ -55,20 +55,20 @@ def read_domains(
             named[typed] = _by_period(words, cells.header[position], cells, columns, options)
         else:
             named[typed] = speller.tidied(words, cells.header[position], "domain")
-    return _crossed(named) if len(named) > 1 else Domains(*named.values(), parts={})
+    return _crossed(named) if len(named) > 1 else Domains(named.popitem()[1], {})
 
 
 def crossed_ranks(
     domains: Sequence[str], parts: Mapping[str, Mapping[str, str]], order: dates.DateOrder | None
 ) -> dict[str, tuple[int, ...]] | None:
-    """The first column counts most, unless the columns' names or values say otherwise."""
+    """None unless each column is a length of time of its own, such as a year and a season."""
     values = {column: sorted({of[d] for d in domains}) for column, of in parts.items()}
-    units = {column: _unit(column, each) for column, each in values.items()}
-    known = {column: unit for column, unit in units.items() if unit is not None}
-    if len(known) < len(units) and (0 in list(units.values())[1:]):
-        return None  # a site and a year, say
+    varying = [column for column, each in values.items() if len(each) > 1]
+    by_unit = {unit: c for c in varying if (unit := _unit(c, values[c])) is not None}
+    if len(by_unit) < len(varying):
+        return None
     ranks = []
-    for i, column in enumerate(sorted(known, key=known.__getitem__) if known == units else units):
+    for i, (_, column) in enumerate(sorted(by_unit.items())):
         rank = ranks_in_time(values[column], order) or (i and ranks_of_months(values[column]))
         if not rank:
             return None
@@ -84,17 +84,18 @@ def _unit(column: str, values: Sequence[str]) -> int | None:
 
 
 def _date_columns(positions: Sequence[int], columns: Columns) -> Sequence[int]:
-    """Among several columns, a site's number is not taken for a year or a serial number."""
+    """Among several columns, short numbers are dates only if nothing else is: they may be sites."""
 
-    def holds_dates(words: Words) -> bool:
+    def holds_dates(words: Words, shortest: int) -> bool:
         some = [name for name in words.levels[:200] if name.strip().lower() not in gaps(())]
-        dated = [name for name in some if not re.fullmatch(r"\d{1,7}", name.strip())]
+        dated = [name for name in some if len(name) >= shortest or not name.isdigit()]
         return sum(bool(dates.readings(name)) for name in dated) > len(some) / 2
 
     if len(positions) == 1:
         return positions
-    if found := [position for position in positions if holds_dates(columns.words[position])]:
-        return found
+    for shortest in (len("20040731"), 0):
+        if found := [i for i in positions if holds_dates(columns.words[i], shortest)]:
+            return found
     raise dg.InputError("`period` needs dates, and no column of `domain` holds them")
 
 

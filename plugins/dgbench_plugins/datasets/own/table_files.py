@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,10 +22,11 @@ MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 16_000_000, 100_000, 2_000_000_000
 HEADER_ROWS = 100
 _CELLS_AT_ONCE, _FEWEST_ROWS = 100_000, 64
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_NULLABLE: dict[str, Any] = {"integer": "Int64", "boolean": "boolean"}
+_NULLABLE: dict[str, Any] = {"integer": "Int64", "floating": "Float64", "boolean": "boolean"}
 
 #: Opens the file again, and yields each row with its number.
 Rows: TypeAlias = Callable[[], Iterator[tuple[int, list[str]]]]
+_Way = TypeVar("_Way")
 Mark: TypeAlias = str | int | float
 #: The key of `missing` that stands for every input column.
 EVERY_INPUT = "*"
@@ -123,10 +124,13 @@ def open_cells(source: Any, options: FileOptions, required: Sequence[str]) -> Ce
         return _from_workbook(source, options, required)
     if suffix in (".zip", ".7z", ".tgz") or source.name.casefold().endswith(".tar.gz"):
         raise dg.InputError("it is an archive; unpack it, and name the table that it holds")
-    readings = {
-        each: partial(text_rows, source, options.encoding, each, options.quotes)
-        for each in options.delimiter or ",;\t|"
-    }
+    read, delimiters = partial(text_rows, source, options.encoding), options.delimiter or ",;\t|"
+    if options.header:  # with and without quotes, so that a stray one does not decide
+        ways = {
+            (d, quotes): partial(read, d, quotes) for d in delimiters for quotes in (True, False)
+        }
+        (delimiters, _), _ = _fitting(ways, options.header)[0]
+    readings = {each: partial(read, each, options.quotes) for each in delimiters}
     found = _find_headers(readings, required, options.header)
     delimiter = max(found, key=lambda each: len(found[each].header))
     cells = found[delimiter]
@@ -303,6 +307,7 @@ def _find_headers(
         return {name: kind(readings[name], top, given) for name, top in _fitting(readings, given)}
     found: dict[str, Cells] = {}
     wanted, nearest, best = set(map(key, required)), list[str](), (0, 0)
+    problem = dg.InputError("it is empty")
     for name, rows in readings.items():
         try:
             for line, row in itertools.islice(rows(), HEADER_ROWS):
@@ -314,36 +319,37 @@ def _find_headers(
                         break
                 if (likeness := (len(wanted & keys), len(keys))) > best:
                     nearest, best = row, likeness
-        except UnclosedQuoteError:
-            continue  # with the wrong delimiter, a correct quote can look unclosed
+        except UnclosedQuoteError as error:
+            problem = error  # with the wrong delimiter, a correct quote can look unclosed
     if not found:
         if not nearest:
-            raise dg.InputError("it is empty")
+            raise problem
         advice = " If another character separates them, set `delimiter`." * (len(nearest) == 1)
         advice += " If it has no header, name its columns in `header`." * (best[0] == 0)
         _require_columns(required, [tidy(cell)[:60] for cell in nearest], advice)
     return found
 
 
-def _fitting(readings: Mapping[str, Rows], header: Sequence[str]) -> list[tuple[str, int]]:
+def _fitting(readings: Mapping[_Way, Rows], header: Sequence[str]) -> list[tuple[_Way, int]]:
     """The readings in which the most of the first rows have a cell for each name.
 
     Each comes with the number of the row that spells out these names, or else 0.
     """
     width, fitting, tops = len(header), dict.fromkeys(readings, 0), dict.fromkeys(readings, 0)
+    problem = dg.InputError(
+        f"`header` names {dg.count(width, 'column')}, and the file has no row of as many cells. "
+        "Name every column, or set `delimiter`"
+    )
     for name, rows in readings.items():
         try:
             for line, row in itertools.islice(rows(), HEADER_ROWS):
                 fitting[name] += len(row) >= width and not any(map(str.strip, row[width:]))
                 if fitting[name] == 1 and list(map(key, row)) == list(map(key, header)):
                     tops[name] = line
-        except UnclosedQuoteError:
-            continue
+        except UnclosedQuoteError as error:
+            problem = error
     if not (most := max(fitting.values())):
-        raise dg.InputError(
-            f"`header` names {dg.count(width, 'column')}, and no row has as many cells. Name every "
-            "column, or set `delimiter`"
-        )
+        raise problem
     return [(name, tops[name]) for name, rows in fitting.items() if rows == most]
 
 
