@@ -1,4 +1,7 @@
-"""Each algorithm's objective in regression, against the same formula written out plainly."""
+"""Each algorithm's objective in regression, against the same formula written out plainly.
+
+That each one learns is a conformance check, which tests/checks runs.
+"""
 
 import copy
 import itertools
@@ -14,8 +17,10 @@ import dgbench as dg
 from dgbench.planning.search import merge_spaces
 from dgbench.planning.tasks import supported_tasks
 from tests.catalogue import built_ins
+from tests.helpers import plan_of, train_into
 from tests.plugins.objectives.helpers import mean, registry
 from tests.plugins.test_algorithms import batch_of
+from tests.training import slopes
 
 SIZES, WIDTH, LR = (6, 6, 6), 8, 0.02
 NEED_CLASSES = {
@@ -63,9 +68,9 @@ def build(name, **hparams):
     return cls.create(setup).train()
 
 
-def drawn(sizes=SIZES):
-    x = torch.randn(sum(sizes), 1, 4)
-    return batch_of(x, 0.8 * x[:, 0, 0] - 0.6 * x[:, 0, 1], sizes)
+def drawn():
+    x = torch.randn(sum(SIZES), 1, 4)
+    return batch_of(x, 0.8 * x[:, 0, 0] - 0.6 * x[:, 0, 1], SIZES)
 
 
 def squares(outputs, y):
@@ -355,35 +360,40 @@ def test_transfer_narrows_the_range_of_the_squared_errors():
     torch.testing.assert_close(found, slope(each.max() - each.min(), before.stages))
 
 
-#: For methods whose defaults suit thousands of steps, or a pretrained network.
-QUICKER = {
-    "DANN": {"lr_g": LR, "lr_d": LR, "weight_decay_g": 0, "lambda": 0.1, "mlp_width": 8},
-    "ERMPlusPlus": {"linear_steps": 2},
-    "LPFT": {"lpft_probe_steps": 2},
-    "DiWA": {"lpft_probe_steps": 2},
-    "IGA": {"penalty": 0.01},
-    "MIRO": {"miro_lambda": 1e-3},
-    "MMD": {"mmd_gamma": 0.1},
-    "CausIRL_MMD": {"mmd_gamma": 0.1},
-    "MixStyle": {"mixstyle_p": 0.1},
-    "TRM": {"iters": 30},
-    "Transfer": {"t_lambda": 0.1, "d_steps_per_g": 1},
-}
-
-
-@pytest.mark.parametrize("name", PORTED)
-def test_it_learns_an_easy_regression(name):
-    algorithm = build(name, **QUICKER.get(name, {}))
-    for _ in range(80 if name == "DANN" else 40):
-        algorithm.update(drawn((32, 32, 32)))
-        algorithm.step += 1
-    batch = drawn((100, 100, 100))
-    assert risk(algorithm.eval(), batch.x, batch.y) < 0.2  # the labels' variance is 1
-
-
 def test_every_built_in_network_is_ported_or_needs_classes():
     networks = {each.name: each.cls for each in built_ins() if not each.cls.is_fitted_at_once}
     assert set(networks) == {*PORTED, *NEED_CLASSES}
     assert {name for name, cls in networks.items() if "regression" in supported_tasks(cls)} == set(
         PORTED
     )
+
+
+def test_refinements_and_rules_minimise_the_error(store):
+    refined = {"Mean": "ensemble", "Soup": "soup", "Greedy": "greedy-soup"}
+    tables = "".join(f"[algorithm.{k}]\nbase = 'ERM'\nrefine = '{v}'\n" for k, v in refined.items())
+    keys = {"datasets": ["Slopes"], "targets": ["2003"], "plugins": [slopes.__file__]}
+    keys |= {"algorithms": ["ERM", *refined], "candidates": 2, "steps": 10, "eval_every": 5}
+    train_into(store, plan_of(tables, keep=["predictions"], **keys))
+    sweep = dg.read_sweep("toy", store.root)
+    chosen = sweep.selections.set_index("algorithm")
+    validation = sweep.evaluations.query("split == 'out' and domain != '2003'")
+    by_step = validation.query("algorithm == 'ERM'").groupby(["run", "step"], observed=True).value
+    best = by_step.mean().groupby("run", observed=True).idxmin()
+    assert (chosen.run["ERM"], chosen.step["ERM"]) == by_step.mean().idxmin()
+    members = [sweep.predictions(*each).prediction for each in best]
+    found = {label: sweep.predictions(chosen.run[label]) for label in chosen.index}
+    np.testing.assert_allclose(found["Mean"].prediction, np.mean(members, axis=0), atol=1e-5)
+    errors = {
+        label: lines.query("split == 'out' and domain != '2003'").eval("(prediction - label) ** 2")
+        for label, lines in found.items()
+    }
+    assert errors["Soup"].mean() != errors["ERM"].mean()
+    assert errors["Greedy"].mean() == pytest.approx(min(errors[k].mean() for k in ("ERM", "Soup")))
+
+
+@pytest.mark.parametrize("rule", ["training-cv", "leave-one-domain-out", "oracle"])
+def test_a_rule_prefers_the_setting_with_less_error(store, rule):
+    keys = {"datasets": ["Slopes"], "targets": ["2003"], "plugins": [slopes.__file__]}
+    tables = "[hparams.LeastSquares]\nridge = [1000.0, 0.0, 100.0]"
+    train_into(store, plan_of(tables, algorithms=["LeastSquares"], rules=[rule], **keys))
+    assert list(dg.read_sweep("toy", store.root).selections["hparams.ridge"]) == [0]

@@ -47,7 +47,8 @@ def plot(
     curves       validation and target scores as training goes on
     validation   the rule's score against the target's: can the rule work?
     candidates   the expected target score for each size of search
-    confusion    which classes are taken for which, from kept predictions
+    confusion    which classes are taken for which or, in regression,
+                 predicted against true; from kept predictions
 
     Plots show the target's scores, so they are analysis: never choose a setting from one.
     With --by and --rule-score, each rule's own score is drawn too.

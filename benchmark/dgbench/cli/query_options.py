@@ -12,7 +12,8 @@ PLOT_KINDS = ("differences", "heatmap", "curves", "validation", "candidates", "c
 _SCOPE_OPTIONS = [
     click.option("--rule", "rules", multiple=True, help="Repeatable.  [default: the sweep's]"),
     click.option(
-        "--metric", help="What to report.  [default: the sweep's select_metric; in a CSV, accuracy]"
+        "--metric",
+        help="What to report.  [default: the sweep's select_metric; in a CSV, accuracy or rmse]",
     ),
 ]
 _RUN_OPTIONS = [
@@ -63,7 +64,7 @@ order = click.option(
 digits = click.option(
     "--digits",
     type=click.IntRange(0, 10),
-    help="Decimal places.  [default: 1 for percentages, else 3]",
+    help="Decimal places.  [default: 1 for percentages, 4 digits in a label's units, else 3]",
 )
 bold = click.option(
     "--bold",
@@ -81,7 +82,7 @@ detect = click.option(
     metavar="DIFFERENCE",
     callback=_finite,
     help="Say how many trials it takes to detect this, in the table's units.  "
-    "[default: 1 for percentages, else 0.01]",
+    "[default: 1 for percentages, about 1% of a score in a label's units, else 0.01]",
 )
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--sweep", help="With --id: repeat one run of a launched sweep.")
 @click.option("--id", "run_id", help="A run's id, or the start of it.")
 @click.option("--rule", default="training-domain", show_default=True, help="What picks the step.")
-@click.option("--metric", default="accuracy", show_default=True, help="What to report.")
+@click.option("--metric", help="What to report.  [default: accuracy; in regression, rmse]")
 @click.option(
     "--pdb", "debug", is_flag=True, help="Open the debugger where an exception is raised."
 )
@@ -44,7 +44,7 @@ def run(
     sweep: str | None,
     run_id: str | None,
     rule: str,
-    metric: str,
+    metric: str | None,
     debug: bool,
     device: str,
     store: "Store",

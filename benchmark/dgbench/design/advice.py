@@ -12,6 +12,7 @@ from dgbench.design.forecast import Design, Forecast, Test, baseline_of
 from dgbench.design.pilot import Pilot, columns_of, labels_of
 from dgbench.planning.plan import DatasetPlan, Plan
 from dgbench.report.layout import Units
+from dgbench.report.scores.measures import Measure
 from dgbench.significance import power
 from dgbench.significance.limits import FEWEST_TRIALS, MOST_WITH_STRATA, POWER
 
@@ -26,7 +27,16 @@ class Advice:
 
 
 def advise(plan: Plan, pilot: Pilot, budget: Budget | None) -> Advice:
-    forecast, units = Forecast(plan, pilot), Units(pilot.criteria.metric.percent)
+    scores = (row.scores.flat for row in pilot.rows.values())
+    measure = Measure(plan, pilot.criteria).on(plan.datasets[0], scores)
+    if measure.has_units and len(plan.datasets) > 1:
+        return Advice(
+            [
+                f"Each dataset's {measure.name} is in the units of its own label, so there is no "
+                'difference over all of them to detect. Plan one dataset, or select_metric = "r2".'
+            ]
+        )
+    forecast, units = Forecast(plan, pilot), Units.of(measure)
     designs = forecast.alternatives(budget)
     best = forecast.suggestion(designs)
     lines = [*_the_pilot(forecast), *_as_planned(forecast, units)]
@@ -56,6 +66,7 @@ def _differences(plan: Plan, pilot: Pilot) -> list[str]:
             "data": dataset.components[0],
             "backbone": (dataset.backbone, dataset.frozen),
             "steps": dataset.steps,
+            "`hold_out`": dataset.hold_out,
             "patience": {k: row.patience for k, row in rows.items()},
             "sampler": dataset.sampler,
             "optimizer": dataset.optimizer,

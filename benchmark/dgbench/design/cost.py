@@ -66,10 +66,12 @@ def cost_of_a_trial(plan: Plan, pilot: Pilot, candidates: int) -> Cost:
     for dataset in plan.datasets:
         for row in dataset.with_bases:
             count = _runs(dataset, row, min(candidates, plan.candidates))
-            if candidates > plan.candidates and not row.refines:
+            if candidates > plan.candidates and not row.refines and row.settings[0][0]:
                 count += (candidates - plan.candidates) * _runs(dataset, row, 1)
             runs += count
-            seconds += count * dataset.steps * _step_seconds(pilot, dataset.label, row)
+            seconds += (
+                count * dataset.training_of(row)["steps"] * _step_seconds(pilot, dataset.label, row)
+            )
     return Cost(runs, seconds)
 
 
@@ -86,12 +88,18 @@ def _runs(dataset: DatasetPlan, row: AlgorithmPlan, candidates: int) -> int:
 def _step_seconds(pilot: Pilot, dataset: str, row: AlgorithmPlan) -> float:
     """A row that the pilot lacks gets the mean of its dataset's trained rows, or else of all.
 
-    If it is refined, its own time is taken to be nothing beside its base's.
+    If it is refined, its own time is taken to be nothing beside its base's. Estimators and networks
+    do not stand in for each other.
     """
     timed, refined, own = pilot.seconds, pilot.refined, (dataset, row.label)
     if row.refines and own not in timed:
         return 0.0
-    trained = [key for key in timed if key[1] not in refined]
+    rows = {(each.label, a.label): (each, a) for each, a in pilot.plan.rows()}
+    trained = [
+        key
+        for key in timed
+        if key[1] not in refined and rows[key][1].is_fitted_at_once == row.is_fitted_at_once
+    ]
     alike = [own] if own in timed else [key for key in trained if key[0] == dataset] or trained
-    steps = {each.label: each.steps for each in pilot.plan.datasets}
-    return fmean(timed[key] / steps[key[0]] for key in alike) if alike else math.nan
+    steps = {key: each.training_of(a)["steps"] for key, (each, a) in rows.items()}
+    return fmean(timed[key] / steps[key] for key in alike) if alike else math.nan

@@ -12,6 +12,8 @@ from dgbench.report.scores.notes import Note
 HOLE = "–"
 #: One point, for a score in percent.
 _DIFFERENCE_TO_PLAN_FOR = 0.01
+#: Of a score in the label's units.
+_SIGNIFICANT_DIGITS = 4
 
 Order: TypeAlias = Literal["sweep", "given", "score", "name"]
 #: The best mean alone, or every row that no other is shown to beat.
@@ -76,10 +78,12 @@ class Layout:
         return [label for label in placed if label is not None and label in labels]
 
     def units(self, measure: Measure) -> "Units":
-        return Units(measure.percent, self.digits)
+        return Units.of(measure, self.digits)
 
     def difference_to_plan_for(self, units: "Units") -> float:
-        return _DIFFERENCE_TO_PLAN_FOR if self.detect is None else self.detect / units.scale
+        if self.detect is not None:
+            return self.detect / units.scale
+        return float(f"{_DIFFERENCE_TO_PLAN_FOR * (units.size or 1):.1g}")
 
 
 #: What may be left of gains and losses that cancel.
@@ -92,6 +96,12 @@ class Units:
 
     percent: bool
     digits: int | None = None
+    #: A typical score, if scores are in the label's units and so may have any size.
+    size: float = 0
+
+    @classmethod
+    def of(cls, measure: Measure, digits: int | None = None) -> "Units":
+        return cls(measure.percent, digits, measure.size)
 
     @property
     def scale(self) -> int:
@@ -99,21 +109,31 @@ class Units:
 
     @property
     def places(self) -> int:
-        return (1 if self.percent else 3) if self.digits is None else self.digits
+        if self.digits is not None:
+            return self.digits
+        if self.size:
+            return max(0, _SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(self.size)))
+        return 1 if self.percent else 3
+
+    @property
+    def _commas(self) -> str:
+        return "," * bool(self.size)
 
     def number(self, value: float) -> str:
-        return f"{self.scale * value:z.{self.places}f}" if math.isfinite(value) else HOLE
+        return (
+            f"{self.scale * value:z{self._commas}.{self.places}f}" if math.isfinite(value) else HOLE
+        )
 
     def cell(self, mean: float, error: float) -> str:
         return " ± ".join(self.number(v) for v in (mean, error) if not math.isnan(v)) or HOLE
 
     def signed(self, value: float) -> str:
         """Adds digits if the value would round to 0, so that an interval agrees with its arrow."""
-        if abs(value) < _ROUNDING_ERROR or not math.isfinite(value):
+        if abs(value) < _ROUNDING_ERROR * (self.size or 1) or not math.isfinite(value):
             return self.number(value)
         shown = self.scale * value
         needed = 0 if round(shown, self.places) else -math.floor(math.log10(abs(shown)))
-        return f"{shown:+.{max(self.places, needed)}f}"
+        return f"{shown:+{self._commas}.{max(self.places, needed)}f}"
 
     def interval(self, low: float, high: float) -> str:
         return "unbounded" if math.isinf(low) else f"{self.signed(low)} to {self.signed(high)}"

@@ -53,9 +53,9 @@ def wanted_curves(
     with_targets: bool = False,
     reporter: Reporter = SILENT,
 ) -> Wanted:
-    """`metric`, the sweep's `select_metric`, accuracy and loss, as far as its runs have them."""
+    """`metric`, the sweep's `select_metric`, accuracy or rmse, and loss, if its runs have them."""
     metrics = dict([load_metric(plan, metric, plugins)] if metric else [])
-    for name in dict.fromkeys([plan.select_metric, "accuracy"]):
+    for name in dict.fromkeys([plan.select_metric, plan.default_metric]):
         try:
             metrics.setdefault(*load_metric(plan, name, plugins))
         except InputError as error:

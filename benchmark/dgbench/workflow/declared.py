@@ -75,4 +75,9 @@ def _tests(plan: Plan, store: Store, query: Query) -> DeclaredTests:
         pair: Difference(math.nan) if outdated.intersection(pair) else difference
         for pair, difference in declared_differences(plan, rows).items()
     }
-    return DeclaredTests(Measure(plan, criteria), differences, outdated)
+    scores = (
+        [each.value for by_trial in row.selections.values() for each in by_trial if each]
+        for row in rows
+    )
+    measure = Measure(plan, criteria).on(plan.datasets[0], scores)
+    return DeclaredTests(measure, differences, outdated)

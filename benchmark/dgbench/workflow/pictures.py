@@ -22,6 +22,7 @@ from dgbench.registry import Registry
 from dgbench.report.document.examples import NoPicturesError
 from dgbench.report.plots.example_plots import Pixels
 from dgbench.report.statistics.disagreement import Example
+from dgbench.report.statistics.residuals import Miss
 
 _SIDE = 96
 
@@ -31,7 +32,7 @@ def read_pictures(
     reporter: Reporter,
     plan: Plan,
     planned: DatasetPlan,
-    examples: Sequence[Example],
+    examples: Sequence[Example | Miss],
 ) -> list[Pixels] | None:
     """It downloads nothing, and loads no pickle. None if the examples are not images."""
     try:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from dgbench import names
+from dgbench.errors import InputError
 from dgbench.importing.run_source import source_of
 from dgbench.planning.plan import Plan, Run
 from dgbench.selection import single_run
@@ -29,6 +31,8 @@ def read_predictions(
     """By default, at the step that the sweep's rule selects in this run."""
     source_of(plan).require_counts("a table of predictions")
     run = lookup.run_with_id(plan, run_id)
+    if logits and run.dataset.is_regression:
+        raise InputError("a regression has no logits; its output is `prediction`", "logits")
     result = lookup.result_of(run, store)
     kept = kept_predictions(plan, store, run, result)
     if step is None:
@@ -69,18 +73,27 @@ def _frame(run: Run, kept: Predictions, step: int, with_logits: bool) -> pd.Data
         logits = by_split[domain, split].astype(np.float64)
         if logits.shape[1] != len(classes):
             raise ValueError(f"they have {names.count(logits.shape[1], 'column')}")
-        p = _softmax(logits)
-        columns = {
-            "domain": domain,
-            "split": split,
-            "example": examples[domain, split],
-            "label": (groups if domain in coarse else classes)[each.labels],
-            "prediction": np.where(np.isnan(p).any(axis=1), None, classes[logits.argmax(axis=1)]),
-            **{f"p_{name}": p[:, i] for i, name in enumerate(classes)},
-            **{f"logit_{name}": logits[:, i] for i, name in enumerate(classes) if with_logits},
-        }
+        columns: dict[str, Any] = {"domain": domain, "split": split}
+        columns["example"] = examples[domain, split]
+        if run.dataset.is_regression:
+            predicted = np.where(np.isfinite(logits[:, 0]), logits[:, 0], np.nan)
+            columns |= {"label": each.labels, "prediction": predicted}
+        else:
+            columns["label"] = (groups if domain in coarse else classes)[each.labels]
+            columns |= _of_classes(logits, classes, with_logits)
         parts.append(pd.DataFrame(columns).take(each.positions.argsort()))
     return pd.concat(parts, ignore_index=True)
+
+
+def _of_classes(
+    logits: NDArray[np.float64], classes: NDArray[Any], with_logits: bool
+) -> dict[str, Any]:
+    p = _softmax(logits)
+    return {
+        "prediction": np.where(np.isnan(p).any(axis=1), None, classes[logits.argmax(axis=1)]),
+        **{f"p_{name}": p[:, i] for i, name in enumerate(classes)},
+        **{f"logit_{name}": logits[:, i] for i, name in enumerate(classes) if with_logits},
+    }
 
 
 def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:

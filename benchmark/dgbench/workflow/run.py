@@ -69,7 +69,7 @@ def train_run(
     plan: Plan,
     run: Run,
     rule: str,
-    metric: str,
+    metric: str | None,
     plugins: Sequence[Path] = (),
     device: str = "auto",
     reporter: Reporter = SILENT,
@@ -90,14 +90,16 @@ def train_run(
         _refine(builder, run, store, reporter) if run.parents else _train(builder, run, reporter)
     )
     if domains := names.listing(sorted(unanswered.domains(result))):
-        reporter.warn(f"the run gave NaN or infinite logits on {domains}")
+        outputs = "predictions" if run.dataset.is_regression else "logits"
+        reporter.warn(f"the run gave NaN or infinite {outputs} on {domains}")
     if (selected := single_run.select_step(criteria, run, result)) is None:
         return "No checkpoint could be selected."
     score = single_run.target_score(criteria, run, plan.score_target, result, selected.step)
     oracle = ", an ORACLE" if its_rule.oracle else ""
+    form = ",.6g" if run.dataset.is_regression else ".4f"
     return (
-        f"Selected step {selected.step} ({rule}{oracle}, score {selected.score:.4f}): "
-        f"{criteria.metric_name} on {'+'.join(single_run.roles_in(run).targets)} is {score:.4f}"
+        f"Selected step {selected.step} ({rule}{oracle}, score {selected.score:{form}}): "
+        f"{criteria.metric_name} on {'+'.join(single_run.roles_in(run).targets)} is {score:{form}}"
     )
 
 

@@ -20,10 +20,6 @@ from dgbench.selection.criteria import load_criteria
 from dgbench.store import Store
 from dgbench.workflow.commands import relaunch_command
 
-#: What a CSV or a DataFrame holds unless a metric is named. Programs read these, so it does not
-#: follow the sweep's `select_metric`.
-DATA_METRIC = "accuracy"
-
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
@@ -57,7 +53,7 @@ class Query:
 
     def metric_of(self, plan: Plan) -> str:
         is_by_class = self.classes or self.per_class  # not every metric can be split by class
-        return self.metric or (DATA_METRIC if is_by_class else plan.select_metric)
+        return self.metric or (plan.default_metric if is_by_class else plan.select_metric)
 
     def sweeps(self, first: Plan) -> list[Plan]:
         return list({plan.origin.name: plan for plan in (first, *self.others)}.values())
@@ -157,6 +153,12 @@ def _check_measure(plan: Plan, query: Query, relaunch: Relaunch) -> None:
             ),
             f"{flag('rule-score')} takes the place of {flag('probe')}, {replaced}": (
                 query.rule_score and (query.probe or query.metric or by_class)
+            ),
+            f"a regression has no classes, so leave out {flags('classes', 'per-class')}": (
+                by_class and plan.datasets[0].is_regression
+            ),
+            f"the probe needs classes, so leave out {flag('probe')}": (
+                query.probe and plan.datasets[0].is_regression
             ),
             f"give either {flags('classes', 'per-class')}": query.classes and query.per_class,
             f"{flag('per-domain')} cannot be combined with {flags(*others)}": (

@@ -46,12 +46,20 @@ class IBIRM(IBERM):
     Paper: as for IB_ERM.
     Objective: R + IRM's term + IB_ERM's term, each on its own schedule, with a new optimizer at
     the end of either warm-up.
-    Departures: IB_ERM's.
+    Departures: IB_ERM's. In regression `irm_lambda` defaults to 1, with the same range. Above 2,
+    the squared error with IRM's term has a false minimum near the constant answer, and the
+    bottleneck shrinks the predictions into it.
     """
 
     tasks = ("classification", "regression")
     warmup = (*IRM.warmup, *IBERM.warmup)
     space = {**IRM.space, **IBERM.space}
+
+    @classmethod
+    def search_space(cls, dataset: dg.Dataset) -> dg.Space:
+        if dataset.task == "regression" and cls.space["irm_lambda"] is IRM.space["irm_lambda"]:
+            return {**cls.space, "irm_lambda": dg.LogUniform(0.1, 1e5, default=1.0, minimum=0)}
+        return cls.space
 
     def loss_of_logits(self, logits: torch.Tensor, batch: dg.Batch) -> torch.Tensor:
         penalty = irm_penalty(logits, batch)

@@ -1,10 +1,11 @@
-"""A report's account of where two algorithms differ, and how much of the data it may show.
+"""A report's examples: where two algorithms differ or, in regression, the largest errors.
 
 Reports get passed on, so unless asked it shows no file name and no picture of a user's own data.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from dgbench.planning.plan import DatasetPlan, Plan
 from dgbench.registry import Registry
 from dgbench.report.document.markup import Heading, Part
 from dgbench.report.document.portable import without_folders
-from dgbench.report.layout import Table
+from dgbench.report.layout import Table, Units
 from dgbench.report.plots import example_plots
 from dgbench.report.plots.example_plots import Pixels
 from dgbench.report.plots.figures import Block, short
@@ -27,12 +28,15 @@ from dgbench.report.statistics.disagreement import (
     disagreement,
     pairs_of,
 )
+from dgbench.report.statistics.residuals import Miss, largest_errors
 from dgbench.report.statistics.standings import Standings
 
 #: "auto" is "all" for a built-in benchmark, and "rows" for any other data.
 Detail: TypeAlias = Literal["auto", "all", "rows", "counts", "none"]
 #: Gives the pictures of examples of trial 0, or None if they are not images.
-ReadPictures: TypeAlias = Callable[[Plan, DatasetPlan, Sequence[Example]], list[Pixels] | None]
+ReadPictures: TypeAlias = Callable[
+    [Plan, DatasetPlan, Sequence[Example | Miss]], list[Pixels] | None
+]
 
 _MOST_TARGETS, _LONGEST_NAME = 30, 80
 
@@ -49,6 +53,35 @@ class ExampleSections:
     pictures: ReadPictures | None
 
     def of(self, standings: Standings) -> Iterator[Part | Block]:
+        if not standings.score_sets[0].rows[0].dataset.is_regression:
+            yield from self._disagreements(standings)
+        elif self.detail not in ("none", "counts"):
+            yield from self._largest_errors(standings)
+
+    def _largest_errors(self, standings: Standings) -> Iterator[Part | Block]:
+        labels = next(iter(pairs_of(standings)), standings.shown[:1])
+        subject = f"the largest errors of {standings.marked(labels[0])}"
+        try:
+            found = largest_errors(standings, labels, self.predictions)
+        except NoAnswersError as error:
+            yield f"There are no examples of {subject}: {error}."
+            return
+        dataset = standings.rows[labels[0]].dataset
+        units = Units(False, size=median(each.error for each in found) or 1)
+        yield Heading(3, f"T{subject[1:]}")
+        yield _errors_table(dataset, labels, found, units, self._shows_all(dataset))
+
+        def sheet(pixels: Sequence[Pixels]) -> Block:
+            captions = [
+                f"No. {n}: {units.number(each.label)}\nnot {units.number(each.predictions[0])}"
+                for n, each in enumerate(found, 1)
+            ]
+            rows = [("", list(zip(pixels, captions, strict=True)))]
+            return example_plots.sheet(standings, subject, rows, "its label and the prediction")
+
+        yield from self._pictured(standings, dataset, found, sheet)
+
+    def _disagreements(self, standings: Standings) -> Iterator[Part | Block]:
         pairs = pairs_of(standings) if self.detail != "none" else []
         for pair in pairs[:MOST_PAIRS]:
             subject = f"where {standings.marked(pair[0])} and {standings.marked(pair[1])} differ"
@@ -68,19 +101,34 @@ class ExampleSections:
         self, standings: Standings, subject: str, found: Disagreement
     ) -> Iterator[Part | Block]:
         dataset = standings.rows[found.pair[0]].dataset
-        is_benchmark = _is_read_by_built_in(dataset) and "path" not in dataset.options
-        shows_all = self.detail == "all" or (self.detail == "auto" and is_benchmark)
-        yield _examples_table(dataset, found, shows_all)
-        if not (shows_all and self.pictures):
-            return
+        yield _examples_table(dataset, found, self._shows_all(dataset))
+
+        def sheet(pixels: Sequence[Pixels]) -> Block:
+            return example_plots.sheet(standings, subject, _captioned(dataset, found, pixels))
+
         every = [*found.examples[0], *found.examples[1]]
+        yield from self._pictured(standings, dataset, every, sheet)
+
+    def _shows_all(self, dataset: DatasetPlan) -> bool:
+        is_benchmark = _is_read_by_built_in(dataset) and "path" not in dataset.options
+        return self.detail == "all" or (self.detail == "auto" and is_benchmark)
+
+    def _pictured(
+        self,
+        standings: Standings,
+        dataset: DatasetPlan,
+        every: Sequence[Example | Miss],
+        sheet: Callable[[Sequence[Pixels]], Block],
+    ) -> Iterator[Part | Block]:
+        if not (self._shows_all(dataset) and self.pictures):
+            return
         try:
             pixels = self.pictures(standings.measure.plan, dataset, every)
         except NoPicturesError as error:
             yield f"Any pictures of these examples are left out, since {error}."
             return
         if pixels:
-            yield example_plots.sheet(standings, subject, _captioned(dataset, found, pixels))
+            yield sheet(pixels)
 
 
 def _is_read_by_built_in(dataset: DatasetPlan) -> bool:
@@ -105,21 +153,58 @@ def _counts_table(standings: Standings, found: Disagreement) -> Table:
 
 def _examples_table(dataset: DatasetPlan, found: Disagreement, shows_all: bool) -> Table:
     every, answers = [*found.examples[0], *found.examples[1]], [*dataset.classes, "no answer"]
+    which = _identified(dataset, every, shows_all)
+    own = [*which.header, "Class"]
+    body = [
+        [*cells, *(answers[i] for i in (each.label, *each.predictions))]
+        for cells, each in zip(which.body, every, strict=True)
+    ]
+    note = Note("In each domain, the two differ most on these in the class's probability.")
+    return Table(
+        "The clearest examples of trial 0 that only one gets right. The right answer is in bold.",
+        [*own, *names.apart_from(own, found.pair, "algorithm")],
+        body,
+        [note, *which.notes],
+        bold=frozenset((i, len(own) + (i >= len(found.examples[0]))) for i in range(len(body))),
+        name_columns=len(own) + 2,
+    )
+
+
+def _errors_table(
+    dataset: DatasetPlan,
+    labels: Sequence[str],
+    every: Sequence[Miss],
+    units: Units,
+    shows_all: bool,
+) -> Table:
+    which = _identified(dataset, every, shows_all)
+    has_target = dataset.hold_out == "all-but-one"  # several models then predict one example
+    own = [*which.header, *["Model"] * has_target, "Label"]
+    body = [
+        [*cells, *[each.target] * has_target, *map(units.number, (each.label, *each.predictions))]
+        for cells, each in zip(which.body, every, strict=True)
+    ]
+    return Table(
+        f"The target examples of trial 0 on which {labels[0]} is furthest off in "
+        f"{dataset.classes[0]}, and what was predicted.",
+        [*own, *names.apart_from(own, labels, "algorithm")],
+        body,
+        [Note("The domains take turns, so that no domain fills the list."), *which.notes],
+        name_columns=len(own) - 1,
+    )
+
+
+def _identified(dataset: DatasetPlan, every: Sequence[Example | Miss], shows_all: bool) -> Table:
+    """The columns that say which examples these are, with their notes."""
     # A plugin's numbers may be those of patients, and a built-in's are rows.
     is_named = shows_all or (
         _is_read_by_built_in(dataset) and all(isinstance(each.name, int) for each in every)
     )
     body = [
-        [
-            str(number),
-            each.domain,
-            _shown(each.name if is_named else each.position),
-            *(answers[i] for i in (each.label, *each.predictions)),
-        ]
+        [str(number), each.domain, _shown(each.name if is_named else each.position)]
         for number, each in enumerate(every, 1)
     ]
-    own = ["No.", "Domain", "Example" if is_named else "Position", "Class"]
-    notes = [Note("In each domain, the two differ most on these in the class's probability.")]
+    notes = []
     if not is_named or all(each.name == each.position for each in every):
         notes.append(Note("An example's number is its position in its domain, counted from 0."))
     elif "path" in dataset.options and isinstance(every[0].name, int):
@@ -128,14 +213,7 @@ def _examples_table(dataset: DatasetPlan, found: Disagreement, shows_all: bool) 
         notes.append(
             Note("Any file names and pictures are left out. To add them:", "--examples all")
         )
-    return Table(
-        "The clearest examples of trial 0 that only one gets right. The right answer is in bold.",
-        [*own, *names.apart_from(own, found.pair, "algorithm")],
-        body,
-        notes,
-        bold=frozenset((i, len(own) + (i >= len(found.examples[0]))) for i in range(len(body))),
-        name_columns=len(own) + 2,
-    )
+    return Table("", ["No.", "Domain", "Example" if is_named else "Position"], body, notes)
 
 
 def _shown(name: str | int) -> str:

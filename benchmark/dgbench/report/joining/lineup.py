@@ -73,6 +73,8 @@ def _is_same_dataset(first: DatasetPlan, second: DatasetPlan) -> bool:
     is_alike = first.label.casefold() == second.label.casefold() or (
         first.components[0] == second.components[0] and first.class_groups == second.class_groups
     )
+    if first.task != second.task or (first.is_regression and first.classes != second.classes):
+        return False  # their scores are in different units
     return is_alike and any(_counterpart(first, second, target) for target in second.targets[0])
 
 

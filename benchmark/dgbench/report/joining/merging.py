@@ -14,11 +14,18 @@ from dgbench.report.joining.pairing import why_unpaired
 from dgbench.report.joining.protocol import contrasts, terms
 from dgbench.report.scores.joint import Joint, UnpairedRow
 from dgbench.report.scores.measures import WHOLE
-from dgbench.report.scores.notes import Note, coverage, marked, unequal_budgets
+from dgbench.report.scores.notes import (
+    Note,
+    coverage,
+    has_networks,
+    is_tunable,
+    marked,
+    unequal_budgets,
+)
 from dgbench.report.scores.score_sets import Scores, ScoreSet
 
 #: The caption of a table of several datasets states these once, for all of them.
-_COMMON_TERMS = ("trials", "select", "select_metric", "score_target")
+_COMMON_TERMS = ("trials", "select", "select_metric", "score_target", "hold_out")
 _MOST_NAMED = 8
 
 
@@ -132,18 +139,21 @@ def _unlike_searches(paired: Sequence[Member]) -> Iterator[str]:
     lead, *others = (each.entry for each in paired)
     for other in others:
         rows = [row.trained for each in (lead, other) for row in each.dataset.algorithms]
-        shared = [k for k in rows[0].settings[0][0] if all(k in a.settings[0][0] for a in rows)]
+        spaces = [a.settings[0][0] for a in rows if not a.is_fitted_at_once]
+        is_comparable = has_networks(lead.dataset) and has_networks(other.dataset)
+        shared = [k for k in spaces[0] if all(k in s for s in spaces)] if is_comparable else []
         if unlike := [k for k in shared if not _draws(lead, lead, k) & _draws(other, lead, k)]:
             yield (
                 f"Unequal searches: {other.sweep} tried other values of {names.listing(unlike)} "
                 f"than {lead.sweep}. The tests cannot tell that from the effect of a method."
             )
-        if unequal_budgets(rows):
+        are_tuned = all(any(map(is_tunable, e.dataset.algorithms)) for e in (lead, other))
+        if are_tuned and unequal_budgets(rows):
             tried = (
                 names.span(
                     [
                         len({tuple(s.items()) for s in t})
-                        for a in e.algorithms
+                        for a in filter(is_tunable, e.algorithms)
                         for t in a.trained.settings
                     ]
                 )
@@ -161,6 +171,7 @@ def _draws(entry: Entry, lead: Entry, hparam: str) -> set[object]:
     return {
         tuple(frozenset(setting[hparam] for setting in row.settings_of(*draw)) for draw in draws)
         for row in (each.trained for each in entry.dataset.algorithms)
+        if not row.is_fitted_at_once
     }
 
 

@@ -8,6 +8,7 @@ from dgbench.planning.plan import AlgorithmPlan, DatasetPlan
 from dgbench.plugin_code.records import DATASET_ROLES
 from dgbench.report.joining.entry import Entry
 from dgbench.report.joining.protocol import Contrast, contrasts, terms
+from dgbench.report.scores.notes import has_networks
 
 #: The fields of a `DatasetPlan` that change no score, or that are compared in another form. Any
 #: other field has to be equal, so a new one keeps sweeps apart until it is listed here.
@@ -19,7 +20,13 @@ _NOT_COMPARED = {
 }
 #: Likewise for a `Target`.
 _NOT_COMPARED_IN_TARGETS = {"label", "extra_runs"}
+#: The terms and fields that do not reach an estimator's runs.
+_OF_NETWORKS = {
+    *("backbone", "steps", "eval_every", "patience", "sampler", "optimizer"),
+    *("precision", "compile", "image_cache"),
+}
 _WORDS = {
+    "unused": "other domains left out",
     "backbone": "another version or other options of the backbone",
     "frozen": "other frozen features",
     "class_groups": "other groups of classes",
@@ -36,7 +43,10 @@ def why_unpaired(lead: Entry, other: Entry) -> list[Contrast]:
     Empty if they are paired: the same data, splits, seeds, protocol and size of search. Seeds
     depend on the trial and the held-out domains alone, and never on the sweep or the row.
     """
+    # Not the other way round: networks that differ would be paired through a lead of estimators.
+    unread = set() if has_networks(other.dataset) else _OF_NETWORKS
     found = contrasts(terms(other.plan, other.dataset), terms(lead.plan, lead.dataset))
+    found = [each for each in found if each.term not in unread]
     if lacking := [target for target in lead.targets if target not in other.targets]:
         found.append(Contrast(f"no runs that hold out {names.listing(lacking, 8)}"))
     ours, theirs = source_of(lead.plan).tool, source_of(other.plan).tool
@@ -46,6 +56,7 @@ def why_unpaired(lead: Entry, other: Entry) -> list[Contrast]:
         found.insert(0, Contrast("another import, whose data and seeds cannot be checked"))
     named = {each.term for each in found}
     named |= {"backbone", "frozen"} if named & {"backbone", "frozen"} else set()
+    named |= unread | ({"unused"} if "hold_out" in named else set())
     found += [*_data(lead.dataset, other.dataset), *_rule_options(lead, other)]
     unequal = [name for name in _unequal_fields(lead.dataset, other.dataset) if name not in named]
     found += [Contrast(_WORDS.get(name, f"another {name}")) for name in unequal]
@@ -114,9 +125,11 @@ def _unequal_fields(ours: DatasetPlan, theirs: DatasetPlan) -> Iterator[str]:
 
 
 def _differ_in_shared_code(*datasets: DatasetPlan) -> bool:
-    recorded = (a.code for dataset in datasets for a in dataset.algorithms if a.code is not None)
+    rows = [a for dataset in datasets for a in dataset.algorithms if a.code is not None]
     versions = {
-        frozenset((p.role, p.identity, p.file_hash) for p in code if p.role in DATASET_ROLES)
-        for code in recorded
+        (role, frozenset((p.identity, p.file_hash) for p in row.code or () if p.role == role))
+        for row in rows
+        for role in DATASET_ROLES
+        if not (role == "backbone" and row.trained.is_fitted_at_once)
     }
-    return len(versions) > 1
+    return len(versions) > len(dict(versions))

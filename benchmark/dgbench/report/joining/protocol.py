@@ -32,6 +32,7 @@ def terms(plan: Plan, dataset: DatasetPlan) -> dict[str, str]:
         "select": plan.select,
         "select_metric": plan.select_metric,
         "score_target": plan.score_target,
+        "hold_out": dataset.hold_out,
         "patience": max(
             (a.patience.evaluations for a in dataset.algorithms if a.patience), default="none"
         ),

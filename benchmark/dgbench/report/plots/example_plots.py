@@ -1,17 +1,19 @@
-"""Plots made from kept predictions: confusion matrices, and pictures of examples."""
+"""Plots made from kept predictions: confusion matrices, predicted against true, and pictures."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 from matplotlib.figure import SubFigure
+from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from dgbench.report.plots import figures
-from dgbench.report.plots.figures import Block, short
+from dgbench.report.plots.figures import BLUE, COLOURS, Block, short
 from dgbench.report.plots.score_plots import footer, title
 from dgbench.report.statistics.confusion import Confusion
 from dgbench.report.statistics.disagreement import MOST_EXAMPLES
+from dgbench.report.statistics.residuals import Scatter
 from dgbench.report.statistics.standings import Standings
 
 #: [height, width, 3]
@@ -58,8 +60,48 @@ def confusion(every: Sequence[Confusion], notes: Sequence[str] = ()) -> Block:
     return Block(title(standings, "confusion"), size, draw, footer(standings, legend, *notes))
 
 
+def predicted_against_true(every: Sequence[Scatter], notes: Sequence[str] = ()) -> Block:
+    """A panel for each algorithm. They are of one dataset and rule."""
+    standings, targets = every[0].standings, list(every[0].points)
+    [name] = standings.rows[every[0].algorithm].dataset.classes
+    rows, columns = figures.shape(len(every), _MOST_COLUMNS)
+    is_coloured = 1 < len(targets) <= len(COLOURS)
+    colours = dict(zip(targets, COLOURS if is_coloured else [BLUE] * len(targets), strict=False))
+
+    def draw(figure: SubFigure) -> None:
+        titles = f"true {short(name)}", f"predicted {short(name)}"
+        panels = figures.panels(figure, len(every), _MOST_COLUMNS, *titles)
+        for axes, each in zip(panels, every, strict=True):
+            points = np.concatenate(list(each.points.values()))
+            own = np.array([colours[k] for k, part in each.points.items() for _ in part])
+            order = np.random.default_rng(0).permutation(len(points))  # so no target lies on top
+            size = 14 if len(points) < 500 else 5
+            x, y = points[order].T
+            axes.scatter(x, y, size, own[order], alpha=0.5, lw=0, rasterized=True)
+            axes.plot(*[[x.min(), x.max()]] * 2, color=figures.GREY, lw=1)
+            axes.set_title(short(standings.marked(each.algorithm)), fontsize=10)
+        figures.same_limits(panels)
+        if is_coloured:
+            keys = [Line2D([], [], color=c, marker="o", ls="", ms=4) for c in colours.values()]
+            labels = [short(target, 16) for target in targets]
+            figure.legend(keys, labels, loc="outside right center", frameon=False, fontsize=9)
+
+    drawn, total = sum(map(len, every[0].points.values())), every[0].total
+    which = f"a random {drawn:,} of {total:,}" if drawn < total else f"all {total:,}"
+    legend = (
+        f"A point is a prediction of trial 0's selected models on their target: {which}. "
+        "On the line it is exact."
+    )
+    size = 2.8 * columns + 0.6 + 1.3 * is_coloured, 2.8 * rows + 0.3
+    subject = "predicted against true"
+    return Block(title(standings, subject), size, draw, footer(standings, legend, *notes))
+
+
 def sheet(
-    standings: Standings, subject: str, rows: Sequence[tuple[str, Sequence[tuple[Pixels, str]]]]
+    standings: Standings,
+    subject: str,
+    rows: Sequence[tuple[str, Sequence[tuple[Pixels, str]]]],
+    captions: str = "its class and the wrong answer",
 ) -> Block:
     """Each row has a heading, and pictures with their captions."""
 
@@ -74,5 +116,5 @@ def sheet(
                     axes.imshow(pictures[place][0], interpolation="nearest")
                     axes.set_xlabel(pictures[place][1], fontsize=7)
 
-    legend = "Under each picture are its number in the table, its class and the wrong answer."
+    legend = f"Under each picture are its number in the table, {captions}."
     return Block(title(standings, subject), (6.5, 1.65 * len(rows)), draw, legend)

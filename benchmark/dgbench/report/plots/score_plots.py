@@ -12,7 +12,7 @@ from dgbench import names
 from dgbench.report.layout import HOLE
 from dgbench.report.plots.figures import BLUE, GREY, RED, Block, short
 from dgbench.report.scores.measures import WHOLE
-from dgbench.report.scores.notes import plot_legend
+from dgbench.report.scores.notes import hold_out_sentence, plot_legend
 from dgbench.report.scores.score_sets import Scores
 from dgbench.report.statistics import verdicts
 from dgbench.report.statistics.declared_verdicts import CONFIDENCE
@@ -33,6 +33,7 @@ def title(standings: Standings, subject: str) -> str:
 def footer(standings: Standings, *sentences: str) -> str:
     """The sentences, followed by the caveats that a plot needs when shown without its table."""
     score_sets, found = standings.score_sets, list(sentences)
+    found += hold_out_sentence(score_sets[0].rows[0].dataset)
     if not standings.measure.higher_is_better:
         found.append(f"Lower {standings.measure.name} is better.")
     if lacking := [each for each in standings.lacking_scores if each in standings.shown]:
@@ -138,6 +139,7 @@ def heat_map(standings: Standings) -> Block:
         bar.ax.tick_params(labelsize=8)
 
     longest = max(map(len, columns))
+    width = max(0.6, 0.08 * max(len(units.number(mean)) for mean in means.flat))
     is_crowded = longest * len(columns) > 60
     legend = (
         f"Numbers are means over {names.count(standings.comparison.trials, 'trial')}. "
@@ -145,7 +147,7 @@ def heat_map(standings: Standings) -> Block:
     )
     return Block(
         title(standings, f"{standings.measure.label} by target"),
-        (3 + 0.6 * len(columns), 0.5 + 0.08 * longest * is_crowded + _ROW * max(len(means), 7)),
+        (3 + width * len(columns), 0.5 + 0.08 * longest * is_crowded + _ROW * max(len(means), 7)),
         draw,
         footer(standings, legend),
     )

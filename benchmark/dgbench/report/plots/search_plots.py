@@ -44,6 +44,10 @@ def curves(standings: Standings, read: Reader) -> Block:
     found = {
         label: search.score_curves(row, measure, read) for label, row in standings.rows.items()
     }
+    fitted = [k for k, row in standings.rows.items() if row.algorithm.trained.is_fitted_at_once]
+    steps = [1, standings.score_sets[0].rows[0].dataset.steps]
+    for label in fitted:
+        found[label] = {k: v.reindex(steps, method="ffill") for k, v in found[label].items()}
     by_panel: dict[str, dict[str, _Curve]] = {}
     for label, each in found.items():
         by_panel[label] = {
@@ -54,6 +58,7 @@ def curves(standings: Standings, read: Reader) -> Block:
             reference = scale * found[baseline][search.TARGET]
             by_panel[label][f"{short(standings.marked(baseline))}'s target"] = reference, GREY, ":"
     text = f"{_ANALYSIS} {_chosen_runs(standings)}"
+    text += " An estimator is fitted in one step, so its line is level." * bool(fitted)
     return _panel_per_algorithm(standings, "training curves", "step", measure.label, by_panel, text)
 
 

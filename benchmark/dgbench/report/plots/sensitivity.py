@@ -16,7 +16,7 @@ from dgbench.errors import InputError
 from dgbench.report.plots import figures
 from dgbench.report.scores.axis import Axis
 from dgbench.report.scores.measures import WHOLE
-from dgbench.report.scores.notes import plot_legend
+from dgbench.report.scores.notes import hold_out_sentence, plot_legend
 from dgbench.report.scores.score_sets import ScoreSet, marked_on_any
 from dgbench.report.statistics.means import summarise
 
@@ -136,4 +136,4 @@ def _footer(score_sets: Sequence[ScoreSet]) -> str:
     if any(scores.isna().any(axis=None) for by_part in every for scores in by_part.values()):
         text += " INCOMPLETE: points that lack a score in some run are left out."
     marks = any(s.transductive for s in score_sets), any(s.outdated for s in score_sets)
-    return " ".join([text, *plot_legend(*marks)])
+    return " ".join([text, *hold_out_sentence(score_sets[0].rows[0].dataset), *plot_legend(*marks)])

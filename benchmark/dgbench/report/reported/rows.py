@@ -18,7 +18,7 @@ from dgbench.report.scores.score_sets import ScoreSet
 #: A note says so if a source leaves out one of these.
 _ESSENTIAL = ("rule", "backbone", "steps", "trials", "candidates")
 #: And also one of these, if it has another value here.
-_USUAL = {"frozen": "false", "patience": "none", "coarse_domains": "none"}
+_USUAL = {"frozen": "false", "patience": "none", "coarse_domains": "none", "hold_out": "each"}
 _ORACLE = "oracle"
 _MOST_NAMED = 8
 

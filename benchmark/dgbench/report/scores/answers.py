@@ -44,7 +44,8 @@ class Answers:
     trial: int
     domain: str
     positions: NDArray[np.int64]
-    labels: NDArray[np.int64]
+    #: Classes or, in regression, numbers.
+    labels: NDArray[Any]
     logits: NDArray[np.float32]
     #: Each example's file or row, or else its position. They are slow to read, and rarely needed.
     names: Callable[[], NDArray[Any]]
@@ -53,6 +54,11 @@ class Answers:
     def predictions(self) -> NDArray[np.int64]:
         is_answered = np.isfinite(self.logits.max(axis=1))
         return np.where(is_answered, self.logits.argmax(axis=1), NO_ANSWER)
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """A regression's predictions, in the label's units."""
+        return self.logits[:, 0].astype(np.float64)
 
     @property
     def label_probabilities(self) -> NDArray[np.float64]:

@@ -1,12 +1,15 @@
 """What a table reports of each selected checkpoint: the metric, the probe or the rule's score."""
 
+import copy
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, median
+from typing import Self
 
 from dgbench import names
+from dgbench.api.metric import Metric
 from dgbench.caller import under_flag
 from dgbench.errors import InputError
 from dgbench.hierarchy.notes import probe_notes
@@ -26,22 +29,41 @@ class Measure:
 
     #: True if this is a single score of an algorithm's quality, which can be tested and ranked.
     is_compared = True
+    #: Set by `on`, if it `has_units`: the label's name, and how large its scores are.
+    label_name, size = "", 0.0
 
     def __init__(self, plan: Plan, criteria: Criteria) -> None:
         self.plan, self.criteria = plan, criteria
         self.name = criteria.metric_name
         self.percent = criteria.metric.percent
         self.higher_is_better = criteria.metric.higher_is_better
+        #: Whether it depends on the label's units, so that datasets cannot be averaged.
+        self.has_units = has_units(plan, criteria.metric)
+
+    def on(self, dataset: DatasetPlan, rows: Iterable[Iterable[float]]) -> Self:
+        """The same measure, for the table of one dataset. It takes each row's scores."""
+        own = copy.copy(self)
+        if self.has_units:
+            own.label_name, own.size = dataset.classes[0], _size(rows)
+        return own
+
+    def on_any(self) -> Self:
+        """The same measure, for a table of several datasets."""
+        own = copy.copy(self)
+        own.label_name = ""
+        return own
 
     @property
     def label(self) -> str:
-        return self.name + (" (%)" if self.percent else "")
+        return self.name + (f" of {self.label_name}" if self.label_name else " (%)" * self.percent)
 
     def subject(self, dataset: DatasetPlan) -> str:
         """Describes the measure, for a caption."""
         whole = "all of " if self.plan.score_target == "whole" else ""
         direction = "" if self.higher_is_better else " (lower is better)"
-        return f"{self.label} on {whole}the held-out target{direction}"
+        whose = "its" if self.label_name else "each label's"
+        units = f", in {whose} units," * self.has_units
+        return f"{self.label}{units} on {whole}the held-out target{direction}"
 
     def parts(self, dataset: DatasetPlan) -> list[str]:
         return [WHOLE]
@@ -133,10 +155,13 @@ class DomainMeasure(Measure):
                 alone = [target.model_copy(update={"domains": (domain,)}) for target in by_trial]
                 found.append((domain, alone))
         uses = Counter(name for name, _ in found)
-        return {
-            name if uses[name] == 1 or name == each[0].label else f"{name} in {each[0].label}": each
-            for name, each in found
-        }
+
+        def header(name: str, label: str) -> str:
+            if name != label and dataset.hold_out == "all-but-one":
+                return f"{name} {label}" if label.startswith("from ") else f"{name} in {label}"
+            return name if uses[name] == 1 or name == label else f"{name} in {label}"
+
+        return {header(name, each[0].label): each for name, each in found}
 
     def values(self, selection: Selection, target: Target) -> list[float]:
         result, split = _result(self._read, selection), self.plan.score_target
@@ -167,6 +192,7 @@ class ProbeMeasure(Measure):
     def __init__(self, plan: Plan, criteria: Criteria) -> None:
         super().__init__(plan, criteria)
         self.name, self.percent, self.higher_is_better = "probe accuracy", True, False
+        self.has_units = False
 
     def subject(self, dataset: DatasetPlan) -> str:
         return "accuracy (%) of a probe that tells the source domains apart by their features"
@@ -199,6 +225,11 @@ class RuleScoreMeasure(Measure):
     def __init__(self, plan: Plan, criteria: Criteria) -> None:
         super().__init__(plan, criteria)
         self.name, self.percent, self.higher_is_better = "rule's score", False, True
+        self.has_units = has_units(plan, criteria.select_metric)
+
+    @property
+    def label(self) -> str:
+        return self.name
 
     def subject(self, dataset: DatasetPlan) -> str:
         return "the score that the rule gave (higher is better)"
@@ -208,6 +239,18 @@ class RuleScoreMeasure(Measure):
 
     def notes(self, dataset: DatasetPlan, has_holes: bool) -> list[str]:
         return []
+
+
+def has_units(plan: Plan, metric: Metric) -> bool:
+    is_regression = any(dataset.is_regression for dataset in plan.datasets)
+    return is_regression and not (metric.percent or metric.is_scale_free)
+
+
+def _size(rows: Iterable[Iterable[float]]) -> float:
+    """The smallest row's typical score. An all but exact fit does not count as so small."""
+    known = ([abs(score) for score in row if score and math.isfinite(score)] for row in rows)
+    typical = [median(row) for row in known if row] or [1.0]
+    return max(min(typical), median(typical) / 100)
 
 
 def pools_domains(dataset: DatasetPlan) -> bool:

@@ -74,15 +74,33 @@ def rule_phrase(plan: Plan, criteria: Criteria, name: str, chooses_setting: bool
 
 
 def budget_sentence(dataset: DatasetPlan) -> str:
+    """What was trained, for how long, and on which domains."""
     backbone = dataset.backbone.title
     if dataset.frozen:
         backbone = f"{dataset.frozen.title}, FROZEN, with {backbone} trained on its features"
     most, bound = _candidates(dataset)
     at_most = "up to " * any(algorithm.patience for algorithm in dataset.algorithms)
-    return (
-        f"Backbone: {backbone}; {at_most}{names.count(dataset.steps, 'step')}; "
-        f"{bound}{names.count(most, 'candidate')} per trial."
-    )
+    has_both = any(row.trained.is_fitted_at_once for row in dataset.algorithms)
+    heading = "Backbone of the networks" if has_both else "Backbone"
+    training = f"{heading}: {backbone}; {at_most}{names.count(dataset.steps, 'step')}"
+    if not has_networks(dataset):
+        features = f"Features: {dataset.frozen.title}, FROZEN" if dataset.frozen else ""
+        training = features or "No backbone"
+    budget = f"{training}; {bound}{names.count(most, 'candidate')} per trial."
+    return " ".join([budget, *hold_out_sentence(dataset)])
+
+
+def hold_out_sentence(dataset: DatasetPlan) -> list[str]:
+    """Empty for the usual protocol."""
+    return {
+        "each": [],
+        "later": ["Each target's models train on the domains BEFORE it alone."],
+        "all-but-one": ['Each column\'s models train on ONE domain, the one that it is "from".'],
+    }[dataset.hold_out]
+
+
+def has_networks(dataset: DatasetPlan) -> bool:
+    return not all(row.trained.is_fitted_at_once for row in dataset.algorithms)
 
 
 def _candidates(dataset: DatasetPlan) -> tuple[int, str]:
@@ -132,6 +150,7 @@ def notes(
         *_protocol(plan, criteria, rows),
         *map(Note, label_notes(rows[0].dataset, [row.algorithm for row in rows])),
         *_methods(rows),
+        *_estimators(rows),
         coverage(rows),
         *_size(plan, rows[0].dataset),
         *_budgets([*rows, *hidden]),
@@ -159,6 +178,8 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
         ],
         "Rule": _as_toml(rule.options.without_paths()),
     }
+    if not has_networks(dataset):
+        settings |= {"Backbone": [], "Training": ["stratified splits"] * dataset.stratify}
     # These move scores, and a reader of the caption would not expect them.
     surprises = {
         "Frozen": _local_weights(dataset.frozen, dataset.frozen_options) if dataset.frozen else [],
@@ -169,7 +190,9 @@ def _protocol(plan: Plan, criteria: Criteria, rows: Sequence[Row]) -> list[Note]
         ],
         "Set at launch": [o for o in plan.origin.overrides if o.casefold().startswith("hparams")],
     }
-    found = [Note(_by_heading(settings), is_routine=True)]
+    if not has_networks(dataset):
+        surprises |= {"Backbone": [], "Trained": []}
+    found = [Note(text, is_routine=True) for text in [_by_heading(settings)] if text]
     if any(surprises.values()):
         found.append(Note(_by_heading(surprises)))
     if dataset.frozen:
@@ -210,6 +233,21 @@ def _methods(rows: Sequence[Row]) -> list[Note]:
     return list(map(Note, found))
 
 
+def _estimators(rows: Sequence[Row]) -> list[Note]:
+    algorithms = [row.algorithm for row in rows]
+    groups = {
+        "Fitted in one step, with no backbone": [a for a in algorithms if a.is_fitted_at_once],
+        "With nothing to tune, and so one run for each target and trial": [
+            a for a in algorithms if not (is_tunable(a) or a.refines)
+        ],
+    }
+    return [
+        Note(f"{text}: {', '.join(a.label for a in group)}.", is_routine=True)
+        for text, group in groups.items()
+        if group
+    ]
+
+
 def _options_except_model(backbone: Component) -> dict[str, object]:
     return {key: value for key, value in backbone.options.items() if key != "model"}
 
@@ -225,8 +263,13 @@ def _as_toml(options: Mapping[str, object]) -> list[str]:
     return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items()]
 
 
+def is_tunable(algorithm: AlgorithmPlan) -> bool:
+    """A row with no hyperparameters would gain nothing from a larger budget."""
+    return bool(algorithm.trained.settings[0][0])
+
+
 def unequal_budgets(algorithms: Sequence[AlgorithmPlan]) -> bool:
-    return len(set(map(_distinct_settings, algorithms))) > 1
+    return len(set(map(_distinct_settings, filter(is_tunable, algorithms)))) > 1
 
 
 def coverage(rows: Sequence[Row]) -> Note:
@@ -245,12 +288,14 @@ def _size(plan: Plan, dataset: DatasetPlan) -> list[Note]:
 
 
 def _budgets(rows: Sequence[Row]) -> list[Note]:
-    tried = {row.algorithm.label: _distinct_settings(row.algorithm) for row in rows}
+    tunable = filter(is_tunable, (row.algorithm for row in rows))
+    tried = {algorithm.label: _distinct_settings(algorithm) for algorithm in tunable}
     amounts = set(tried.values())
-    if amounts == {f"{_candidates(rows[0].dataset)[0]:,}"}:
+    if amounts <= {f"{_candidates(rows[0].dataset)[0]:,}"}:
         return []
     if len(amounts) == 1:
-        return [Note(f"Distinct settings per trial, in every row: {amounts.pop()}.")]
+        which = "every row" + " that has any" * (len(tried) < len(rows))
+        return [Note(f"Distinct settings per trial, in {which}: {amounts.pop()}.")]
     [(usual, count)] = Counter(tried.values()).most_common(1)
     if count > _MOST_BUDGETS_NAMED:
         tried = {label: n for label, n in tried.items() if n != usual} | {"the others": usual}
@@ -275,8 +320,9 @@ def _runs_that_went_wrong(rows: Sequence[Row]) -> list[Note]:
             found.append(Note(f"In {runs}, {row.algorithm.label} {UNTRAINED.replace('`', '')}."))
         if row.unanswered:
             domains = names.listing(sorted(set().union(*row.unanswered.values())), 8)
+            outputs = "predictions" if row.dataset.is_regression else "logits"
             text = (
-                f"{row.algorithm.label} gave NaN or infinite logits in "
+                f"{row.algorithm.label} gave NaN or infinite {outputs} in "
                 f"{names.count(len(row.unanswered), 'run')}, on {domains}. Such a checkpoint has "
                 "no score there, and is not selected if the rule sees that."
             )

@@ -171,6 +171,8 @@ def _score_set(
         }
         scores[FLOOR] = {WHOLE: pd.DataFrame(cells, index=targets)}
     frames = [frame for by_part in scores.values() for frame in by_part.values()]
+    others = {row.algorithm.label: _selected(row, measure)[WHOLE] for row in hidden}
+    measure = measure.on(dataset, (each.to_numpy().flat for each in [*frames, *others.values()]))
     has_holes = any(frame.isna().any(axis=None) for frame in frames)
     trivial = no_better_than_constant(rows, measure) if measure.is_compared and not by else {}
     return ScoreSet(
@@ -188,7 +190,7 @@ def _score_set(
         outdated=frozenset(r.algorithm.label for r in [*rows, *hidden] if r.code_changes),
         rows=rows,
         omitted=omitted,
-        hidden={row.algorithm.label: _selected(row, measure)[WHOLE] for row in hidden},
+        hidden=others,
         no_better_than_constant=trivial,
         description=caption(plan, criteria, rows, measure.subject(dataset), by),
         notes=[

@@ -9,7 +9,8 @@ import pandas as pd
 
 from dgbench import names
 from dgbench.errors import InputError
-from dgbench.report.scores.answers import NO_ANSWER, NoAnswersError, ReadPredictions, answers_of
+from dgbench.report.scores.answers import NO_ANSWER, ReadPredictions, answers_of
+from dgbench.report.statistics.predicted_rows import of_each_row
 from dgbench.report.statistics.standings import Standings
 
 
@@ -60,26 +61,21 @@ def confusions(
     standings: Standings, read: ReadPredictions, only: Collection[str] | None = None
 ) -> tuple[list[Confusion], list[str]]:
     """One for each row that has all its predictions, and sentences on the others."""
-    [score_set], found = standings.score_sets, []
-    lacking: dict[str, list[str]] = {}
-    for label, row in standings.rows.items():
-        if only is not None and label not in only:
-            continue
+    [score_set] = standings.score_sets
+    if score_set.rows[0].dataset.is_regression:
+        return [], [
+            "A regression has no confusion matrix. The plot of that kind draws its predictions "
+            "against its labels."
+        ]
+
+    def counted(label: str) -> Confusion:
         counts: Counter[tuple[str, int, int, int]] = Counter()
-        try:
-            for each in answers_of(score_set, row, read):
-                pairs = Counter(zip(each.labels.tolist(), each.predictions.tolist(), strict=True))
-                counts.update({(each.target, each.trial, *k): n for k, n in pairs.items()})
-        except NoAnswersError as error:
-            lacking.setdefault(str(error), []).append(label)
-        else:
-            found.append(Confusion(standings, label, counts))
-    for apart in score_set.joint.unpaired if only is None else ():
-        lacking.setdefault("the trials are not paired with this table's", []).append(apart.label)
-    return found, [
-        f"No confusion matrix on {standings.title} for {names.listing(labels, 8)}: {cause}."
-        for cause, labels in lacking.items()
-    ]
+        for each in answers_of(score_set, standings.rows[label], read):
+            pairs = Counter(zip(each.labels.tolist(), each.predictions.tolist(), strict=True))
+            counts.update({(each.target, each.trial, *k): n for k, n in pairs.items()})
+        return Confusion(standings, label, counts)
+
+    return of_each_row(standings, counted, "confusion matrix", only)
 
 
 def all_confusions(

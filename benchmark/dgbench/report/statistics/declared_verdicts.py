@@ -7,7 +7,7 @@ from dgbench import names
 from dgbench.planning.plan import Declared, Plan
 from dgbench.report.layout import Units
 from dgbench.report.scores.declared import DeclaredTests
-from dgbench.report.scores.notes import unequal_budgets
+from dgbench.report.scores.notes import hold_out_sentence, unequal_budgets
 from dgbench.significance.limits import ALPHA, FEWEST_TRIALS
 
 CONFIDENCE = f"{1 - ALPHA:.0%}"
@@ -64,7 +64,7 @@ def notes(tests: DeclaredTests) -> list[str]:
     if in_time := sorted({each.at[:10] for each in plan.declared if not each.trials_seen}):
         which = "The rest: declared" if any(d.trials_seen for d in plan.declared) else "Declared"
         found.append(f"{which} on {names.listing(in_time)}, before the results existed.")
-    found += _unfairness(plan)
+    found += [*hold_out_sentence(plan.datasets[0]), *_unfairness(plan)]
     if plan.among > len(plan.declared):
         found.append(f"It is still corrected for the {plan.among} comparisons once declared.")
     if any(0 < each.trials < plan.looks[-1] for each in tests.differences.values() if each.is_real):

@@ -35,10 +35,11 @@ def score_curves(row: Row, measure: Measure, read: Reader) -> dict[str, pd.DataF
     """The metric of the chosen runs, on the `TARGET` and in `VALIDATION`, as steps × trials."""
     target, validation, criteria = {}, {}, measure.criteria
     for (trial, label), result in (results := chosen_results(row, read)).items():
-        [domains] = [each.domains for each in row.dataset.targets[trial] if each.label == label]
+        [column] = [each for each in row.dataset.targets[trial] if each.label == label]
+        domains = column.domains
         scores = views.target_scores(criteria, domains, measure.plan.score_target, result)
         target[trial, label] = pd.Series(scores)
-        sources, splits = row.dataset.roles(domains).sources, result.by_split()
+        sources, splits = row.dataset.roles_of(column).sources, result.by_split()
         main = Evaluations(result.steps, splits)
         view = Candidate(
             hparams={},

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from dgbench.report.scores.measures import WHOLE, Measure
 from dgbench.report.scores.notes import CONSTANT_MARK, marked
 from dgbench.report.scores.score_sets import ScoreSet
 from dgbench.selection.selector import Row
-from dgbench.significance.paired import Comparison, Difference, Floats, compare_around
+from dgbench.significance.paired import Comparison, Difference, Floats, compare_around, mean_ranks
 
 DEFAULT_BASELINE = "ERM"
 HIGHER, LOWER = "↑", "↓"
@@ -44,7 +44,13 @@ class Standings:
 
     @property
     def measure(self) -> Measure:
-        return self.score_sets[0].measure
+        measure = self.score_sets[0].measure
+        return measure.on_any() if self.mixes_units else measure
+
+    @property
+    def mixes_units(self) -> bool:
+        """If so, there is no average over its datasets, and `comparison` is empty."""
+        return _mixes_units(self.score_sets)
 
     @property
     def rule(self) -> str:
@@ -67,8 +73,9 @@ class Standings:
 
     @property
     def title(self) -> str:
-        many = len(self.score_sets) > 1
-        return f"Mean of {len(self.score_sets)} datasets" if many else self.score_sets[0].dataset
+        if len(self.score_sets) == 1:
+            return self.score_sets[0].dataset
+        return f"{'All' if self.mixes_units else 'Mean of'} {len(self.score_sets)} datasets"
 
     @property
     def transductive(self) -> set[str]:
@@ -81,6 +88,11 @@ class Standings:
     @property
     def lacking_scores(self) -> list[str]:
         return [label for label, each in self.scores.items() if not np.isfinite(each).all()]
+
+    @property
+    def ranks(self) -> dict[str, float]:
+        """The mean rank over the datasets of each row that can be compared, best first."""
+        return _ranks(self.scores, self.outdated, self.measure)
 
     def marked(self, algorithm: str) -> str:
         is_trivial = all(algorithm in each.no_better_than_constant for each in self.score_sets)
@@ -133,6 +145,10 @@ def _baseline(score_sets: Sequence[ScoreSet], layout: Layout) -> str | None:
         return names.match(layout.baseline, labels, "algorithm")
 
 
+def _mixes_units(score_sets: Sequence[ScoreSet]) -> bool:
+    return len(score_sets) > 1 and score_sets[0].measure.has_units
+
+
 def _outdated(score_sets: Sequence[ScoreSet]) -> set[str]:
     return {label for score_set in score_sets for label in score_set.outdated}
 
@@ -174,6 +190,20 @@ def _standings(score_sets: Sequence[ScoreSet], layout: Layout, baseline: str | N
         baseline if baseline in scores else None,
         measure.higher_is_better,
     )
+    best_first = comparison.means
+    if _mixes_units(score_sets):
+        comparison = replace(
+            comparison, means={}, incomplete=(), differences={}, unbeaten=frozenset(), declared={}
+        )
+        best_first, declared = _ranks(scores, outdated, measure), {}
     shown = list(dict.fromkeys(label for score_set in score_sets for label in score_set.scores))
-    ordered = layout.ordered(shown, comparison.means)
+    ordered = layout.ordered(shown, best_first)
     return Standings(score_sets, layout, scores, ordered, comparison, declared)
+
+
+def _ranks(scores: dict[str, Floats], outdated: set[str], measure: Measure) -> dict[str, float]:
+    complete = [k for k, each in scores.items() if k not in outdated and np.isfinite(each).all()]
+    if not complete:
+        return {}
+    ranks = mean_ranks([scores[k].mean(axis=1) for k in complete], measure.higher_is_better)
+    return dict(sorted(zip(complete, ranks.tolist(), strict=True), key=lambda item: item[1]))

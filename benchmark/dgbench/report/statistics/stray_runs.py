@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special  # type: ignore[import-untyped]  # scipy.stats is slow to import
 
-from dgbench.report.scores.measures import WHOLE
+from dgbench.report.scores.measures import WHOLE, Measure
 from dgbench.report.scores.score_sets import ScoreSet
 
 _LEVEL = 0.02
@@ -26,6 +26,8 @@ _MOST_BORROWED = 4
 #: Scores are counts, so trials can agree exactly. The noise is never taken to be less than this
 #: share of the scale: half a point.
 _LEAST_NOISE = 0.005
+#: An error in a label's units has no scale, so it counts as an error rate of this size.
+_USUAL_ERROR = 0.25
 
 
 class StrayRun(NamedTuple):
@@ -48,13 +50,21 @@ def of(score_set: ScoreSet) -> list[StrayRun]:
     if not compared:
         return []
     labels, scores = list(compared), np.array(list(compared.values()))
-    is_stray = find(scores, 1 if score_set.measure.percent else float(np.median(abs(scores))))
+    is_stray = find(scores, _full_score(score_set.measure, float(np.median(abs(scores)))))
     others = scores.mean(axis=-1, where=~is_stray)
     found = [
         StrayRun(labels[i], score_set.targets[j], int(k), scores[i, j, k], others[i, j])
         for i, j, k in np.argwhere(is_stray)
     ]
     return sorted(found, key=lambda run: -abs(run.score - run.others))
+
+
+def _full_score(measure: Measure, typical: float) -> float:
+    if measure.has_units:
+        return typical / _USUAL_ERROR
+    if measure.percent:
+        return 1
+    return max(1, typical) if measure.criteria.metric.is_scale_free else typical
 
 
 def find(scores: NDArray[np.float64], scale: float) -> NDArray[np.bool_]:

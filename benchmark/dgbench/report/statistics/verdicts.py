@@ -19,6 +19,8 @@ _MOST_NAMED, _MOST_STRAYS, _FEW_BOLD = 8, 3, 3
 def notes(standings: Standings, with_legend: bool = True) -> list[Note]:
     """Notes on what the marks mean, what they cover, and what this sweep could not detect."""
     strays = list(map(Note, _strays(standings)))
+    if standings.mixes_units:
+        return [Note(no_average(standings.measure.name)), *strays]
     if standings.comparison.size < 2:
         return strays
     found: list[str | None] = [_legend(standings) if with_legend else None]
@@ -95,8 +97,17 @@ def counted_twice(standings: Standings) -> list[str]:
     return source_of(standings.measure.plan).counted_twice(datasets)
 
 
+def no_average(metric: str) -> str:
+    return (
+        f"Each dataset's {metric} is in the units of its own label, so nothing is averaged or "
+        f"tested over datasets. {flag('metric', 'r2')} has no units."
+    )
+
+
 def why_untested(standings: Standings) -> str | None:
     comparison = standings.comparison
+    if standings.mixes_units:
+        return no_average(standings.measure.name)
     if comparison.size < 2:
         return "There is one algorithm, and so nothing to compare."
     if comparison.trials < paired.FEWEST_TRIALS:
@@ -165,11 +176,12 @@ def _limits(standings: Standings) -> list[str]:
 
 
 def _strays(standings: Standings) -> list[str]:
-    number, many = standings.units.number, len(standings.score_sets) > 1
+    many = len(standings.score_sets) > 1
     runs = [
         f"{standings.marked(run.algorithm)} on {f'{each.dataset}, ' * many}{run.target} has "
         f"{number(run.score)} in trial {run.trial}, against {number(run.others)} in the rest"
         for each in standings.score_sets
+        for number in [standings.layout.units(each.measure).number]
         for run in stray_runs.of(each)
     ]
     if not runs:
@@ -280,12 +292,13 @@ def _against_baseline(standings: Standings) -> list[str]:
     best_first = [label for label in comparison.means if label in differences]
     real = [label for label in best_first if differences[label].is_real]
     better = [label for label in real if comparison.is_gain(differences[label])]
+    gains = {k: d if d.mean > 0 else d.reversed() for k in better for d in [differences[k]]}
     has_winner = any(d.is_real and comparison.is_gain(d) for d in comparison.differences.values())
     nothing = "Nothing else" if has_winner else "Nothing"
     found = [
         f"{standings.marked(label)} is better than {baseline}, by {units.amount(each.mean)} "
         f"({CONFIDENCE} interval {units.interval(each.low, each.high)})."
-        for label, each in ((label, differences[label]) for label in better)
+        for label, each in gains.items()
     ] or [f"{nothing} is shown to be better than {baseline}."]
     if worse := [label for label in real if label not in better]:
         found.append(f"Worse than {baseline}: {_listed(standings, worse)}.")

@@ -65,18 +65,28 @@ def cells(score_set: ScoreSet, label: str, layout: Layout) -> list[str] | None:
     return [units.cell(*figure) for figure in found[0]] if found else None
 
 
-def with_groups(table: Table, groups: Groups, score_set: ScoreSet, layout: Layout) -> Table:
-    """Adds them below the table's rows. Columns for which they have no figure get a hole."""
+def with_groups(
+    table: Table,
+    groups: Groups,
+    score_set: ScoreSet,
+    layout: Layout,
+    columns: Sequence[ScoreSet] = (),
+) -> Table:
+    """Adds them below the table's rows. Columns for which they have no figure get a hole.
+
+    `columns` are given if each has units of its own. The average is then left out.
+    """
     body, headings, width = list(table.body), set(table.headings), len(table.header)
-    units, sign = layout.units(score_set.measure), 1 if score_set.measure.higher_is_better else -1
+    units = [layout.units(each.measure) for each in columns or [score_set] * width]
+    sign = 1 if score_set.measure.higher_is_better else -1
     for heading, rows in groups.items():
         if rows:
             headings.add(len(body))
             body.append([heading, *[""] * (width - 1)])
-        scored = [label for label, figures in rows.items() if not pd.isna(figures[-1].mean)]
+        scored = [k for k, figures in rows.items() if not (columns or pd.isna(figures[-1].mean))]
         best_first = sorted(scored, key=lambda label: -sign * rows[label][-1].mean)
         for label in layout.ordered(list(rows), dict.fromkeys(best_first)):
-            own = [label, *(units.cell(*figure) for figure in rows[label])]
+            own = [label, *(u.cell(*figure) for u, figure in zip(units, rows[label], strict=False))]
             body.append([*own, *[HOLE] * (width - len(own))])
     return replace(table, body=body, headings=frozenset(headings))
 

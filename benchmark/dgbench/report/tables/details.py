@@ -8,16 +8,16 @@ from statistics import median
 from dgbench.api.space import Value
 from dgbench.importing.run_source import source_of
 from dgbench.report.layout import HOLE, Table
-from dgbench.report.scores.notes import Note, budget_sentence, rule_phrase
+from dgbench.report.scores.notes import Note, budget_sentence, is_tunable, rule_phrase
 from dgbench.report.statistics.standings import Standings
-from dgbench.selection.selector import Finished, Row
+from dgbench.selection.selector import Finished, Row, Selection
 
 
 def choices_table(standings: Standings) -> Table:
     [score_set], measure = standings.score_sets, standings.measure
     rows = standings.rows
     trained = (row.algorithm.trained for row in rows.values())
-    first, *others = (s for row in trained for each in row.searches for s in each)
+    first, *others = [s for row in trained for each in row.searches for s in each if s] or [{}]
     fixed = {k: v for k, v in first.items() if all(k in s and s[k] == v for s in others)}
     body = []
     for label, row in rows.items():
@@ -27,8 +27,7 @@ def choices_table(standings: Standings) -> Table:
                 if chosen:
                     own = {k: v for k, v in chosen.run.spec.hparams.items() if k not in fixed}
                     score = standings.units.number(chosen.value)
-                    which = ["", ""] if chosen.run.parents else [chosen.candidate, chosen.step]
-                    cells = [*map(str, which), score, _as_text(own)]
+                    cells = [*_candidate_and_step(chosen), score, _as_text(own)]
                 body.append([standings.marked(label), target, str(trial), *cells])
     caption = (
         f"{score_set.dataset}: the checkpoint chosen in each trial, and its {measure.label}. "
@@ -36,8 +35,19 @@ def choices_table(standings: Standings) -> Table:
         f"{budget_sentence(score_set.rows[0].dataset)}"
     )
     header = ["Algorithm", "Target", "Trial", "Candidate", "Step", "Score", "Hyperparameters"]
-    notes = [*([Note(f"In every run: {_as_text(fixed)}.")] if fixed else []), *score_set.notes]
+    which = "every run" + " that has any" * (
+        not all(is_tunable(r.algorithm) for r in rows.values())
+    )
+    notes = [*([Note(f"In {which}: {_as_text(fixed)}.")] if fixed else []), *score_set.notes]
     return Table(caption, header, body, notes, name_columns=2, ends_in_text=True)
+
+
+def _candidate_and_step(chosen: Selection) -> list[str]:
+    """Each is empty where there was no choice."""
+    row = chosen.run.algorithm
+    if row.refines:
+        return ["", ""]
+    return [str(chosen.candidate) * is_tunable(row), str(chosen.step) * (not row.is_fitted_at_once)]
 
 
 def cost_table(standings: Standings) -> Table:
@@ -111,6 +121,8 @@ def _median_seconds(row: Row) -> float:
 def _duration(seconds: float) -> str:
     if math.isnan(seconds):
         return HOLE
+    if seconds < 0.05:
+        return "<0.1 s"
     if seconds < 120:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

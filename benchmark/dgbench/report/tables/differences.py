@@ -39,7 +39,7 @@ def rivals(standings: Standings) -> dict[str, Difference]:
     return {
         label: comparison.differences.get(label, Difference(math.nan))
         for label in standings.shown
-        if comparison.baseline not in (None, label)
+        if comparison.baseline not in (None, label) and not standings.mixes_units
     }
 
 

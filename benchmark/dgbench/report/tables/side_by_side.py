@@ -22,7 +22,7 @@ def across_algorithms(score_sets: Sequence[ScoreSet], layout: Layout | None = No
     for rule in criteria.rules:
         own = [score_set for score_set in score_sets if score_set.rule == rule]
         columns = {name: [(s, label) for s in own] for label, name in _names(own, layout).items()}
-        caption = f"Algorithms: {_subject(own[0])}. Rule: {rule_phrase(plan, criteria, rule)}."
+        caption = f"Algorithms: {_subject(own)}. Rule: {rule_phrase(plan, criteria, rule)}."
         tables.append(_table(caption, columns, merged_notes(own), layout))
     return tables
 
@@ -40,7 +40,7 @@ def across_rules(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -
             ]
             for name, rule in criteria.rules.items()
         }
-        caption = f"{marked} under each rule: {_subject(score_sets[0])}."
+        caption = f"{marked} under each rule: {_subject(score_sets)}."
         tables.append(_table(caption, columns, notes, layout))
     return tables
 
@@ -52,9 +52,11 @@ def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, s
     return {label: marked[label] for label in ordered} | {k: k for k in apart.labels(score_sets)}
 
 
-def _subject(score_set: ScoreSet) -> str:
-    plan = score_set.measure.plan
-    return f"{score_set.measure.subject(plan.datasets[0])}, {over_trials(plan)}"
+def _subject(score_sets: Sequence[ScoreSet]) -> str:
+    measure = score_sets[0].measure
+    if len({each.dataset for each in score_sets}) > 1:
+        measure = measure.on_any()
+    return f"{measure.subject(measure.plan.datasets[0])}, {over_trials(measure.plan)}"
 
 
 def _table(

@@ -20,22 +20,28 @@ from dgbench.significance import paired
 def summary_table(standings: Standings) -> Table:
     score_sets, measure, units = standings.score_sets, standings.measure, standings.units
     baseline = standings.comparison.baseline
-    ranks, body = _ranks(standings), []
+    ranks, body, has_average = standings.ranks, [], not standings.mixes_units
     for label in standings.shown:
-        by_dataset = summarise(pd.DataFrame(standings.scores[label])).to_numpy()
-        *cells, average = (units.cell(*pair) for pair in by_dataset)
-        cells = [s.marked_average(label, c) for s, c in zip(score_sets, cells, strict=True)]
-        rest = [units.number(_worst(standings, label)), _fixed(ranks.get(label, math.nan), 1)]
+        *by_dataset, average = summarise(pd.DataFrame(standings.scores[label])).to_numpy()
+        cells = [
+            each.marked_average(label, standings.layout.units(each.measure).cell(*pair))
+            for each, pair in zip(score_sets, by_dataset, strict=True)
+        ]
+        if has_average:
+            cells.append(standings.with_arrow(label, units.cell(*average)))
+            cells.append(units.number(_worst(standings, label)))
+        cells.append(_fixed(ranks.get(label, math.nan), 1))
         if baseline:
-            rest.append("" if label == baseline else _fixed(_improvement(standings, label), 2))
-        body.append([standings.marked(label), *cells, standings.with_arrow(label, average), *rest])
-    own = ["Avg", "Worst", "Rank", *(["P(better)"] if baseline else [])]
+            cells.append("" if label == baseline else _fixed(_improvement(standings, label), 2))
+        body.append([standings.marked(label), *cells])
+    own = [*["Avg", "Worst"] * has_average, "Rank", *(["P(better)"] if baseline else [])]
     datasets = [score_set.dataset for score_set in score_sets]
     header = ["Algorithm", *names.apart_from(["Algorithm", *own], datasets, "dataset"), *own]
-    legend = (
-        "Each dataset counts equally. Worst: the mean over datasets of the score on the "
-        f"algorithm's worst target. Rank: its mean rank among {len(ranks)} on each dataset."
-    )
+    legend = "Each dataset counts equally. "
+    if has_average:
+        legend += "Worst: the mean over datasets of the score on the algorithm's worst target. "
+    whose = "its" if has_average else "an algorithm's"
+    legend += f"Rank: {whose} mean rank among {len(ranks)} on each dataset."
     if baseline:
         legend += (
             f" P(better): the share of all datasets' trials in which it beat {baseline}, "
@@ -47,12 +53,13 @@ def summary_table(standings: Standings) -> Table:
     )
     notes = [
         *verdicts.notes(standings),
-        Note(f"{legend} Only Avg is tested."),
+        Note(legend + " Only Avg is tested." * has_average),
         *map(Note, verdicts.counted_twice(standings)),
         *merged_notes(score_sets),
     ]
     table = Table(caption, header, body, notes, standings.bold(1 + len(score_sets)))
-    return apart.with_groups(table, apart.by_dataset(score_sets), score_sets[0], standings.layout)
+    groups, columns = apart.by_dataset(score_sets), () if has_average else score_sets
+    return apart.with_groups(table, groups, score_sets[0], standings.layout, columns)
 
 
 def _worst(standings: Standings, label: str) -> float:
@@ -63,15 +70,6 @@ def _worst(standings: Standings, label: str) -> float:
         score_set.scores[label][WHOLE].to_numpy().mean(axis=1) for score_set in standings.score_sets
     ]
     return float(np.mean([worst(means) for means in by_target]))
-
-
-def _ranks(standings: Standings) -> dict[str, float]:
-    complete = list(standings.comparison.means)
-    if not complete:
-        return {}
-    means = [standings.scores[label].mean(axis=1) for label in complete]
-    ranks = paired.mean_ranks(means, standings.measure.higher_is_better)
-    return dict(zip(complete, ranks.tolist(), strict=True))
 
 
 def _improvement(standings: Standings, label: str) -> float:
