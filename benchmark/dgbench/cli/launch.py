@@ -54,6 +54,8 @@ def launch(
 
         query = Query(plugins=launched.classes)
         click.echo(make_table(launched.plan, store, query, TableStyle()), nl=False)
+    if launched.next_step:
+        click.echo(launched.next_step, err=True)
     if launched.failures:
         click.echo(launched.failures, err=True)
         sys.exit(1)

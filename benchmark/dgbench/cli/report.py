@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     "--plot",
     "kinds",
     multiple=True,
-    type=click.Choice([*query_options.PLOT_KINDS, "none"], case_sensitive=False),
+    type=click.Choice([*query_options.PLOT_KINDS, "sites", "none"], case_sensitive=False),
     help="Only this plot. Repeatable.  [default: all]",
 )
 @click.option(
@@ -57,6 +57,8 @@ def report(
     **query: Any,
 ) -> None:
     """Write a sweep's verdict, tables and plots as one HTML page, and print its path.
+
+    For your own data, it opens with what to expect at a new site.
 
     The same goes beside it as markdown, LaTeX, CSV and PNG files. Rows of further sweeps are tested
     only if their trials are paired with those of the first.

@@ -9,7 +9,7 @@ from dgbench.cli import options, query_options
 if TYPE_CHECKING:
     from dgbench.store import Store
 
-_SHOWN = ["declared", "scores", "summary", "differences", "choices", "cost", "confusion"]
+_SHOWN = ["declared", "scores", "summary", "differences", "choices", "cost", "confusion", "sites"]
 
 
 @click.command()
@@ -27,7 +27,8 @@ _SHOWN = ["declared", "scores", "summary", "differences", "choices", "cost", "co
     "--show",
     multiple=True,
     type=click.Choice(_SHOWN, case_sensitive=False),
-    help="Which tables. Repeatable.  [default: declared, scores, and a summary of the datasets]",
+    help="Which tables. Repeatable. With sites, what to expect at a new site.  "
+    "[default: declared, scores, and a summary of the datasets]",
 )
 @query_options.scope_and_measure
 @click.option("--per-class", is_flag=True, help="Score each class.")

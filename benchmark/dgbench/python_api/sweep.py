@@ -24,7 +24,8 @@ from dgbench.store import Store
 from dgbench.workflow import curves, logs, lookup, status
 from dgbench.workflow.declared import read_declared
 from dgbench.workflow.predictions import read_predictions
-from dgbench.workflow.scores import DATA_METRIC, Query
+from dgbench.workflow.scores import Query
+from dgbench.workflow.sites import sites_frame
 from dgbench.workflow.table import TableStyle, confusion_matrix, make_table
 from dgbench.workflow.tensorboard import write_tensorboard
 
@@ -34,11 +35,12 @@ else:
     Figure = Any  # matplotlib is slow to import
 
 Shown: TypeAlias = Literal[
-    "declared", "scores", "summary", "differences", "choices", "cost", "confusion"
+    "declared", "scores", "summary", "differences", "choices", "cost", "confusion", "sites"
 ]
 PlotKind: TypeAlias = Literal[
     "differences", "heatmap", "curves", "validation", "candidates", "confusion"
 ]
+ReportPlot: TypeAlias = Literal[PlotKind, "sites"]
 Pair: TypeAlias = tuple[str | type, str | type]
 Sweeps: TypeAlias = PathLike | Frames | Sequence[PathLike | Frames]
 Reported: TypeAlias = PathLike | Sequence[PathLike]
@@ -97,9 +99,9 @@ def read_sweep(
 
     `name` is the sweep's name or its file. `store` defaults to DGBENCH_STORE, or else to
     results/store, and `rules` to the sweep's own. `plugins` are files or classes with further rules
-    or metrics. Without `metric`, DataFrames and CSVs hold accuracy, while tables, plots and reports
-    show the sweep's `select_metric`. Raises InputError for a name, rule or metric that is unknown
-    or does not apply.
+    or metrics. Without `metric`, DataFrames and CSVs hold accuracy (in regression, rmse), while
+    tables, plots and reports show the sweep's `select_metric`. Raises InputError for a name, rule
+    or metric that is unknown or does not apply.
     """
     opened = lookup.open_store(store)
     with calls.reporting() as reporter:
@@ -110,7 +112,7 @@ def read_sweep(
         plugins=calls.plugins_of(plugins),
     )
     sweep = SweepFrames(plan, opened, query)
-    is_other_metric = metric not in (None, DATA_METRIC)
+    is_other_metric = metric not in (None, plan.default_metric)
     # A sweep whose rule is in a pickle can still be followed and cancelled without that rule.
     if not (plan.origin.python and plan.origin.python.pickled) or rules or is_other_metric:
         _ = sweep._criteria
@@ -160,7 +162,7 @@ class SweepFrames(Frames):
     @cached_property
     def _criteria(self) -> Criteria:
         query = self._query
-        return load_criteria(self._plan, query.rules, query.metric or DATA_METRIC, query.plugins)
+        return load_criteria(self._plan, query.rules, query.metric, query.plugins)
 
     @cached_property
     def declared(self) -> pd.DataFrame:
@@ -243,7 +245,7 @@ class SweepFrames(Frames):
         *,
         others: Sweeps = (),
         reported: Reported = (),
-        plot: PlotKind | Literal["none"] | Sequence[PlotKind] = (),
+        plot: ReportPlot | Literal["none"] | Sequence[ReportPlot] = (),
         examples: Literal["auto", "all", "rows", "counts", "none"] = "auto",
         data_dir: PathLike | None = None,
         force: bool = False,
@@ -272,6 +274,19 @@ class SweepFrames(Frames):
         query = replace(query, rules=calls.names_of(rule) or query.rules)
         with calls.reporting() as reporter:
             return confusion_matrix(self._plan, self._store, query, reporter)
+
+    @calls.checked
+    def sites(self, *, others: Sweeps = (), rule: Names = (), **part: Unpack[Part]) -> pd.DataFrame:
+        """A line for each held-out site, and two for a new one, as in a report's sites.csv.
+
+        They describe the row that is best within the sources, unless `algorithm` names one.
+        `attrs["answer"]` has each dataset's answer in words.
+        """
+        query = self._asking(part)
+        query = replace(query, rules=calls.names_of(rule) or query.rules)
+        with calls.reporting() as reporter:
+            query = self._beside(query, others, (), reporter)
+            return sites_frame(self._plan, self._store, query, reporter)
 
     @calls.checked
     def export(

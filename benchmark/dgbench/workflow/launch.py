@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from dgbench import names
+from dgbench.caller import in_python, is_command_line
 from dgbench.errors import InputError, LaunchError, LaunchStoppedError
 from dgbench.launch.environment import environment
 from dgbench.launch.outcome import Outcome, store_fault
@@ -35,6 +36,8 @@ class Launched:
     has_ended: bool
     #: What to tell the user, if some runs failed.
     failures: str | None = None
+    #: Where to find what the leaderboard does not say.
+    next_step: str | None = None
 
 
 def launch_sweep(
@@ -78,7 +81,7 @@ def launch_sweep(
     if outcome.stopped:
         raise LaunchStoppedError(f"Stopped. To go on: {relaunch}", outcome.interrupted)
     if not (failed := [run_id for run_id, state in outcome.ended.items() if state == "failed"]):
-        return Launched(plan, classes, has_ended=True)
+        return Launched(plan, classes, has_ended=True, next_step=_pointer_to_report(plan, store))
     failures = (
         f"{names.count(len(failed), 'run')} failed. The first traceback is in "
         f"{store.runs.path(failed[0], 'failed')}\n"
@@ -86,6 +89,16 @@ def launch_sweep(
         f"To retry them: {relaunch}"
     )
     return Launched(plan, classes, True, failures)
+
+
+def _pointer_to_report(plan: Plan, store: Store) -> str | None:
+    if not any(dataset.samples_sites for dataset in plan.datasets):
+        return None
+    name = plan.origin.name
+    report = command("report", name, store, "--out", f"{name}-report")
+    if not is_command_line():  # there, the folder is the method's argument
+        report = f"{command('report', name, store).removesuffix(')')}{in_python(f'{name}-report')})"
+    return f"To learn what to expect at a new site: {report}"
 
 
 def _check_kept_files(plan: Plan, store: Store, rerun: Collection[str], reporter: Reporter) -> None:

@@ -23,6 +23,7 @@ from dgbench.store.results import Result
 from dgbench.workflow.leaderboards import read_leaderboards
 from dgbench.workflow.pictures import read_pictures
 from dgbench.workflow.scores import Query
+from dgbench.workflow.sites import read_answers
 
 
 def write_report(
@@ -36,7 +37,7 @@ def write_report(
     examples: Detail = "auto",
 ) -> Path:
     """Returns the path of its page. It has all plots, unless `plots` names some."""
-    layout, kinds = query.layout(), plots or charts.KINDS
+    layout, kinds = query.layout(), plots or [*charts.KINDS, folder.SITES]
     score_sets = read_leaderboards(
         plan,
         store,
@@ -69,7 +70,10 @@ def write_report(
     try:
         out.mkdir(parents=True, exist_ok=True)  # before the slow part
         _refuse_overwriting(out, folder.TEXTS, force)
-        made = folder.files(plans, score_sets, layout, read, kinds, command, sections, by_domain)
+        answers = read_answers(score_sets, store, query)
+        made = folder.files(
+            plans, score_sets, layout, read, kinds, command, sections, by_domain, answers
+        )
         _refuse_overwriting(out, made, force)
         stale = [path for path in folder.pictures_in(out) if path not in made]
         for path, content in made.items():

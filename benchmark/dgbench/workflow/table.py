@@ -13,7 +13,9 @@ from dgbench.planning.plan import Plan
 from dgbench.progress import SILENT, Reporter
 from dgbench.report.layout import Table
 from dgbench.report.scores.answers import predictions_reader
+from dgbench.report.scores.notes import Note
 from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.sites.tables import with_sentences
 from dgbench.report.statistics.confusion import Confusion, all_confusions
 from dgbench.report.statistics.standings import by_dataset
 from dgbench.report.tables import contents, differences, formats, side_by_side
@@ -23,7 +25,10 @@ from dgbench.report.tables.joint_csv import scores_frame
 from dgbench.store import Store
 from dgbench.workflow.declared import read_declared
 from dgbench.workflow.leaderboards import read_leaderboards
-from dgbench.workflow.scores import DATA_METRIC, Query, refuse_first, tell_notes
+from dgbench.workflow.scores import Query, refuse_first, tell_notes
+from dgbench.workflow.sites import required_answers, sites_frame
+
+_AS_CSV = {"scores", "differences", "declared", "confusion", "sites"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +62,12 @@ def make_table(
         elif style.across == "rules":
             tables = side_by_side.across_rules(score_sets, layout)
         else:
-            others = [kind for kind in show if kind != "confusion"]
+            others = [kind for kind in show if kind not in ("confusion", "sites")]
             if others or not show:
                 tables = contents.tables(score_sets, layout, others, style.gains)
+            if "sites" in show:
+                for answer in required_answers(score_sets, store, query, reporter):
+                    tables += with_sentences(answer)
             if "confusion" in show:
                 [*found, last], lacking = _confusions(score_sets, store, query)
                 tables += [*map(confusion_table, found), confusion_table(last, lacking)]
@@ -119,13 +127,18 @@ def _data(
         declared = read_declared(plan, store, query)
         tell(declared_table(each, layout) for each in declared)
         return declared_frame(declared)
+    if "sites" in style.show:
+        frame = sites_frame(plan, store, query, reporter)
+        for dataset, sentences in frame.attrs["answer"].items():
+            tell_notes(f"{dataset}:", [*map(Note, sentences)], reporter)
+        return frame
     if "confusion" in style.show:
         found, lacking = _confusions(_read(plan, store, query, style, reporter), store, query)
         for note in lacking:
             reporter.warn(note)
         return confusion_frame(found)
     if not (query.metric or query.probe or query.rule_score):
-        query = replace(query, metric=DATA_METRIC)
+        query = replace(query, metric=plan.default_metric)  # programs read it, so it never varies
     if "differences" in style.show:
         score_sets = _read(plan, store, query, style, reporter)
         every = differences.having_baseline(contents.all_standings(score_sets, layout))
@@ -170,11 +183,8 @@ def _check(query: Query, style: TableStyle) -> None:
             f"{flag('bold')} cannot be combined with {untested}, or with CSV": (
                 query.bold and (is_untested or is_csv)
             ),
-            f"a CSV holds either {scores} or {flag('show', 'differences')}, or else declared or "
-            "confusion": (
-                is_csv
-                and (len(show) > 1 or show - {"scores", "differences", "declared", "confusion"})
-            ),
+            f"a CSV holds either {scores} or {flag('show', 'differences')}, or else declared, "
+            "confusion or sites": is_csv and (len(show) > 1 or show - _AS_CSV),
             "a CSV is unrounded and has no caption": (
                 is_csv and (style.caption or query.digits is not None)
             ),

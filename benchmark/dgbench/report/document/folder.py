@@ -15,15 +15,18 @@ from dgbench.report.document import markup, portable
 from dgbench.report.document.examples import ExampleSections
 from dgbench.report.document.markup import Bullets, Code, Folded, Heading, Part, Picture
 from dgbench.report.layout import Layout, Table
-from dgbench.report.plots import charts, example_plots, figures
+from dgbench.report.plots import charts, figures
 from dgbench.report.plots.figures import Block
 from dgbench.report.scores.declared import DeclaredTests
 from dgbench.report.scores.notes import Note
 from dgbench.report.scores.score_sets import ScoreSet
+from dgbench.report.sites import plot as site_plot
+from dgbench.report.sites import tables as site_tables
+from dgbench.report.sites import wording
+from dgbench.report.sites.answer import Answer, NoAnswer
 from dgbench.report.statistics import declared_verdicts, verdicts
-from dgbench.report.statistics.confusion import confusions
 from dgbench.report.statistics.disagreement import MOST_PAIRS, pairs_of
-from dgbench.report.statistics.standings import Standings
+from dgbench.report.statistics.standings import Standings, by_dataset
 from dgbench.report.tables import contents, formats
 from dgbench.report.tables.declared_table import declared_frame, declared_table
 from dgbench.report.tables.details import choices_table, cost_table
@@ -36,7 +39,9 @@ from dgbench.selection.selector import Gap, Reader
 PAGE, _MARKDOWN = "index.html", "report.md"
 TEXTS = (PAGE, _MARKDOWN, "tables.md", "tables.tex", "scores.csv", "differences.csv")
 _SIGNATURE = "This report was made by dgbench"
-_EXAMPLES = "examples"
+SITES, _EXAMPLES = "sites", "examples"
+#: A longer table of sites is folded.
+_MOST_SITES_SHOWN = 25
 _DPI, _CSS_DPI = 130, 100
 
 
@@ -49,6 +54,7 @@ def files(
     command: str,
     examples: ExampleSections,
     by_domain: Sequence[ScoreSet] = (),
+    answers: Sequence[Answer | NoAnswer] = (),
 ) -> dict[str, bytes]:
     """Returns the content of each file, by its path within the report's folder.
 
@@ -63,6 +69,7 @@ def files(
     first = [declared_table(each, layout) for each in declared]
     sections = _Sections(layout, read, kinds, examples, by_domain, list(first))
     parts = [
+        *(part for answer in answers for part in sections.new_site(answer)),
         Heading(2, "Verdict"),
         *(part for each in declared for part in _declared(each, layout)),
         *_verdict(every),
@@ -83,6 +90,8 @@ def files(
     }
     if declared:
         texts["declared.csv"] = formats.csv(declared_frame(declared))
+    if answered := [each for each in answers if isinstance(each, Answer)]:
+        texts["sites.csv"] = formats.csv(site_tables.frame(answered))
     return {path: text.encode() for path, text in texts.items()} | sections.pictures
 
 
@@ -139,6 +148,21 @@ class _Sections:
     pictures: dict[str, bytes] = field(default_factory=dict)
     _with_examples: set[str] = field(default_factory=set)
 
+    def new_site(self, answer: Answer | NoAnswer) -> Iterator[Part]:
+        if isinstance(answer, NoAnswer):
+            yield from (Heading(2, wording.question(answer.dataset)), answer.why)
+            return
+        first, *others = wording.sentences(answer)
+        yield from (Heading(2, wording.question(answer.dataset.label)), first)
+        if others:
+            yield Bullets(others)
+        if SITES in self.kinds and not answer.scored.empty:
+            [standings] = by_dataset([answer.score_set], self.layout)
+            yield from self._drawn(site_plot.block(answer), SITES, standings)
+        for table in site_tables.tables(answer):
+            self.tables.append(table)
+            yield Folded(table.caption, table) if len(table.body) > _MOST_SITES_SHOWN else table
+
     def of(self, standings: Standings) -> Iterator[Part]:
         is_overall = len(standings.score_sets) > 1
         main = summary_table(standings) if is_overall else leaderboard(standings)
@@ -172,9 +196,10 @@ class _Sections:
     def _from_predictions(self, standings: Standings) -> Iterator[Part]:
         if "confusion" in self.kinds:
             compared = {label for pair in pairs_of(standings)[:MOST_PAIRS] for label in pair}
-            found, lacking = confusions(standings, self.examples.predictions, compared or None)
-            if found:
-                block = example_plots.confusion(found, lacking)
+            block, lacking = charts.of_predictions(
+                standings, self.examples.predictions, compared or None
+            )
+            if block:
                 yield from self._drawn(block, "confusion", standings)
             elif not compared or self.examples.detail == "none":  # or the examples say why
                 yield from lacking

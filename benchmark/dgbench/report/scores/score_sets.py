@@ -17,8 +17,10 @@ from dgbench.report.scores.constant_answer import (
     ConstantAnswer,
     constant_notes,
     no_better_than_constant,
+    site_notes,
 )
 from dgbench.report.scores.declared import DeclaredTests
+from dgbench.report.scores.first_evaluation import first_evaluation_note
 from dgbench.report.scores.joint import Joint
 from dgbench.report.scores.measures import FLOOR, WHOLE, Measure
 from dgbench.report.scores.notes import (
@@ -196,7 +198,9 @@ def _score_set(
         notes=[
             *(sensitivity_notes(axis, rows) if axis else []),
             *map(Note, constant_notes(trivial, measure)),
+            *map(Note, site_notes(rows, measure) if measure.is_compared and not by else []),
             *map(Note, [*measure.notes(dataset, has_holes), *measure.pooling_notes(dataset)]),
+            *first_evaluation_note(rows, relaunch),
             *notes(plan, criteria, rows, relaunch, hidden),
         ],
     )

@@ -1,0 +1,1 @@
+"""The answer to "will my model hold at a new site?", for data whose domains sample sites."""
