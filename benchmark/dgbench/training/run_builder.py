@@ -118,12 +118,12 @@ class RunBuilder:
             with self.plugins.watcher.watching():
                 seen = self._as_seen(self._dataset(run), run, device)
                 caches = run.spec.image_cache and not self._rehearsal
-                width = 0 if seen.text_start is None else self._text_width(run)
-                self._data[label] = trial, TrialData(seen, trial, device, caches, width)
-        return self._data[label][1]
-
-    def _text_width(self, run: Run) -> int:
-        return self.registry.load("backbone", run.dataset.backbone.name).text_width
+                self._data[label] = trial, TrialData(seen, trial, device, caches)
+        data = self._data[label][1]
+        if run.spec.backbone and data.dataset.text_start is not None:
+            self.plugins.load(run, DATASET_ROLES)
+            data.text_width = self.registry.load("backbone", run.spec.backbone.name).text_width
+        return data
 
     def _dataset(self, run: Run) -> Dataset:
         label, planned = run.dataset.label, run.spec.dataset

@@ -13,6 +13,7 @@ from dgbench.api.batch import Batch, CoarseBatch
 from dgbench.api.dataset import Preprocessing, fits_preprocessing
 from dgbench.api.task import Task
 from dgbench.planning.spec import RunSpec
+from dgbench.planning.texts import ToWidth, fit_beside_text
 from dgbench.seeds import derive_seed
 from dgbench.training.data.run_splits import RunSplits
 from dgbench.training.data.samplers import SAMPLERS
@@ -141,6 +142,8 @@ class RunData(RunSplits):
 
     def _fit_preprocessing(self) -> Preprocessing | None:
         dataset = self._data.dataset
+        if self._spec.backbone and (width := self._data.text_width):
+            return fit_beside_text(dataset, self._data.take(self._exact.rows), ToWidth(width))
         if not fits_preprocessing(dataset, self._data.x):
             return None  # spares a copy of the training data
         return dataset.fit_preprocessing(self._data.take(self._exact.rows))

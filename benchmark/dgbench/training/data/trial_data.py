@@ -28,19 +28,14 @@ class TrialData:
     """One trial's examples from all domains. Runs share it, and only ever receive copies."""
 
     def __init__(
-        self,
-        dataset: Dataset,
-        trial: int,
-        device: torch.device,
-        image_cache: bool = False,
-        text_width: int = 0,
+        self, dataset: Dataset, trial: int, device: torch.device, image_cache: bool = False
     ) -> None:
-        """`text_width` is that of the backbone that networks are trained with."""
-        self.text_width = text_width
         self.domains = tuple(dataset.domains)
         self.classes = tuple(dataset.classes)
         self.device = device
         self.dataset = dataset
+        #: The `text_width` of the networks' backbone, which a run that has one sets.
+        self.text_width = 0
         examples = [checked_examples(dataset, domain, trial) for domain in self.domains]
         self.x = _joined([each.x for each in examples], device)
         self.loader = self._pixels = None
