@@ -1,10 +1,14 @@
-"""Measures how much the class reveals about the domain, from a table of counts."""
+"""Measures how much the label reveals about the domain."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+#: A numeric label is cut into this many ranges with equally many examples.
+RANGES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +19,8 @@ class Dependence:
     #: How often the best guess of the domain is right, given nothing and given the class.
     accuracy: float
     accuracy_given_class: float
+    #: In regression: the share of the label's variance that lies between the domains' means.
+    variance_between: float | None = None
 
     @classmethod
     def of(cls, counts: ArrayLike) -> Self:
@@ -28,6 +34,18 @@ class Dependence:
             accuracy_given_class=float(table.max(axis=0).sum() / table.sum()),
         )
 
+    @classmethod
+    def of_numbers(cls, labels: Sequence[NDArray[Any]]) -> Self:
+        """`labels` is by domain. Their ranges stand for classes."""
+        pooled = np.concatenate(labels)
+        edges = np.quantile(pooled, np.arange(1, RANGES) / RANGES)
+        if edges[0] == pooled.max():  # or a label that is mostly at its top would have one range
+            edges = np.nextafter(edges, -np.inf)
+        counts = [np.bincount(np.searchsorted(edges, y), minlength=RANGES) for y in labels]
+        means = np.repeat([y.mean() for y in labels], [len(y) for y in labels])
+        share = float(means.var() / pooled.var()) if np.ptp(pooled) else 0.0
+        return replace(cls.of(counts), variance_between=share)
+
     @property
     def ratio(self) -> float | None:
         """H(d|y) / H(d): 1 if the two are independent. None where there is only one domain."""
@@ -37,16 +55,17 @@ class Dependence:
         """Explains what the dependence implies for methods that learn domain-invariant features."""
         if self.ratio is None:
             return "With one domain, domain-invariant methods have nothing to remove."
+        y = "class" if self.variance_between is None else "label"
         if self.ratio > 1 - 1e-12:
             return (
-                "Class and domain are independent, so features can hide the domain entirely and "
-                "still determine the class."
+                f"{y.title()} and domain are independent, so features can hide the domain entirely "
+                f"and still determine the {y}."
             )
         how, loss = ("weakly dependent", "a little") if self.ratio > 0.99 else ("dependent", "some")
         return (
-            f"Class and domain are {how}: the class carries {100 * (1 - self.ratio):.3g}% of the "
-            f"domain's entropy, so features that hide the domain entirely must lose {loss} of the "
-            "class too. Methods that aim at H(d|y) instead of H(d) avoid this."
+            f"{y.title()} and domain are {how}: the {y} carries {100 * (1 - self.ratio):.3g}% of "
+            f"the domain's entropy, so features that hide the domain entirely must lose {loss} of "
+            f"the {y} too. Methods that aim at H(d|y) instead of H(d) avoid this."
         )
 
 

@@ -1,5 +1,6 @@
 """`dgbench data`."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,9 +15,9 @@ from dgbench.cli.prepare import prepare
 if TYPE_CHECKING:
     from dgbench.dependence import Dependence
     from dgbench.store import Store
-    from dgbench.workflow.data import Description
+    from dgbench.workflow.data import Description, LabelSummary
 
-_MOST_DOMAIN_COLUMNS = 8
+_MOST_DOMAIN_COLUMNS, _MOST_COLUMNS = 8, 200
 
 
 @click.group()
@@ -60,7 +61,7 @@ def describe(
     store: "Store",
     data_dir: str | None,
 ) -> None:
-    """Show a dataset's card and counts, what may be wrong with it, and how class and domain depend.
+    """Show a dataset's card, counts, columns and faults, and how label and domain depend.
 
     DATASET may also be a sweep file that has one dataset.
     """
@@ -85,18 +86,22 @@ def _echo_description(described: "Description", has_targets: bool) -> None:
     click.echo(
         "\n".join([f"Defaults: {names.assignments(facts['defaults'])}", *facts["notes"], ""])
     )
-    _echo_counts(described.counts, "class")
+    if described.labels:
+        _echo_labels(described.labels, described.dataset.classes[0])
+    else:
+        _echo_counts(described.counts, "class")
     if groups := [f"{g} ({', '.join(map(str, its))})" for g, its in facts["class_groups"].items()]:
         click.echo(f"\nGroups: {'; '.join(groups)}\n")
     if described.group_counts:
         _echo_counts(described.group_counts, "group")
+    if facts["columns"]:
+        _echo_columns(facts["columns"])
     if described.findings:
         click.echo("\nFindings:")
     for each in described.findings:
         bullet = "  ! " if each.serious else "  - "
-        click.echo(
-            textwrap.fill(each.in_full, 100, initial_indent=bullet, subsequent_indent="    ")
-        )
+        indents: dict[str, Any] = {"initial_indent": bullet, "subsequent_indent": "    "}
+        click.echo(textwrap.fill(each.in_full, 100, break_on_hyphens=False, **indents))
     sources = len(described.sources)
     scope = f"the {names.count(sources, 'source')}" if has_targets else f"all {sources} domains"
     _echo_dependence(
@@ -119,8 +124,29 @@ def _echo_counts(counts: Mapping[str, Mapping[str, int]], kind: str) -> None:
     options.echo_grid(grid[0], grid[1:])
 
 
+def _echo_labels(labels: Mapping[str, "LabelSummary"], name: str) -> None:
+    """Shows the digits that tell the domains apart, whatever the label's units."""
+    spread = max(each.sd for each in labels.values())
+    digits = max(0, 2 - math.floor(math.log10(spread or 1)))
+    rows = [[d, size, *(f"{n:,.{digits}f}" for n in rest)] for d, (size, *rest) in labels.items()]
+    click.echo(f"The label {name}, by domain:")
+    options.echo_grid(["domain", "examples", "mean", "sd", "least", "median", "most"], rows)
+
+
+def _echo_columns(columns: Sequence[Mapping[str, str]]) -> None:
+    click.echo()
+    rows = [list(each.values()) for each in columns[:_MOST_COLUMNS]]
+    options.echo_grid(["column", "role", "read as", "details"], rows)
+    if rest := len(columns) - len(rows):
+        click.echo(f"And {rest:,} more, which --format json lists.")
+
+
 def _echo_dependence(dependence: "Dependence", scope: str) -> None:
-    click.echo(f"\nDomain d and class y, over {scope}, with entropies in nats:")
+    y = "class y"
+    if (share := dependence.variance_between) is not None:
+        click.echo(f"\nOver {scope}, {share:.1%} of the label's variance lies between domains.")
+        y = "the label's fifth y"
+    click.echo(f"\nDomain d and {y}, over {scope}, with entropies in nats:")
     click.echo(f"  H(d)          = {dependence.entropy:.6f}")
     click.echo(f"  H(d|y)        = {dependence.entropy_given_class:.6f}")
     if dependence.ratio is not None:

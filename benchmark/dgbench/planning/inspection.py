@@ -14,7 +14,10 @@ IMBALANCE = 3
 def findings(
     dataset: Dataset, trial: int, counts: Mapping[str, Mapping[str, int]]
 ) -> list[Finding]:
-    """`counts` has the number of examples by domain and class, for exactly labelled domains."""
+    """`counts` has the number of examples by domain and class, for exactly labelled domains.
+
+    In regression the label counts as the one class.
+    """
     return _printable([*_count_findings(counts), *copies(dataset, trial), *dataset.findings()])
 
 

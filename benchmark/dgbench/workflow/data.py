@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from dgbench import names
 from dgbench.api.dataset import Dataset, Finding, checked_examples
@@ -31,15 +34,32 @@ class DatasetRequest:
     sweep: str | None = None
 
 
+class LabelSummary(NamedTuple):
+    """Of a regression's labels in one domain."""
+
+    examples: int
+    mean: float
+    sd: float
+    least: float
+    median: float
+    most: float
+
+    @classmethod
+    def of(cls, y: NDArray[np.float64]) -> Self:
+        return cls(len(y), *map(float, (y.mean(), y.std(ddof=1), *np.quantile(y, [0, 0.5, 1]))))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Description:
     name: str
     card: str
     dataset: Dataset
-    #: By domain, and then by class.
+    #: By domain, and then by class. In regression, the label's name is the one class.
     counts: dict[str, dict[str, int]]
     #: The same for the domains that have only groups of classes as labels.
     group_counts: dict[str, dict[str, int]]
+    #: By domain, in regression.
+    labels: dict[str, LabelSummary]
     findings: list[Finding]
     #: The domains that `dependence` covers.
     sources: list[str]
@@ -49,11 +69,14 @@ class Description:
         dataset, dependence = self.dataset, self.dependence
         return {
             "name": self.name,
+            "task": dataset.task,
             "input_shape": dataset.input_shape,
             "defaults": {key: getattr(dataset, key) for key in sweep_file.Training.model_fields},
             "options": dataset.options.model_dump(mode="json"),
             "notes": list(dataset.table_notes),
             "domains": self.counts,
+            "labels": {domain: each._asdict() for domain, each in self.labels.items()},
+            "columns": [each._asdict() for each in dataset.described_columns()],
             "findings": {each.kind: each.in_full for each in self.findings},
             "class_groups": {name: list(each) for name, each in dataset.class_groups.items()},
             "coarse_domains": self.group_counts,
@@ -82,8 +105,9 @@ def prepare_dataset(
         dataset.fingerprint(0)  # decodes every image, which planning then need not do
     for note in dataset.table_notes:
         reporter.warn(note)
+    classes = "" if dataset.task == "regression" else f" of {len(dataset.classes):,} classes"
     return (
-        f"{name} is ready: {names.count(total, 'example')} of {len(dataset.classes):,} classes in "
+        f"{name} is ready: {names.count(total, 'example')}{classes} in "
         f"{len(dataset.domains):,} domains. The data directory is {folder}."
     )
 
@@ -95,25 +119,33 @@ def describe_dataset(
     trial: int = 0,
     reporter: Reporter = SILENT,
 ) -> Description:
-    """`targets` are left out of the dependence of class and domain."""
+    """`targets` are left out of the dependence of label and domain."""
     name, cls, options = find_dataset(request, store, reporter)
     with blaming(name):
         dataset = open_dataset(cls, options, request.data_dir)
-        counts = class_counts(dataset, trial)
+        numeric = dataset.domains if dataset.task == "regression" else ()
+        labels = {domain: checked_examples(dataset, domain, trial).y for domain in numeric}
+        sizes = {domain: {dataset.classes[0]: len(y)} for domain, y in labels.items()}
+        counts = sizes or class_counts(dataset, trial)
     with under_flag("target"), blaming(name):
         sources = sources_without(targets, dataset, trial)
     group_counts = {domain: counts.pop(domain) for domain in dataset.coarse_domains}
     with blaming(name):
         found = findings(dataset, trial, counts)
+    if labels:
+        dependence = Dependence.of_numbers([labels[domain] for domain in sources])
+    else:
+        dependence = Dependence.of([list(counts[domain].values()) for domain in sources])
     return Description(
         name=name,
         card=card(cls),
         dataset=dataset,
         counts=counts,
         group_counts=group_counts,
+        labels={domain: LabelSummary.of(y) for domain, y in labels.items()},
         findings=found,
         sources=sources,
-        dependence=Dependence.of([list(counts[domain].values()) for domain in sources]),
+        dependence=dependence,
     )
 
 

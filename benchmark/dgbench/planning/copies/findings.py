@@ -43,7 +43,7 @@ def _across_domains(tally: Tally, dataset: Dataset) -> Iterator[Finding]:
     in_a, in_b = tally.count[first], tally.count[second]
     even = tally.by_domain(tally.count % 2 == 0)
     shared_as_even = (in_a + in_b + 1) % 2 - (in_a + 1) % 2 - (in_b + 1) % 2
-    label_sum = np.bincount(tally.entry_of_row, tally.labels)
+    label_sum = np.bincount(tally.entry_of_row, tally.labels.astype(np.float32))  # exact sums
     halved = np.bincount(pair, (in_a == in_b) & (label_sum[first] == label_sum[second]))
     others = even[a] + even[b] + np.bincount(pair, shared_as_even) - halved
     is_copied |= outnumber(halved, others, tests=width * (width - 1) // 2)
@@ -122,10 +122,12 @@ def _under_several_labels(tally: Tally, dataset: Dataset) -> Iterator[Finding]:
         return
     is_torn &= is_named[tally.domain]
     where = (f"{dataset.domains[i]} ({torn[i]:,})" for i in _largest_first(torn, is_named))
-    classes = (dataset.classes[i] for i in np.unique(labels[is_torn[tally.entry_of_row]]))
+    found = np.unique(labels[is_torn[tally.entry_of_row]])
+    is_numeric = dataset.task == "regression"
+    shown = (f"{label:g}" if is_numeric else dataset.classes[label] for label in found)
     text = (
         f"Inputs that occur under several labels: {names.listing(where, _MOST_NAMED)}. The labels "
-        f"are {names.listing(classes, 8)}. {_example(tally, _first_only(is_torn))}"
+        f"are {names.listing(shown, 8)}. {_example(tally, _first_only(is_torn))}"
     )
     is_serious = (
         tally.paths or (tally.by_domain(is_torn * tally.count) / tally.sizes).max() >= SERIOUS_SHARE

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 import dgbench as dg
 
-#: Classes that one domain has alone are named from this share of its examples.
+#: Classes that one domain has alone are serious from this share of its examples.
 _SERIOUS_SHARE = 0.02
+#: Rarer ones are named if chance would put them in one domain less often than this.
+_CHANCE = 0.001
 _ADVICE = "If they are other names for the same classes, rename them."
 
 
@@ -29,17 +31,22 @@ def unshared_classes(
         yield dg.Finding("unshared-classes", text, True, _ADVICE)
         return
     holders = Counter(number for each in held.values() for number in each)
-    lone = []
-    for domain, y in labels.items():
-        own = {number for number in held[domain] if holders[number] == 1}
-        if len(labels) > 1 and (share := np.isin(y, list(own)).mean()) >= _SERIOUS_SHARE:
+    lone, is_serious, total = [], False, sum(map(len, labels.values()))
+    for domain, y in labels.items() if len(labels) > 1 else ():
+        if not (own := {number for number in held[domain] if holders[number] == 1}):
+            continue
+        counts = np.bincount(y)[list(own)]
+        if (share := counts.sum() / len(y)) >= _SERIOUS_SHARE:
             lone.append(f"{domain} ({named(own)}; {share:.0%} of its examples)")
+            is_serious = True
+        elif (len(y) / total) ** (counts.max() - 1) < _CHANCE:
+            lone.append(f"{domain} ({named(own)}; {dg.count(counts.sum(), 'example')})")
     if lone:
         text = (
             f"Classes that only one domain has: {dg.listing(lone, 5)}. A model cannot learn them "
             "when that domain is held out."
         )
-        yield dg.Finding("unshared-classes", text, True, _ADVICE)
+        yield dg.Finding("unshared-classes", text, is_serious, _ADVICE)
 
 
 def _islands(held: Mapping[str, set[int]]) -> list[tuple[list[str], set[int]]]:
