@@ -34,11 +34,7 @@ class Prepared(dg.Dataset):
     def prepare(self) -> None:
         root = self.data_dir / self.folder
         if not _has_content(root):
-            raise dg.InputError(
-                f"there is nothing in {root}. Choose a data directory that has a copy, or run: "
-                f"dgbench data prepare {type(self).__name__} "
-                f"--data-dir {shlex.quote(str(self.data_dir))}"
-            )
+            raise not_prepared(self, f"there is nothing in {root}")
         try:
             self._examples = self.read(root)
         except dg.InputError as error:
@@ -93,6 +89,13 @@ class Prepared(dg.Dataset):
             shutil.rmtree(scratch, ignore_errors=True)
             with suppress(OSError):
                 work.rmdir()
+
+
+def not_prepared(dataset: dg.Dataset, problem: str) -> dg.InputError:
+    return dg.InputError(
+        f"{problem}. Choose a data directory that has a copy, or run: dgbench data prepare "
+        f"{type(dataset).__name__} --data-dir {shlex.quote(str(dataset.data_dir))}"
+    )
 
 
 def _has_content(folder: Path) -> bool:
