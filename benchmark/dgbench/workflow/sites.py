@@ -37,7 +37,7 @@ def required_answers(
             f"the domains of {datasets} are not a sample of sites, as those of your own data and "
             "of the built-in tables are, so they say nothing about a new site"
         )
-    problems = [f"{each.dataset}: {each.why}" for each in every if isinstance(each, NoAnswer)]
+    problems = [f"{each.dataset.label}: {each.why}" for each in every if isinstance(each, NoAnswer)]
     if len(problems) == len(every):
         raise InputError("\n".join(problems))
     for problem in problems:

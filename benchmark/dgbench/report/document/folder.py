@@ -149,11 +149,12 @@ class _Sections:
     _with_examples: set[str] = field(default_factory=set)
 
     def new_site(self, answer: Answer | NoAnswer) -> Iterator[Part]:
+        yield Heading(2, wording.question(answer.dataset))
         if isinstance(answer, NoAnswer):
-            yield from (Heading(2, wording.question(answer.dataset)), answer.why)
+            yield answer.why
             return
         first, *others = wording.sentences(answer)
-        yield from (Heading(2, wording.question(answer.dataset.label)), first)
+        yield first
         if others:
             yield Bullets(others)
         if SITES in self.kinds and not answer.scored.empty:

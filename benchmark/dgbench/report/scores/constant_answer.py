@@ -75,7 +75,7 @@ def site_notes(rows: Sequence[Row], measure: Measure) -> list[str]:
             is_all = len(beaten) == len(judged) > 1
             which = "every row" if is_all else names.listing(beaten, _MOST_ROWS_AT_A_SITE)
             figure = _figure(next(iter(beaten.values())), measure)
-            found.append(f"{figure} at {target}, which beats {which}")
+            found.append(f"{figure} at {'target ' * target.isdigit()}{target}, which beats {which}")
     if not found:
         return []
     answer = "own mean" if rows[0].dataset.is_regression else "commonest class"

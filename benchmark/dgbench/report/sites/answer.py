@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from dgbench.api.metric import HISTOGRAM_SUMS, REGRESSION_SUMS, Metric, Sums
@@ -27,7 +28,7 @@ ACCURACY = "accuracy_"
 
 
 class NoAnswer(NamedTuple):
-    dataset: str
+    dataset: DatasetPlan
     #: A sentence.
     why: str
 
@@ -64,6 +65,10 @@ class Answer:
     @property
     def noun(self) -> str:
         return "period" if self.dataset.hold_out == "later" else "site"
+
+    def called(self, site: object) -> str:
+        """For a sentence, in which a bare number would read as a score."""
+        return f"{self.noun} {site}" if str(site).replace(".", "").isdigit() else str(site)
 
     @property
     def scored(self) -> pd.DataFrame:
@@ -105,13 +110,15 @@ def answers(
         if each.rows[0].dataset.samples_sites:
             by_dataset[each.dataset].append(each)
     found: list[Answer | NoAnswer] = []
-    for dataset, own in by_dataset.items():
+    for own in by_dataset.values():
         if fair := [each for each in own if not each.measure.criteria.rules[each.rule].oracle]:
             with blaming(f"the metric {fair[0].measure.name}"):
                 found.append(_answer(fair[0], store, layout, accuracy))
         else:
             why = "An oracle selects with the held-out site's labels, which a new site lacks. "
-            found.append(NoAnswer(dataset, why + "Only another rule can give the answer."))
+            found.append(
+                NoAnswer(own[0].rows[0].dataset, why + "Only another rule can give the answer.")
+            )
     return found
 
 
@@ -121,19 +128,20 @@ def _answer(
     measure, dataset = score_set.measure, score_set.rows[0].dataset
     metric, select_metric = measure.criteria.metric, measure.criteria.select_metric
     needs, score_target = {*metric.needs, *select_metric.needs}, measure.plan.score_target
+    distinct = [metric] if measure.name == measure.plan.select_metric else [metric, select_metric]
     within, merits = {}, {}
     for row in score_set.rows:
         models = reading.models_of(row, store, score_target, needs)
-        both = [(model.within(metric), model.within(select_metric)) for model in models]
-        within[row.algorithm.label] = reading.mean_of_known([shown for shown, _ in both])
-        merit = reading.mean_of_known([selecting for _, selecting in both])
+        scores = [[model.within(each) for each in distinct] for model in models]
+        within[row.algorithm.label] = reading.mean_of_known([each[0] for each in scores])
+        merit = reading.mean_of_known([each[-1] for each in scores])
         whole = len(reading.held_out_sites(row)) - len(reading.lacking_sites(row))
         if whole and not row.code_changes and math.isfinite(merit):
             sign = 1 if select_metric.higher_is_better else -1
             merits[row.algorithm.label] = whole, round(sign * merit, 12)
     if not merits:
         why = "No row is up to date and has all its runs for some site, so there is no answer yet."
-        return NoAnswer(dataset.label, why)
+        return NoAnswer(dataset, why)
     # Only rows with the same sites can be ranked, so a complete one goes first.
     label = max(merits, key=merits.__getitem__)
     [row] = (each for each in score_set.rows if each.algorithm.label == label)
@@ -155,36 +163,52 @@ def _answer(
     )
 
 
+@dataclass
+class _Site:
+    """What a site's models show. Only the first keep their sums, which may be large."""
+
+    sums: list[Sums] = field(default_factory=list)
+    figures: list[dict[str, float]] = field(default_factory=list)
+
+    def estimate(self, metric: Metric) -> sampling.Estimate:
+        further = [each["score"] for each in self.figures[len(self.sums) :]]
+        return sampling.estimate(metric, self.sums, further)
+
+    def line(self, dataset: DatasetPlan, estimate: sampling.Estimate) -> dict[str, Any]:
+        examples = np.mean([sums["examples"][0] for sums in self.sums], axis=0)
+        (low, high), rows = estimate.interval, examples.sum()
+        line: dict[str, Any] = {"rows": round(rows), "score": None, "low": low, "high": high}
+        line |= {key: fmean(each[key] for each in self.figures) for key in self.figures[0]}
+        if not dataset.is_regression:
+            line["commonest_class"] = dataset.classes[examples.argmax()]
+            line["commonest_share"] = examples.max() / rows
+        return line
+
+
 def _sites(
     row: Row, store: Store, measure: Measure, metrics: Mapping[str, Metric]
 ) -> tuple[pd.DataFrame, NewSite | None]:
     dataset, metric, lacking = row.dataset, metrics[""], reading.lacking_sites(row)
     needs = {*metric.needs, *HISTOGRAM_SUMS, *REGRESSION_SUMS, "loss"}
-    seen: dict[str, list[tuple[Sums, dict[str, float]]]] = defaultdict(list)
+    calibration = figures.of_regressor if dataset.is_regression else figures.of_classifier
+    sites: dict[str, _Site] = defaultdict(_Site)
     for model in reading.models_of(row, store, measure.plan.score_target, needs):
         sources = model.sources_as_one()
         within = {start: model.within(each) for start, each in metrics.items()}
-        for site, sums in model.sites.items():
-            own = (figures.of_regressor if dataset.is_regression else figures.of_classifier)(sums)
-            for start, each in metrics.items():
-                of_metric = figures.of_metric(each, sums, sources, within[start])
-                own |= {start + name: value for name, value in of_metric.items()}
-            if site not in lacking:
-                seen[site].append((sums, own))
-    lines, estimates = {}, []
-    for site, of_models in seen.items():
-        every, own_figures = zip(*of_models, strict=True)
-        estimate = sampling.estimate(metric, every)
-        estimates += [estimate] * math.isfinite(estimate.score)
-        examples = sum(sums["examples"][0] for sums in every) / len(every)
-        line: dict[str, Any] = {"rows": round(examples.sum())}
-        if not dataset.is_regression:
-            line["commonest_class"] = dataset.classes[examples.argmax()]
-            line["commonest_share"] = examples.max() / examples.sum()
-        line |= dict(zip(("score", "low", "high"), (math.nan, *estimate.interval), strict=True))
-        lines[site] = line | {k: fmean(each[k] for each in own_figures) for k in own_figures[0]}
+        for name, sums in ((k, v) for k, v in model.sites.items() if k not in lacking):
+            own = {
+                start + key: value
+                for start, each in metrics.items()
+                for key, value in figures.of_metric(each, sums, sources, within[start]).items()
+            }
+            sites[name].figures.append(own | calibration(sums))
+            if len(sites[name].sums) < sampling.MOST_MODELS:
+                sites[name].sums.append(sums)
+    estimates = {name: site.estimate(metric) for name, site in sites.items()}
+    scored = {name: each for name, each in estimates.items() if math.isfinite(each.score)}
     new_site = None
-    if dataset.hold_out == "each" and len(estimates) >= FEWEST_SITES:
-        new_site = sampling.new_site(metric, estimates, every[0])
+    if dataset.hold_out == "each" and len(scored) >= FEWEST_SITES:
+        new_site = sampling.new_site(metric, [*scored.values()], sites[next(iter(scored))].sums[0])
+    lines = {name: site.line(dataset, estimates[name]) for name, site in sites.items()}
     frame = pd.DataFrame.from_dict(lines, orient="index").reindex(reading.held_out_sites(row))
     return frame.astype({"rows": "Int64"}), new_site

@@ -32,7 +32,9 @@ class Contest(NamedTuple):
 
 class Contests(NamedTuple):
     baseline: str
-    #: By row. One that is outdated or lacks a score has none, but counts in the correction.
+    #: How many rows meet it, which is what the tests are corrected for.
+    rivals: int
+    #: By row. One that is outdated or lacks a score has none.
     rows: dict[str, Contest]
 
     def real(self, is_gain: bool) -> list[str]:
@@ -72,5 +74,7 @@ def contests(score_set: ScoreSet) -> dict[Baseline, Contests]:
             if row.label != baseline and row.baseline not in BASELINES[:i]
         ]
         judged = [k for k in rivals if k in usable and baseline in usable and is_scored.any()]
-        found[kind] = Contests(baseline, {k: contest(k, baseline, len(rivals)) for k in judged})
+        found[kind] = Contests(
+            baseline, len(rivals), {k: contest(k, baseline, len(rivals)) for k in judged}
+        )
     return found

@@ -20,6 +20,7 @@ REWEIGHTED = RESAMPLED | {"loss"}
 #: With more than two classes, a confusion lowers the scores of two of them. Their histograms are
 #: drawn apart, so each row counts half.
 _SHARED_ROW = 0.5
+_PARTS_OF_A_ROW = 2**16
 
 #: Gives weights for the cells of an array of counts, [1, ...], as [draws, ...].
 _Weigh: TypeAlias = Callable[[Floats], Floats]
@@ -96,6 +97,8 @@ def _histograms(sums: Sums, examples: Floats, weigh: _Weigh, prior: float) -> di
     positive, negative = (sums[name] for name in SCORE_SUMS)
     if examples.shape[1] == 2:  # a row's score for one class mirrors its score for the other
         second = spread(np.stack([negative[:, 1], positive[:, 1]], axis=1), examples)
+        # Metrics recognise two classes by equal totals, so these have to add up exactly.
+        second = np.round(second * _PARTS_OF_A_ROW) / _PARTS_OF_A_ROW
         both = (
             np.stack([second[:, 0, ::-1], second[:, 1]], axis=1),
             np.stack([second[:, 1, ::-1], second[:, 0]], axis=1),

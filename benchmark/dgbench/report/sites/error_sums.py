@@ -9,7 +9,7 @@ from dgbench.api.metric import REGRESSION_SUMS, Sums
 from dgbench.significance.difference import Floats
 
 RESAMPLED = frozenset(["examples", "loss", *REGRESSION_SUMS])
-_OF_LABELS = ("examples", "label", "squared_label")
+_OF_ERRORS = RESAMPLED - {"examples", "label", "squared_label"}
 #: A few rows understate the tails, so this many rows of normal errors are added to them.
 _NORMAL_ROWS = 4
 #: For a normal error: the variance of its square and of its size, over their squared means.
@@ -53,7 +53,7 @@ class Moments(NamedTuple):
 
 
 def without_errors(sums: Sums) -> Sums:
-    return {name: values * (name in _OF_LABELS) for name, values in sums.items()}
+    return {name: values * (name not in _OF_ERRORS) for name, values in sums.items()}
 
 
 def resampled(sums: Sums, draws: int, random: np.random.Generator) -> Sums:

@@ -18,7 +18,7 @@ SITE_LEVEL = 0.95
 _FEWEST_DRAWS, _MOST_DRAWS = 1200, 3000
 _NUMBERS = 2_000_000
 #: All models of a site are scored on the same rows, so a few of them show its noise.
-_MOST_MODELS = 3
+MOST_MODELS = 3
 _EDGE = 1e-6
 
 
@@ -58,29 +58,28 @@ def score_of(metric: Metric, sums: Sums) -> float:
     return score if math.isfinite(score) else math.nan
 
 
-def estimate(metric: Metric, models: Sequence[Sums]) -> Estimate:
-    """Takes the sums of each model, such as each trial's, on one site.
+def estimate(metric: Metric, models: Sequence[Sums], further: Sequence[float] = ()) -> Estimate:
+    """Takes the sums of a site's models, such as each trial's, and the scores of any further ones.
 
     Their draws are averaged rank by rank, so that more models do not narrow the interval.
     """
-    scores = np.array([score_of(metric, sums) for sums in models])
-    score = float(scores.mean()) if models else math.nan
+    scores = np.array([*(score_of(metric, sums) for sums in models), *further])
+    score = float(scores.mean())
     if math.isnan(score):
         return Estimate(score)
-    used = models[:_MOST_MODELS]
-    draws = np.mean([np.sort(_draws(metric, sums, len(used))) for sums in used], axis=0)
+    draws = np.mean([np.sort(_draws(metric, sums, len(models))) for sums in models], axis=0)
     draws = draws[np.isfinite(draws)]
-    if len(used) < len(models):  # centre them on the mean of all, and keep them in range
+    if further:  # centre them on the mean of all, and keep them in range
         scale = scale_of(metric, scores, models[0])
         [mean, of_used], _ = on_scale(
-            scale, [Estimate(each, draws) for each in (score, scores[: len(used)].mean())]
+            scale, [Estimate(each, draws) for each in (score, scores[: len(models)].mean())]
         )
         draws = scale.back(scale.to(draws) + mean - of_used)
     return Estimate(score, draws)
 
 
 def new_site(metric: Metric, sites: Sequence[Estimate], example: Sums) -> NewSite:
-    """`example` is any site's sums."""
+    """`example` is the sums of one of them."""
     scale = scale_of(metric, np.array([site.score for site in sites]), example)
     scores, variances = on_scale(scale, sites)
     variances = steadied(scale, scores, variances)

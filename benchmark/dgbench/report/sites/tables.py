@@ -198,9 +198,13 @@ def _cell(spell: Callable[[float], str], key: str) -> Callable[[Any], str]:
 
 
 def _rows(answer: Answer) -> Iterator[Table]:
-    if len(answer.within) < 2 and not answer.contests:
+    if len(answer.within) < 2 and not answer.score_set.hidden:
         return
-    units, marked, every = answer.units, answer.score_set.marked, answer.contests.values()
+    units, marked, every = (
+        answer.units,
+        answer.score_set.marked,
+        [each for each in answer.contests.values() if each.rivals],
+    )
 
     def cells(contest: Contest | None) -> list[str]:
         if not contest:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from dgbench import names
 from dgbench.caller import flag
+from dgbench.planning.plan import DatasetPlan
 from dgbench.report.layout import Units
 from dgbench.report.sites.answer import Answer
 from dgbench.report.sites.baselines import BASELINES, Contests
@@ -15,8 +16,9 @@ MOST_NAMED = 4
 _CLEAR_ERRORS, _CLEAR_GAP = 3, 0.02
 
 
-def question(dataset: str) -> str:
-    return f"{dataset}: will the model hold at a new site?"
+def question(dataset: DatasetPlan) -> str:
+    where = "in a later period" if dataset.hold_out == "later" else "at a new site"
+    return f"{dataset.label}: will the model hold {where}?"
 
 
 def sentences(answer: Answer) -> list[str]:
@@ -40,7 +42,7 @@ def figure(units: Units, value: float) -> str:
     return units.number(value) + "%" * units.percent
 
 
-def left_out(answer: Answer) -> Iterator[str]:
+def _left_out(answer: Answer) -> Iterator[str]:
     """Why some domains have no part in the figures."""
     sites, noun = answer.sites, answer.noun
     if answer.lacking:
@@ -67,7 +69,7 @@ def _new_site(answer: Answer) -> Iterator[str]:
         )
     elif answer.dataset.hold_out == "later":
         yield (
-            f"In the latest period, {scored.index[-1]}, {subject} was "
+            f"In the latest scored period, {scored.index[-1]}, {subject} was "
             f"{figure(units, scored['score'].iloc[-1])}. There is no interval for the next one: "
             "periods are not exchangeable, since they drift, and later models had more data."
         )
@@ -81,7 +83,7 @@ def _new_site(answer: Answer) -> Iterator[str]:
             f"With scores at only {names.count(len(scored), 'site')}, nothing shows how much sites "
             f"differ, so there is no interval for a new one. That takes {FEWEST_SITES} sites."
         )
-    yield from left_out(answer)
+    yield from _left_out(answer)
 
 
 def _held_out(answer: Answer) -> Iterator[str]:
@@ -93,9 +95,11 @@ def _held_out(answer: Answer) -> Iterator[str]:
         f"{figure(units, scores.mean())} at"
     )
     if len(scores) == 1:
-        yield f"{text} {scores.index[0]}."
+        yield f"{text} {answer.called(scores.index[0])}."
         return
-    worst, best = (f"{figure(units, scores.iloc[i])} ({scores.index[i]})" for i in (0, -1))
+    worst, best = (
+        f"{figure(units, scores.iloc[i])} ({answer.called(scores.index[i])})" for i in (0, -1)
+    )
     yield f"{text} the average held-out {answer.noun}: from {worst} to {best}."
 
 
@@ -116,11 +120,11 @@ def _constant(answer: Answer) -> Iterator[str]:
         if not answer.dataset.is_regression:
             what = f'"{line["commonest_class"]}"'
         yield (
-            f"At {worst} its {name} is {figure(units, line[f'{start}score'])}, where always "
-            f"answering {what} gives {figure(units, line[f'{start}constant'])}."
+            f"At {answer.called(worst)} its {name} is {figure(units, line[f'{start}score'])}, "
+            f"where always answering {what} gives {figure(units, line[f'{start}constant'])}."
         )
         if others:
-            yield f"A constant does at least as well at {_some(others)} too."
+            yield f"A constant does at least as well at {_some([*map(answer.called, others)])} too."
 
 
 def _class_shares(answer: Answer) -> Iterator[str]:
@@ -139,8 +143,8 @@ def _class_shares(answer: Answer) -> Iterator[str]:
             if explained[site] <= 0 or explained[site] >= drop:
                 part = "none" if explained[site] <= 0 else "all"
             yield (
-                f"The largest drop in {name} is {units.amount(drop)}, at {site}, and its class "
-                f"shares explain {part} of that."
+                f"The largest drop in {name} is {units.amount(drop)}, at {answer.called(site)}, "
+                f"and its class shares explain {part} of that."
             )
 
 
@@ -151,7 +155,8 @@ def _shift(answer: Answer) -> Iterator[str]:
     yield (
         f"At the average {answer.noun}, {sites['shift_share'].mean():.0%} of the squared error is "
         "a shift of the mean, which some labelled rows from there could correct. The largest is at "
-        f"{site}, where predictions are {units.amount(bias)} too {'high' if bias > 0 else 'low'}."
+        f"{answer.called(site)}, where predictions are "
+        f"{units.amount(bias)} too {'high' if bias > 0 else 'low'}."
     )
 
 
@@ -174,14 +179,15 @@ def _calibration(answer: Answer) -> Iterator[str]:
     what = f'"{classes[1]}"' if is_binary else "answered correctly"
     yield (
         f"Its probabilities are clearly off at {len(clear):,} of "
-        f"{names.count(len(sites), answer.noun)}. At {site} it expects {expected} of the rows to "
-        f"be {what}, and {seen} are."
+        f"{names.count(len(sites), answer.noun)}. At {answer.called(site)} it expects {expected} "
+        f"of the rows to be {what}, and {seen} are."
     )
 
 
 def _baselines(answer: Answer) -> Iterator[str]:
     for contests in answer.contests.values():
-        yield _against(answer, contests)
+        if contests.rivals:
+            yield _against(answer, contests)
     if absent := [kind for kind in BASELINES if kind not in answer.contests]:
         rows = " and ".join(f'"{kind.title()}"' for kind in absent)
         yield (
@@ -194,7 +200,7 @@ def _against(answer: Answer, contests: Contests) -> str:
     marked, noun = answer.score_set.marked, answer.noun
     baseline = marked(contests.baseline)
     if not contests.rows:
-        return f"No row can be compared with {baseline}."
+        return f"Nothing is compared with {baseline}, since runs are lacking or outdated."
     if winners := contests.real(is_gain=True):
         return f"Shown to beat {baseline} across {noun}s: {_some([*map(marked, winners)])}."
     sign = 1 if answer.measure.higher_is_better else -1
@@ -229,6 +235,10 @@ def _choice(answer: Answer) -> Iterator[str]:
                 f"{figure(answer.units, means[best])}, optimistic if you pick it for that. "
                 f"{flag('algorithm', best)} describes it."
             )
+    if passed_over := len(score_set.rows) - answer.chosen_from:
+        yield f"Missing or outdated runs ruled out {names.count(passed_over, 'row')}."
+    if score_set.hidden:
+        yield "If you left rows out for their held-out scores, these figures are optimistic."
     if own.transductive:
         yield f"{answer.name} needs unlabelled rows of the new site."
     if score_set.joint.unpaired:
