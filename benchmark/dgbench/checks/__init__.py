@@ -8,15 +8,19 @@ In a plugin's own tests:
 """
 
 import re
+import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dgbench import names
-from dgbench.checks import algorithms, backbones, datasets, metrics, refinements, rules
+from dgbench.api.dataset import TaskKind
+from dgbench.checks import algorithms, backbones, datasets, estimators, metrics, refinements, rules
 from dgbench.checks.check import Check, CheckFailed, CheckSkipped, Suite, require
 from dgbench.errors import InputError
+from dgbench.planning.tasks import supported_tasks
 from dgbench.registry import Kind, Offer, Plugin, Registry
 
 __all__ = ["Check", "CheckFailed", "CheckSkipped", "checks_for"]
@@ -59,7 +63,10 @@ def checks_for(
 
 
 def _checks(offer: Offer, registry: Registry, data_dir: str | None) -> list[Check]:
-    suite = SUITES[offer.kind]
+    cls = _class_of(offer, registry)
+    suite = estimators.suite if getattr(cls, "is_fitted_at_once", False) else SUITES[offer.kind]
+    does_both = cls and suite.of_regression and set(supported_tasks(cls)) >= set(get_args(TaskKind))
+    functions = suite.checks | (suite.of_regression if does_both else {})
 
     @cache
     def subject() -> object:
@@ -72,13 +79,22 @@ def _checks(offer: Offer, registry: Registry, data_dir: str | None) -> list[Chec
             raise
         except Exception as error:
             raise CheckSkipped("it does not load") from error
-        return suite.checks[name](prepared)
+        return functions[name](prepared)
 
     def loads() -> None:
         subject()
 
-    named = {"loads": loads} | {name: partial(run, name) for name in suite.checks}
+    named = {"loads": loads} | {name: partial(run, name) for name in functions}
     return [Check(offer.kind, offer.name, name, function) for name, function in named.items()]
+
+
+def _class_of(offer: Offer, registry: Registry) -> type | None:
+    """None if it does not load, which the check "loads" will report."""
+    try:
+        with redirect_stdout(sys.stderr):
+            return registry.load(offer.kind, offer.name)
+    except InputError:
+        return None
 
 
 def _package_key(name: str) -> str:

@@ -16,8 +16,14 @@ from dgbench.api.options import Options
 from dgbench.api.space import Choice, Value
 from dgbench.checks import devices, state
 from dgbench.checks.check import Suite, case, require
-from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, SmallNetwork
-from dgbench.checks.harness import SOURCE_SIZE, Harness, advance_to, first_accepted_harness
+from dgbench.checks.easy_tasks import INPUT_SHAPES, SmallNetwork, spelt_skill
+from dgbench.checks.harness import (
+    SOURCE_SIZE,
+    Harness,
+    advance_to,
+    first_accepted_harness,
+    main_task,
+)
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.chains import chain_of
 from dgbench.planning.search import Search
@@ -32,15 +38,16 @@ GOOD_ENOUGH = 0.9
 _WARMUP, _PAST_WARMUP, _MOST_STEPS = 75, 50, 600
 _CANDIDATES_STORED, _CANDIDATES_RUN = 100, 3
 _FEW_STEPS = 5
+_REGRESSION_ADVICE = "it declares regression, where `self.task.loss` is the loss to use"
 
 
-def _load(registry: Registry, name: str, data_dir: str | None) -> Harness:
+def load(registry: Registry, name: str, data_dir: str | None) -> Harness:
     entry = algorithm_entry(registry, name)
     chain_of(registry, entry.cls.refine).check_takes(entry.name, entry.cls)
-    return first_accepted_harness(entry)
+    return first_accepted_harness(entry, main_task(entry.cls))
 
 
-suite = Suite(_load)
+suite = Suite(load)
 
 
 @suite.check
@@ -49,13 +56,11 @@ def learns(harness: Harness) -> str:
     step = _PAST_WARMUP + (_WARMUP if harness.entry.warmup else 0)
     while True:
         advance_to(trainer, step)
-        result = trainer.result({})
-        sums = result.by_split()[TARGET, "in"]
-        last_two = (sums["correct"].sum(axis=1) / sums["examples"].sum(axis=1))[-2:]
+        last_two = harness.skill(trainer)[-2:]
         if len(last_two) and (last_two.min() >= GOOD_ENOUGH or trainer.ended):
             break
         step += 25
-    reached = f"{last_two[-1]:.0%} after {step} steps"
+    reached = f"{spelt_skill(last_two[-1], harness.task)} after {step} steps"
     require(last_two[-1] >= GOOD_ENOUGH, f"with its defaults it scores {reached} on an easy task")
     return reached
 
@@ -80,10 +85,10 @@ def parameters_move(harness: Harness) -> None:
     moving = [name for name, value in halfway.items() if not value.equal(end[name])]
     require(moving, "no parameter changes once its warm-up is over")
     x = harness.data.take(torch.arange(32))
-    now = _predictions(trainer, x, averaged=False)
+    now = predictions(trainer, x, averaged=False)
     for name, value in earlier.items():
         end[name].detach().copy_(value)
-    same = now.equal(_predictions(trainer, x, averaged=False))
+    same = now.equal(predictions(trainer, x, averaged=False))
     require(not same, "no parameter behind its predictions changes once its warm-up is over")
 
 
@@ -179,7 +184,7 @@ def predicts_rows_alone(harness: Harness) -> str | None:
     trainer, x = harness.finished, harness.data.take(torch.arange(32))
     among_others = x.clone()
     among_others[1::2] = 3 * harness.data.take(torch.tensor([len(harness.data.x) - 1]))
-    first, second = (_predictions(trainer, each)[::2] for each in (x, among_others))
+    first, second = (predictions(trainer, each)[::2] for each in (x, among_others))
     require(
         torch.allclose(first, second, rtol=1e-4, atol=1e-5),
         "a prediction depends on the other rows of its batch. If that is meant, set "
@@ -205,6 +210,15 @@ def names_no_device(harness: Harness) -> None:
             algorithm.update(setup.draw("main"))
         with torch.no_grad():
             algorithm.eval()(setup.draw("main").x)
+
+
+@suite.regression
+def regression(harness: Harness) -> str:
+    harness = first_accepted_harness(harness.entry, "regression")
+    with case(_REGRESSION_ADVICE):
+        reached = learns(harness)
+    uneven_batches(harness)
+    return str(reached)
 
 
 def _trainable(trainer: Trainer) -> dict[str, torch.Tensor]:
@@ -242,7 +256,7 @@ def _run_or_refuse(cases: dict[str, Harness], remedy: str, steps: int = _FEW_STE
     return f"declares that it cannot run with {', '.join(refused)}" if refused else None
 
 
-def _predictions(trainer: Trainer, x: torch.Tensor, averaged: bool = True) -> torch.Tensor:
+def predictions(trainer: Trainer, x: torch.Tensor, averaged: bool = True) -> torch.Tensor:
     undo, weights = Undo(trainer.algorithm), trainer.scored_weights if averaged else nullcontext
     with weights(), randomness.isolated(0), torch.no_grad():
         logits: torch.Tensor = trainer.algorithm.eval()(x.clone())

@@ -57,10 +57,15 @@ class Suite(Generic[Subject]):
     def __init__(self, prepare: Callable[[Registry, str, str | None], Subject]) -> None:
         self.prepare = prepare
         self.checks: dict[str, Callable[[Subject], str | None]] = {}
+        #: Added for a class that declares both tasks. The others then run on classification.
+        self.of_regression: dict[str, Callable[[Subject], str | None]] = {}
 
     def check(self, function: Callable[[Subject], str | None]) -> Callable[[Subject], str | None]:
         self.checks[function.__name__.replace("_", "-")] = function
         return function
+
+    def regression(self, function: Callable[[Subject], str | None]) -> None:
+        self.of_regression["regression"] = function
 
 
 def require(condition: object, problem: str) -> None:

@@ -5,6 +5,7 @@ import itertools
 import json
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -14,6 +15,7 @@ from dgbench.api.inputs import Inputs
 from dgbench.checks.check import CheckSkipped, Suite, case, require
 from dgbench.planning.backbones import choose_backbone
 from dgbench.planning.datasets import card, open_dataset, plan_target
+from dgbench.planning.hold_out import Column
 from dgbench.planning.search import Search, merge_spaces
 from dgbench.planning.sweep_file import Training
 from dgbench.registry import Registry
@@ -48,8 +50,10 @@ def has_a_card(opened: Opened) -> None:
 
 @suite.check
 def examples(opened: Opened) -> None:
-    for domain in opened.dataset.domains:
-        checked_examples(opened.dataset, domain, 0)
+    dataset = opened.dataset
+    labels = np.concatenate([checked_examples(dataset, domain, 0).y for domain in dataset.domains])
+    is_constant = dataset.task == "regression" and labels.min() == labels.max()
+    require(not is_constant, f"every label is {labels[0]:g}, so there is nothing to predict")
 
 
 @suite.check
@@ -80,7 +84,7 @@ def targets(opened: Opened) -> None:
             require(drawn == opened.again.targets(trial), "its targets differ when asked again")
         labels.add(tuple(drawn))
         for label, domains in drawn.items():
-            plan_target(label, domains, dataset, {}, dataset.coarse_domains)
+            plan_target(Column(label, domains), dataset, {}, dataset.coarse_domains)
     require(len(labels) == 1 and all(labels), "its targets need the same labels in each trial")
 
 
@@ -102,7 +106,13 @@ def defaults(opened: Opened) -> None:
         if fits_preprocessing(dataset, some.x):
             x = (dataset.fit_preprocessing(x.clone()) or torch.clone)(x)
         network = backbone(tuple(x.shape[1:]), len(dataset.classes), options, hparams)
-        loss = F.cross_entropy(network(x), torch.from_numpy(some.y[: len(x)]))
+        outputs, y = network(x), torch.from_numpy(some.y[: len(x)])
+        is_regression = dataset.task == "regression"
+        loss = (
+            F.mse_loss(outputs.double(), y[:, None])
+            if is_regression
+            else F.cross_entropy(outputs, y)
+        )
         require(loss.isfinite(), "its loss is not finite")
 
 

@@ -1,14 +1,15 @@
 """Tasks that any sound method learns in seconds, and a small network for them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
 from dgbench.api.backbone import Backbone
-from dgbench.api.dataset import Dataset, Examples
+from dgbench.api.dataset import Dataset, Examples, TaskKind
+from dgbench.api.metric import Metric, Scores, Sums
 from dgbench.api.options import Options
 
 TARGET = "target"
@@ -19,18 +20,31 @@ INPUT_SHAPES = {
     "signals": (2, 8),
     "colour images": (3, 12, 12),
 }
+N_PATTERNS = 4
 _SEED, _COARSE_SIZE, _TARGET_SIZE = 0, 80, 100
 
 
 class Easy(Dataset):
-    """Each class is a fixed pattern under light noise. The domains differ by a small shift."""
+    """Each class is a fixed pattern under light noise. The domains differ by a small shift.
 
-    classes = ("a", "b", "c", "d")
+    In regression each pattern stands for a number. The sources show only the `seen` patterns.
+    """
+
+    classes: Sequence[str] = ("a", "b", "c", "d")
     space = {"batch_size": 16}
 
-    def __init__(self, shape: tuple[int, ...], sizes: Sequence[int], hierarchy: bool) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        sizes: Sequence[int],
+        hierarchy: bool,
+        task: TaskKind = "classification",
+        seen: Sequence[int] = range(N_PATTERNS),
+    ) -> None:
         super().__init__(Options(), Path())
-        self.input_shape = shape
+        self.input_shape, self.task, self._seen = shape, task, seen
+        if task == "regression":
+            self.classes = ("label",)
         self._sizes = {f"source {number}": size for number, size in enumerate(sizes)}
         if hierarchy:
             self.class_groups = {"ab": ["a", "b"], "cd": ["c", "d"]}
@@ -41,11 +55,34 @@ class Easy(Dataset):
 
     def examples(self, domain: str, trial: int) -> Examples:
         shape = self.input_shape
-        patterns = np.random.default_rng(_SEED).normal(size=(len(self.classes), *shape))
+        patterns = np.random.default_rng(_SEED).normal(size=(N_PATTERNS, *shape))
         generator = np.random.default_rng([_SEED, self.domains.index(domain) + 1])
-        y = np.arange(self._sizes[domain]) % len(self.classes)
+        y = np.resize(range(N_PATTERNS) if domain == TARGET else self._seen, self._sizes[domain])
         shift, noise = generator.normal(0, 0.1, shape), generator.normal(0, 0.2, (len(y), *shape))
-        return Examples(patterns[y] + shift + noise, y)
+        labels = generator.normal(50 + 10 * y, 0.5) if self.task == "regression" else y
+        return Examples(patterns[y] + shift + noise, labels)
+
+
+class _Accuracy(Metric):
+    def compute(self, sums: Sums) -> Scores:
+        return np.asarray(sums["correct"].sum(axis=-1) / sums["examples"].sum(axis=-1))
+
+
+class _R2(Metric):
+    needs = ("examples", "squared_error", "label", "squared_label")
+    percent = False
+
+    def compute(self, sums: Sums) -> Scores:
+        n, errors, labels, squares = (sums[name].sum(axis=-1) for name in self.needs)
+        return np.asarray(1 - errors / (squares - labels**2 / n))
+
+
+#: How well a task is learnt. The best score is 1.
+SKILL: Mapping[TaskKind, Metric] = {"classification": _Accuracy(), "regression": _R2()}
+
+
+def spelt_skill(score: float, task: TaskKind) -> str:
+    return f"an R² of {score:.2f}" if task == "regression" else f"{score:.0%}"
 
 
 class SmallNetwork(Backbone):

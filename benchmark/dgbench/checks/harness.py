@@ -6,17 +6,19 @@ from functools import cached_property
 
 import torch
 
-from dgbench.api.dataset import SamplerName
+from dgbench.api.dataset import SamplerName, TaskKind
 from dgbench.api.hierarchy import Hierarchy
+from dgbench.api.metric import Scores
 from dgbench.api.options import Options
 from dgbench.api.space import Hyperparameter, Value
 from dgbench.checks.check import CheckSkipped, require
-from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, Easy, SmallNetwork
+from dgbench.checks.easy_tasks import INPUT_SHAPES, N_PATTERNS, SKILL, TARGET, Easy, SmallNetwork
 from dgbench.errors import InputError
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.spec import Component, RunSpec
+from dgbench.planning.tasks import supported_tasks
 from dgbench.training.data.trial_data import TrialData
-from dgbench.training.trainer import Trainer, backbone_maker
+from dgbench.training.trainer import Trainer, backbone_maker, no_backbone
 
 SOURCE_SIZE = 120
 
@@ -33,10 +35,13 @@ class Harness:
     warmup: int = 3
     #: Values that replace the defaults.
     hparams: Mapping[str, Value] = field(default_factory=dict)
+    task: TaskKind = "classification"
+    #: The classes that the sources have.
+    seen: Sequence[int] = range(N_PATTERNS)
 
     @cached_property
     def dataset(self) -> Easy:
-        return Easy(self.shape, self.sizes, self.entry.cls.uses_hierarchy)
+        return Easy(self.shape, self.sizes, self.entry.cls.uses_hierarchy, self.task, self.seen)
 
     @cached_property
     def space(self) -> dict[str, Hyperparameter]:
@@ -53,7 +58,7 @@ class Harness:
             shortest = max(self.warmup, self.space[name].minimum)
             hparams[name] = self.space[name].accept(min(float(hparams[name]), shortest))
         coarse = tuple(self.dataset.coarse_domains)
-        return RunSpec(
+        spec = RunSpec(
             algorithm=Component(name=self.entry.name),
             dataset=Component(name="easy"),
             backbone=Component(name="small"),
@@ -66,6 +71,8 @@ class Harness:
             eval_every=self.eval_every,
             hierarchy=Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=coarse) if coarse else None,
         )
+        at_once = {"backbone": None, "optimizer": None, "sampler": "full", "steps": 1}
+        return spec.model_copy(update=at_once) if self.entry.cls.is_fitted_at_once else spec
 
     @cached_property
     def finished(self) -> Trainer:
@@ -84,12 +91,17 @@ class Harness:
 
     def trainer(self) -> Trainer:
         make_backbone = backbone_maker(SmallNetwork, Options(), self.spec, self.data)
-        return Trainer(self.spec, self.entry.cls, make_backbone, self.data)
+        maker = make_backbone if self.spec.backbone else no_backbone
+        return Trainer(self.spec, self.entry.cls, maker, self.data)
 
     def trained(self, steps: int | None = None) -> Trainer:
         trainer = self.trainer()
-        advance_to(trainer, self.steps if steps is None else steps)
+        advance_to(trainer, self.spec.steps if steps is None else steps)
         return trainer
+
+    def skill(self, trainer: Trainer) -> Scores:
+        """On the unseen domain, at each evaluation so far."""
+        return SKILL[self.task](trainer.result({}).by_split()[TARGET, "in"])
 
 
 def advance_to(trainer: Trainer, step: int) -> None:
@@ -98,9 +110,16 @@ def advance_to(trainer: Trainer, step: int) -> None:
         require(not trainer.diverged, f"a loss or a weight is not finite by step {trainer.step}")
 
 
-def first_accepted_harness(entry: AlgorithmEntry) -> Harness:
+def main_task(cls: type) -> TaskKind:
+    """The task on which all checks run. If it has another, the check "regression" covers that."""
+    tasks = supported_tasks(cls)
+    require(tasks, "it supports no task. A subclass with new methods has to set `tasks` again")
+    return "classification" if "classification" in tasks else "regression"
+
+
+def first_accepted_harness(entry: AlgorithmEntry, task: TaskKind) -> Harness:
     """Returns a harness for the first kind of input that the algorithm accepts."""
-    harness = Harness(entry, (), [SOURCE_SIZE] * max(3, entry.cls.min_domains))
+    harness = Harness(entry, (), [SOURCE_SIZE] * max(3, entry.cls.min_domains), task=task)
     harnesses = [replace(harness, shape=shape) for shape in INPUT_SHAPES.values()]
     for each in harnesses:
         if not each.refusal():

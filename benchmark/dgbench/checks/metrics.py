@@ -1,10 +1,12 @@
 """The conformance checks for metrics. docs/plugin-checks.md lists them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from dgbench.api.metric import ALL_SUMS, Metric, require_sums
+from dgbench.api.metric import Metric, Sums
 from dgbench.checks.check import Suite, require
-from dgbench.checks.made_up_sums import made_up_sums
+from dgbench.checks.made_up_sums import made_up_sums, task_read_by
 from dgbench.registry import Registry
 
 _ACCURACIES = (0.2, 0.6, 1.0)
@@ -12,8 +14,12 @@ _ACCURACIES = (0.2, 0.6, 1.0)
 
 def _load(registry: Registry, name: str, data_dir: str | None) -> Metric:
     cls = registry.load("metric", name)
-    require_sums(name, cls.needs, ALL_SUMS)
+    task_read_by(name, cls.needs)
     return cls()
+
+
+def _sums(metric: Metric, accuracies: Sequence[float], classes: Sequence[int] = range(4)) -> Sums:
+    return made_up_sums(accuracies, classes, task_read_by("it", metric.needs))
 
 
 suite = Suite(_load)
@@ -21,14 +27,14 @@ suite = Suite(_load)
 
 @suite.check
 def scores_each_checkpoint(metric: Metric) -> None:
-    alone = [metric(made_up_sums([accuracy]))[0] for accuracy in _ACCURACIES]
-    together = metric(made_up_sums(_ACCURACIES))
+    alone = [metric(_sums(metric, [accuracy]))[0] for accuracy in _ACCURACIES]
+    together = metric(_sums(metric, _ACCURACIES))
     require(np.allclose(alone, together), "a checkpoint's score is undefined, or depends on others")
 
 
 @suite.check
 def direction(metric: Metric) -> None:
-    poor, _, perfect = metric(made_up_sums(_ACCURACIES))
+    poor, _, perfect = metric(_sums(metric, _ACCURACIES))
     require(
         perfect >= poor if metric.higher_is_better else perfect <= poor,
         f"a perfect model scores {perfect:.3g} and a poor one {poor:.3g}, but "
@@ -38,22 +44,28 @@ def direction(metric: Metric) -> None:
 
 @suite.check
 def scale(metric: Metric) -> None:
-    largest = abs(metric(made_up_sums(_ACCURACIES))).max()
+    largest = abs(metric(_sums(metric, _ACCURACIES))).max()
     problem = f"it gives {largest:.3g}; return fractions of 1, or set `percent = False`"
     require(not (metric.percent and largest > 1 + 1e-9), problem)
 
 
 @suite.check
 def absent_classes(metric: Metric) -> None:
+    """In regression, the like is a domain whose labels are all equal."""
     with np.errstate(all="ignore"):
-        scores = metric(made_up_sums(_ACCURACIES, classes=[0, 1, 2]))
-    require(np.isfinite(scores).all(), "it is undefined for a domain that lacks a class")
+        if task_read_by("it", metric.needs) == "regression":
+            sums = _sums(metric, _ACCURACIES, classes=[0])
+            problem = "it is undefined where all labels are equal; say so in `applies_to`"
+            require(not metric.applies_to(sums) or np.isfinite(metric(sums)).all(), problem)
+        else:
+            scores = metric(_sums(metric, _ACCURACIES, classes=[0, 1, 2]))
+            require(np.isfinite(scores).all(), "it is undefined for a domain that lacks a class")
 
 
 @suite.check
 def changes_nothing(metric: Metric) -> None:
-    sums = made_up_sums(_ACCURACIES)
+    sums = _sums(metric, _ACCURACIES)
     metric(sums)
-    untouched = made_up_sums(_ACCURACIES)
+    untouched = _sums(metric, _ACCURACIES)
     changed = [name for name in sums if not np.array_equal(sums[name], untouched[name])]
     require(not changed, f"it writes into the sums {', '.join(changed)}, which others read too")

@@ -8,27 +8,36 @@ from functools import cache, partial
 import torch
 from torch import nn
 
+from dgbench.api.dataset import TaskKind
 from dgbench.api.metric import Metric
 from dgbench.api.refinement import Member, Refinement, Sources
 from dgbench.api.space import Value
 from dgbench.checks import devices
 from dgbench.checks.algorithms import GOOD_ENOUGH
 from dgbench.checks.check import CheckSkipped, Suite, case, require
-from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET
+from dgbench.checks.easy_tasks import INPUT_SHAPES, TARGET, spelt_skill
+from dgbench.checks.harness import main_task
 from dgbench.checks.refining import FinishedRuns
 from dgbench.errors import InputError
 from dgbench.planning.chains import Chain, chain_of
 from dgbench.planning.refined_rows import Grid
 from dgbench.registry import Registry
+from dgbench.training.data.label_scale import in_own_units
 from dgbench.training.data.splits import Rows
+from dgbench.training.evaluation.sums import plain_sums
 from dgbench.training.refining.chain import apply_chain, predict
 from dgbench.training.refining.refiner import Refiner
 from dgbench.training.refining.rows import Parts, RefiningData
 
 _SCORED, _OTHER = (TARGET, "in"), (TARGET, "out")
 _MOST_SETTINGS = 24
+#: A close fit to numbers takes more steps than the right class does.
+_STEPS: Mapping[TaskKind, int] = {"classification": 8, "regression": 50}
 
-_finished_runs = cache(FinishedRuns)
+
+@cache
+def _finished_runs(shape: tuple[int, ...], task: TaskKind) -> FinishedRuns:
+    return FinishedRuns(shape, _STEPS[task], task)
 
 
 @dataclass(frozen=True)
@@ -55,10 +64,14 @@ class Subject:
 
 
 def _load(registry: Registry, name: str, data_dir: str | None) -> Subject:
+    chain = chain_of(registry, [name])
+    return _first_accepted(chain, main_task(chain.stages[0].cls))
+
+
+def _first_accepted(chain: Chain, task: TaskKind) -> Subject:
     """On the first kind of input that it accepts."""
-    chain, refusal = chain_of(registry, [name]), None
     for shape in INPUT_SHAPES.values():
-        if not (refusal := (subject := Subject(chain, _finished_runs(shape))).refusal()):
+        if not (refusal := (subject := Subject(chain, _finished_runs(shape, task))).refusal()):
             return subject
     raise CheckSkipped(f"it refuses all the checks' runs: {refusal}")
 
@@ -68,11 +81,14 @@ suite = Suite(_load)
 
 @suite.check
 def stays_accurate(subject: Subject) -> str:
-    data = subject.runs.data
-    answers = _valid_logits(subject.refiner()).argmax(dim=1).numpy()
-    accuracy = (answers == data.facts.labels[data.evaluated[_SCORED]]).mean()
-    require(accuracy >= GOOD_ENOUGH, f"with its defaults it scores {accuracy:.0%} on an easy task")
-    return f"{accuracy:.0%}"
+    runs, facts = subject.runs, subject.runs.data.facts
+    labels = facts.labels[runs.data.evaluated[_SCORED]]
+    outputs = in_own_units(_valid_logits(subject.refiner()), facts.label_scale)
+    sums = plain_sums(outputs, labels, facts.label_scale)
+    [score] = runs.metric({name: each[None] for name, each in sums.items()})
+    reached = spelt_skill(score, runs.task)
+    require(score >= GOOD_ENOUGH, f"with its defaults it scores {reached} on an easy task")
+    return reached
 
 
 @suite.check
@@ -100,7 +116,7 @@ def one_run(subject: Subject) -> str | None:
 def inputs(subject: Subject) -> str | None:
     refused = []
     for kind, shape in INPUT_SHAPES.items():
-        if (other := replace(subject, runs=_finished_runs(shape))).refusal():
+        if (other := replace(subject, runs=_finished_runs(shape, subject.runs.task))).refusal():
             refused.append(kind)
             continue
         with case(f"with {kind} (if that is not supported, raise InputError in `check`)"):
@@ -211,12 +227,24 @@ def names_no_device(subject: Subject) -> None:
         replace(refiner, members=members, data=data).logits(_OTHER)
 
 
+@suite.regression
+def regression(subject: Subject) -> str:
+    subject = _first_accepted(subject.chain, "regression")
+    with case("it declares regression, where a model's one output is the label and not a logit"):
+        reached = stays_accurate(subject)
+        for check in (settings, declares_its_fit, needs_no_more, exports):
+            check(subject)
+    return str(reached)
+
+
 class _WrongValidationLabels(RefiningData):
     """`Sources.score` still has the right ones: choosing by it is selection, and not a fit."""
 
     def sources(self, validation: Parts, metric: Metric) -> Sources:
         sources = super().sources(validation, metric)
-        sources.validation.y.add_(1).remainder_(len(self.facts.classes))
+        sources.validation.y.add_(1)
+        if not self.facts.label_scale:
+            sources.validation.y.remainder_(len(self.facts.classes))
         return sources
 
 

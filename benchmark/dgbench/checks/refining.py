@@ -2,19 +2,18 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 
 from dgbench.api.algorithm import Algorithm
 from dgbench.api.batch import Batch
-from dgbench.api.metric import Metric, Scores, Sums
+from dgbench.api.dataset import TaskKind
+from dgbench.api.metric import Metric
 from dgbench.api.refinement import Base, Member
 from dgbench.api.space import Value
-from dgbench.checks.easy_tasks import INPUT_SHAPES
+from dgbench.checks.easy_tasks import INPUT_SHAPES, SKILL
 from dgbench.checks.harness import SOURCE_SIZE, Harness
 from dgbench.planning.algorithms import AlgorithmEntry
 from dgbench.planning.chains import Chain
@@ -27,13 +26,10 @@ _LEARNING_RATES = (1e-3, 3e-3, 3e-4)
 
 
 class _Plain(Algorithm):
+    tasks = ("classification", "regression")
+
     def loss(self, batch: Batch) -> torch.Tensor:
-        return F.cross_entropy(self(batch.x), batch.y)
-
-
-class _Accuracy(Metric):
-    def compute(self, sums: Sums) -> Scores:
-        return np.asarray(sums["correct"].sum(axis=-1) / sums["examples"].sum(axis=-1))
+        return self.task.loss(self(batch.x), batch.y)
 
 
 @dataclass(frozen=True)
@@ -46,12 +42,16 @@ class FinishedRuns:
 
     shape: tuple[int, ...] = INPUT_SHAPES["vectors"]
     steps: int = 8
-    metric: Metric = field(default_factory=_Accuracy)
+    task: TaskKind = "classification"
+
+    @property
+    def metric(self) -> Metric:
+        return SKILL[self.task]
 
     @cached_property
     def harness(self) -> Harness:
         entry = AlgorithmEntry("plain", _Plain)
-        return Harness(entry, self.shape, [SOURCE_SIZE] * 3, steps=self.steps)
+        return Harness(entry, self.shape, [SOURCE_SIZE] * 3, steps=self.steps, task=self.task)
 
     @cached_property
     def data(self) -> RefiningData:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dgbench.api.metric import ALL_SUMS, GROUP_SUMS, Metric, Scores, Sums, require_sums
+from dgbench.api.dataset import TaskKind
+from dgbench.api.metric import GROUP_SUMS
 from dgbench.api.selection import Domains, ExtraRun, SelectionRule
 from dgbench.api.space import SHARED_SPACE
 from dgbench.checks.check import CheckSkipped, Suite, case, require
-from dgbench.checks.made_up_sums import made_up_sums
+from dgbench.checks.easy_tasks import SKILL
+from dgbench.checks.made_up_sums import made_up_sums, task_read_by
 from dgbench.errors import InputError
 from dgbench.planning.datasets import extra_runs
 from dgbench.registry import Registry
@@ -23,16 +25,11 @@ _WITH_COARSE = Domains(sources=("a", "b", "c"), targets=("t",), coarse=("y", "z"
 _POOR, _GOOD = (0.2, 0.3, 0.35, 0.4), (0.6, 0.8, 0.9, 0.95)
 
 
-class _Accuracy(Metric):
-    def compute(self, sums: Sums) -> Scores:
-        accuracy: Scores = sums["correct"].sum(axis=-1) / sums["examples"].sum(axis=-1)
-        return accuracy
-
-
 @dataclass(frozen=True)
 class Judge:
     name: str
     rule: SelectionRule
+    task: TaskKind
 
     def domains(self) -> Domains:
         domains = _WITH_COARSE if set(self.rule.needs) & set(GROUP_SUMS) else _EXACT
@@ -46,7 +43,7 @@ class Judge:
         self, accuracies: Sequence[float], in_extra_runs: Sequence[float] | None = None
     ) -> dict[int, float]:
         """Returns the rule's scores, with the target hidden from it as it is for tables."""
-        domains, metric = self.domains(), _Accuracy()
+        domains, metric = self.domains(), SKILL[self.task]
         others = accuracies if in_extra_runs is None else in_extra_runs
         requests = extra_runs(self.name, self.rule, domains)
         return views.selection_scores(
@@ -54,12 +51,12 @@ class Judge:
             Criteria({self.name: self.rule}, metric, metric, "accuracy"),
             {name: declared.default for name, declared in SHARED_SPACE.items()},
             domains,
-            _result(domains, ExtraRun(), accuracies),
-            {request: _result(domains, request, others) for request in requests},
+            _result(domains, ExtraRun(), accuracies, self.task),
+            {request: _result(domains, request, others, self.task) for request in requests},
         )
 
 
-def _result(domains: Domains, run: ExtraRun, accuracies: Sequence[float]) -> Result:
+def _result(domains: Domains, run: ExtraRun, accuracies: Sequence[float], task: TaskKind) -> Result:
     held_out, splits = (*domains.targets, *run.hold_out), []
     for domain in (*domains.sources, *domains.coarse, *domains.targets):
         second = ["in"] if domain in held_out else ["fold"] if run.fold else []
@@ -71,15 +68,15 @@ def _result(domains: Domains, run: ExtraRun, accuracies: Sequence[float]) -> Res
         steps=[100 * (position + 1) for position in range(len(accuracies))],
         splits=splits,
         sums={
-            name: np.stack([each] * len(splits)) for name, each in made_up_sums(accuracies).items()
+            name: np.stack([each] * len(splits))
+            for name, each in made_up_sums(accuracies, task=task).items()
         },
     )
 
 
 def _load(registry: Registry, name: str, data_dir: str | None) -> Judge:
     cls = registry.load("rule", name)
-    require_sums(name, cls.needs, ALL_SUMS)
-    return Judge(name, cls())
+    return Judge(name, cls(), task_read_by(name, cls.needs))
 
 
 suite = Suite(_load)

@@ -37,4 +37,9 @@ def list_(
         rows = [
             [e["name"], f"BROKEN: {e['error']}" if e["error"] else e["summary"]] for e in entries
         ]
-        options.echo_grid(["name", "summary"], rows)
+        header = ["name", "summary"]
+        if any("tasks" in each for each in entries):
+            header.insert(1, "regression")
+            for row, entry in zip(rows, entries, strict=True):
+                row.insert(1, "yes" if "regression" in entry.get("tasks", ()) else "")
+        options.echo_grid(header, rows)

@@ -9,6 +9,7 @@ import click
 
 from dgbench.cli import options
 from dgbench.display import Display
+from dgbench.errors import InputError
 from dgbench.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
@@ -25,7 +26,9 @@ def plugin() -> None:
 @click.argument("name")
 @click.option(
     "--kind",
-    type=click.Choice(["algorithm", "dataset", "rule", "refinement"], case_sensitive=False),
+    type=click.Choice(
+        ["algorithm", "estimator", "dataset", "rule", "refinement"], case_sensitive=False
+    ),
     default="algorithm",
     show_default=True,
 )
@@ -78,4 +81,6 @@ def check(
         options.echo_json(verdicts)
     else:
         click.echo(", ".join(f"{counts[s]} {s}" for s in ("passed", "failed", "skipped")) + ".")
+    if not (counts["passed"] or counts["failed"]):
+        raise InputError(f"nothing was checked, since {verdicts[0]['detail']}")
     sys.exit(1 if counts["failed"] else 0)

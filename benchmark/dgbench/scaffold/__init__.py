@@ -10,9 +10,9 @@ from string import Template
 from typing import Literal, TypeAlias
 
 from dgbench.errors import InputError
-from dgbench.registry import KINDS, Registry
+from dgbench.registry import KINDS, Kind, Registry
 
-ScaffoldKind: TypeAlias = Literal["algorithm", "dataset", "rule", "refinement"]
+ScaffoldKind: TypeAlias = Literal["algorithm", "estimator", "dataset", "rule", "refinement"]
 
 MAX_NAME_LENGTH = 64
 _TEMPLATES = importlib.resources.files(__name__) / "templates"
@@ -25,10 +25,11 @@ def write_package(name: str, kind: ScaffoldKind, parent: Path) -> list[Path]:
     module = "_".join(["dgbench", *words]).lower()
     class_name = "".join(word[0].upper() + word[1:] for word in words)
     folder, registry = parent / name, Registry()
+    registered: Kind = "algorithm" if kind == "estimator" else kind
     if folder.exists():
         raise InputError(f"{folder} exists already; choose another name, or remove it")
-    if registry.has(kind, name):
-        raise InputError(f"the {kind} {name} exists already; choose another name")
+    if registry.has(registered, name):
+        raise InputError(f"the {registered} {name} exists already; choose another name")
     if importlib.util.find_spec(module):
         raise InputError(f"the package {module} is installed already; choose another name")
     fields = {
@@ -37,7 +38,7 @@ def write_package(name: str, kind: ScaffoldKind, parent: Path) -> list[Path]:
         "module": module,
         "distribution": module.replace("_", "-"),
         "Class": class_name + "_" * (keyword.iskeyword(class_name) or class_name == "F"),
-        "hook": KINDS[kind][0],
+        "hook": KINDS[registered][0],
     }
     templates = {
         "pyproject.toml": "pyproject.toml",

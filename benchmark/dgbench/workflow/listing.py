@@ -1,4 +1,7 @@
-"""Listing what is available. Each entry has a `name`, a `summary` and an `error`."""
+"""Listing what is available. Each entry has a `name`, a `summary` and an `error`.
+
+An algorithm or a refinement also has its `tasks`.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ from typing import Any
 
 from dgbench.errors import InputError
 from dgbench.planning.sweep_file import bundled_sweeps
+from dgbench.planning.tasks import supported_tasks
 from dgbench.progress import SILENT, Reporter
 from dgbench.registry import Offer, Registry
 from dgbench.store import Store
@@ -32,12 +36,19 @@ def list_available(
 
 
 def _entry(offer: Offer, registry: Registry) -> dict[str, Any]:
-    entry = {"name": offer.name, "plugin": offer.plugin.name, "summary": "", "error": None}
+    entry: dict[str, Any] = {
+        "name": offer.name,
+        "plugin": offer.plugin.name,
+        "summary": "",
+        "error": None,
+    }
     try:
-        docstring = registry.load(offer.kind, offer.name).__doc__ or ""
+        cls = registry.load(offer.kind, offer.name)
     except InputError as error:
         return entry | {"error": str(error)}
-    return entry | {"summary": docstring.strip().partition("\n")[0]}
+    if offer.kind in ("algorithm", "refinement"):
+        entry["tasks"] = list(supported_tasks(cls))
+    return entry | {"summary": (cls.__doc__ or "").strip().partition("\n")[0]}
 
 
 def _sweeps(store: Store) -> list[dict[str, Any]]:
