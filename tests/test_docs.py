@@ -1,9 +1,12 @@
 """The examples in the documentation are run as they are printed."""
 
 import re
+import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from dgbench.launch.slurm.request import config_file, make_request
 from dgbench.planning.planner import make_plan
@@ -12,7 +15,6 @@ from dgbench.planning.sweep_file import SweepFile, read_origin
 from dgbench.registry import Registry
 from tests import catalogue
 from tests.helpers import ROOT, train_into
-from tests.own_files import visits
 
 PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("results/**/README.md"), *ROOT.glob("docs/*.md")])]
 
@@ -50,20 +52,26 @@ def test_the_sweep_file_page_plans_and_names_every_key(dgbench):
         assert re.search(rf"`\[?{key}[`.\]]", text_of("docs/sweep-files.md")), key
 
 
-def test_the_own_data_page_leads_from_a_csv_to_predictions(dgbench, capsys):
-    frame = visits().assign(patient=[f"p{i // 6}-{i % 3}" for i in range(240)])
-    frame.to_csv("visits.csv", index=False)
-    frame.drop(columns="diagnosis")[:9].to_csv("new-visits.csv", index=False)
+@pytest.mark.shared
+def test_the_own_data_page_leads_from_the_heart_file_to_predictions(dgbench, capsys, shared):
+    shutil.copy(shared / "data/tables/heart.csv", "heart.csv")
     page = "docs/own-data.md"
-    Path("clinics.toml").write_text("trials = 1\nsteps = 10\n" + blocks(page, "toml"))
+    smaller = blocks(page, "toml").replace("candidates = 3", "candidates = 1\ntrials = 1")
+    Path("heart.toml").write_text(smaller.replace("steps = 200", "steps = 10"))
     for line in blocks(page, "bash").splitlines():
         dgbench(*line.split()[1:])
-    assert len(Path("predictions.csv").read_text().splitlines()) == 1 + 9
+    assert "At a new site like these 4" in Path("heart-report/report.md").read_text()
+    rows = pd.read_csv("predictions.csv")
+    assert roc_auc_score(rows["HeartDisease"] > 0, rows["p_ill"]) > 0.88
     exec(blocks(page, "python"))
     assert capsys.readouterr().out.startswith("('healthy', 'ill')")
+
+
+def test_every_option_for_own_data_is_documented():
+    text = "".join(text_of(f"docs/{page}.md") for page in ("own-data", "table-files", "text"))
     for kind in ("table", "image-folder", "arrays"):
         for option in Registry().load("dataset", kind).Options.model_fields.keys() - {"hierarchy"}:
-            assert f"`{option}" in text_of(page)
+            assert re.search(rf"`{option}|^{option} = ", text, re.MULTILINE), option
 
 
 def test_the_refinements_page_plans_and_names_every_built_in_and_setting(dgbench):

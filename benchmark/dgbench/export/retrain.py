@@ -126,7 +126,8 @@ class Exporter:
         # What is applied to the text or the features, and is not the dataset's own preprocessing.
         other = fitted if isinstance(dataset, FrozenFeatures) else None
         if isinstance(fitted, BesideText):
-            fitted, other = fitted.numbers, fitted.text
+            other = fitted.text
+            fitted = fitted.numbers
         elif other:
             fitted = None
         if isinstance(dataset, FrozenFeatures) and isinstance(other, Scaling):
