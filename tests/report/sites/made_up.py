@@ -59,6 +59,15 @@ def accuracy_site(random, rows, effect, usual=0.8, share=None, repeats=1):
     return class_sums(labels.repeat(repeats), answers.repeat(repeats)), true
 
 
+def three_trials_site(random, rows, effect):
+    """Each trial scores another 80% of the same rows."""
+    true, every = special.expit(special.logit(0.8) + effect), round(rows / 0.8)
+    labels = _labels(random, every, 0.5)
+    answers = np.where(random.random(every) < true, labels, 1 - labels)
+    splits = [random.permutation(every)[:rows] for _ in range(3)]
+    return [class_sums(labels[split], answers[split]) for split in splits], true
+
+
 def auroc_site(random, rows, effect, usual=0.8, share=None):
     true = special.expit(special.logit(usual) + effect)
     labels = _labels(random, rows, share or random.uniform(0.1, 0.9))

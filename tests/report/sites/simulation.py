@@ -15,7 +15,13 @@ from tabulate import tabulate
 from dgbench.registry import Registry
 from dgbench.report.sites import sampling
 from dgbench.significance.new_site import prediction_interval
-from tests.report.sites.made_up import accuracy_site, auroc_site, error_site, five_class_site
+from tests.report.sites.made_up import (
+    accuracy_site,
+    auroc_site,
+    error_site,
+    five_class_site,
+    three_trials_site,
+)
 
 COUNTS, SHOWN = range(4, 31), (4, 6, 10, 20, 30)
 LEVELS = np.array([0.05, 0.95])
@@ -53,6 +59,7 @@ SCENARIOS = [
     Scenario("accuracy", partial(accuracy_site, usual=0.97), 0.6, "near 97%"),
     Scenario("accuracy", accuracy_site, 0.5, "30 rows", rows=30),
     Scenario("auroc", auroc_site, 0.5, "3,000 rows", rows=3000),
+    Scenario("accuracy", three_trials_site, 0.12, "3 trials"),
     Scenario("accuracy", partial(accuracy_site, repeats=3), 0.4, "each row 3 times"),
 ]
 #: For a site's own interval. They all have `rows` rows.
@@ -72,6 +79,10 @@ HARD_SITES = [
 ]
 
 
+def _by_trial(sums):
+    return sums if isinstance(sums, list) else [sums]
+
+
 class Pool:
     def __init__(self, scenario, size, unequal=0.7):
         random = self.random = np.random.default_rng(0)
@@ -79,12 +90,14 @@ class Pool:
         rows = (scenario.rows * random.lognormal(0, unequal, size)).round().clip(10).astype(int)
         effects = [scenario.spread * scenario.effects(random) for _ in rows]
         sums, true = zip(*map(partial(scenario.site, random), rows, effects), strict=True)
-        self.sites = [sampling.estimate(metric, [each]) for each in sums]
+        sums = [*map(_by_trial, sums)]
+        self.noise = sampling.noise_of_mean(len(sums[0]))
+        self.sites = [sampling.estimate(metric, each) for each in sums]
         self.true = np.array(true)
-        self.scale = sampling.scale_of(metric, np.array([s.score for s in self.sites]), sums[0])
+        self.scale = sampling.scale_of(metric, np.array([s.score for s in self.sites]), sums[0][0])
         self.scores, self.variances = sampling.on_scale(self.scale, self.sites)
         again = [scenario.site(random, scenario.rows, effect)[0] for effect in effects]
-        self.measured = np.array([sampling.score_of(metric, each) for each in again])
+        self.measured = np.array([sampling.score_of(metric, _by_trial(each)[0]) for each in again])
 
     def own_coverage(self):
         low, high = np.array([site.interval for site in self.sites]).T
@@ -96,7 +109,9 @@ class Pool:
             some = self.random.choice(len(wanted), count, replace=False)
             scores = self.scores[some]
             variances = sampling.steadied(self.scale, scores, self.variances[some])
-            ends = np.array(method(scores, variances, *[np.median(variances)] * measured))
+            ends = np.array(
+                method(scores, variances * self.noise, *[np.median(variances)] * measured)
+            )
             ends, others = self.scale.back(ends), np.delete(wanted, some)
             found.append(np.mean((ends.min() <= others) & (others <= ends.max())))
         return 100 * np.mean(found)

@@ -76,6 +76,7 @@ def test_it_describes_the_row_that_the_sources_favour_and_tests_over_sites(store
         "Its accuracy is 85.0% within the sources, and 64.0% at the average held-out site",
         'At E its accuracy is 68.0%, where always answering "ill" gives 90.0%.',
         "ERM did best when held out, with 80.0%, optimistic if you pick it for that.",
+        "These sites differ little more than sampling alone would make them",
         "TOO NARROW as far as rows with the same patient are alike",
     ]:
         assert sentence in text

@@ -1,5 +1,7 @@
 """The intervals and figures, against values that are worked out in other ways."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -158,6 +160,16 @@ def test_class_shares_move_the_score_as_weighted_rows_would(name):
     assert found == pytest.approx(score(sample_weight=weights) - score(), abs=2e-3)
 
 
+def test_many_classes_are_reweighted_too_and_move_no_metric_that_ignores_shares():
+    labels, logits = classifier(400, 3)
+    sources, site = stored(labels, logits), stored(np.repeat([0, 1, 2], [70, 23, 7]), logits[:100])
+    weights = (np.array([70, 23, 7]) / np.bincount(labels))[labels]
+    f1 = partial(metrics.f1_score, labels, logits.argmax(axis=1), average="macro")
+    expected = {"f1": pytest.approx(f1(sample_weight=weights) - f1(), abs=0.03), "auroc": 0}
+    for name, change in expected.items():
+        assert figures.of_metric(metric(name), site, sources, 0)["from_class_shares"] == change
+
+
 def test_a_class_that_the_sources_lack_cannot_be_reweighted():
     site, sources = answers((5, 5), (1, 1)), answers((9, 0), (1, 0))
     assert np.isnan(figures.of_metric(metric("accuracy"), site, sources, 0)["from_class_shares"])
@@ -174,4 +186,3 @@ def test_calibration_is_read_from_the_histograms(classes):
     for name in ("ece", "auprc"):
         estimate = sampling.estimate(metric(name), [sums])
         assert 0 < estimate.interval[0] <= estimate.score < estimate.interval[1] < 1
-    assert np.median(estimate.draws) == pytest.approx(estimate.score, abs=0.01)

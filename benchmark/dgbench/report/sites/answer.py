@@ -208,7 +208,9 @@ def _sites(
     scored = {name: each for name, each in estimates.items() if math.isfinite(each.score)}
     new_site = None
     if dataset.hold_out == "each" and len(scored) >= FEWEST_SITES:
-        new_site = sampling.new_site(metric, [*scored.values()], sites[next(iter(scored))].sums[0])
+        splits = measure.plan.trials * (measure.plan.score_target == "split")
+        example = sites[next(iter(scored))].sums[0]
+        new_site = sampling.new_site(metric, [*scored.values()], example, splits)
     lines = {name: site.line(dataset, estimates[name]) for name, site in sites.items()}
     frame = pd.DataFrame.from_dict(lines, orient="index").reindex(reading.held_out_sites(row))
     return frame.astype({"rows": "Int64"}), new_site

@@ -11,7 +11,7 @@ from dgbench.significance.difference import Floats
 RESAMPLED = frozenset(["examples", "loss", *REGRESSION_SUMS])
 _OF_ERRORS = RESAMPLED - {"examples", "label", "squared_label"}
 #: A few rows understate the tails, so this many rows of normal errors are added to them.
-_NORMAL_ROWS = 4
+_NORMAL_ROWS = 10
 #: For a normal error: the variance of its square and of its size, over their squared means.
 _NORMAL_SQUARES, _NORMAL_SIZES = 2, math.pi / 2 - 1
 #: Of a mean square. A variance below this is a rounding error.
@@ -70,10 +70,9 @@ def resampled(sums: Sums, draws: int, random: np.random.Generator) -> Sums:
         total = sums[of].item()
         if not total * square:
             return normal
-        # A shift that all errors share evens them out. Otherwise, trust no tails below normal.
-        least = normal * max(1 - (own.bias**2 / square) ** 2, 0)
-        seen = max(rows * sums[squared].item() / total**2 - 1, least)
-        return (rows * seen + _NORMAL_ROWS * normal) / (rows + _NORMAL_ROWS)
+        seen = rows * sums[squared].item() / total**2 - 1
+        normal *= 1 - (own.bias**2 / square) ** 2  # a shift that all errors share evens them out
+        return max((rows * seen + _NORMAL_ROWS * normal) / (rows + _NORMAL_ROWS), _NO_VARIANCE)
 
     def factor(uneven: float, normal_draws: Floats) -> Floats:
         """The true mean of a positive term over the measured one: an inverse chi-square.

@@ -12,6 +12,7 @@ from dgbench.report.sites.sampling import score_of
 #: The middle of each bin of a score histogram, as a probability. Stored bins never change.
 _MIDDLES = (2 * np.arange(SCORE_BINS) + 1) / SCORE_BINS - 1
 _PROBABILITIES = (1 + np.tanh(0.25 * np.sinh(_MIDDLES * np.arcsinh(40_000)) / 2)) / 2
+_ROUNDING = 1e-5
 
 
 def of_metric(metric: Metric, site: Sums, sources: Sums, within: float) -> dict[str, float]:
@@ -34,11 +35,16 @@ def _from_class_shares(metric: Metric, site: Sums, sources: Sums) -> float:
         return math.nan
     if ((wanted > 0) & (own == 0)).any():  # the sources do not show how that class fares
         return math.nan
-    before, after = (
-        score_of(metric, class_sums.reweighted(sources, metric.needs, examples))
-        for examples in (own, wanted)
+    # No row may weigh less than 1, since metrics divide by at least that.
+    rows = wanted.sum() * max(
+        (own[wanted > 0] / wanted[wanted > 0]).max(), own.sum() / wanted.sum()
     )
-    return 0.0 if math.isclose(before, after) else after - before
+    with np.errstate(all="ignore"):
+        before, after = (
+            metric(class_sums.reweighted(sources, metric.needs, rows * each / each.sum())).item()
+            for each in (own, wanted)
+        )
+    return 0.0 if math.isclose(before, after, rel_tol=_ROUNDING) else float(after - before)
 
 
 def of_classifier(site: Sums) -> dict[str, float]:

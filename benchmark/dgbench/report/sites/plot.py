@@ -29,8 +29,8 @@ def block(answer: Answer) -> Block:
         axes.hlines(places, low, high, BLUE, linewidth=size / 3)
         label = f"Held out, with its {SITE_LEVEL:.0%} interval"
         axes.plot(score, places, "o", color=BLUE, markersize=size, label=label, zorder=3)
-        hollow = {"markerfacecolor": "none", "markersize": size}
-        axes.plot(within, places, "s", color=GREY, label="Within its sources", **hollow)
+        label = "Within its sources"
+        axes.plot(within, places, "s", color=GREY, markersize=size, fillstyle="none", label=label)
         if np.isfinite(constant).any():
             axes.plot(constant, places, "x", color=RED, markersize=size, label="Best constant")
         ticks = {float(i): figures.short(site) for i, site in enumerate(sites.index) if is_named}

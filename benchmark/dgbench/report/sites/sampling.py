@@ -20,6 +20,8 @@ _NUMBERS = 2_000_000
 #: All models of a site are scored on the same rows, so a few of them show its noise.
 MOST_MODELS = 3
 _EDGE = 1e-6
+#: Of a held-out site's rows, those in its "in" split.
+_SCORED_SHARE = 0.8
 
 
 class Estimate(NamedTuple):
@@ -78,16 +80,26 @@ def estimate(metric: Metric, models: Sequence[Sums], further: Sequence[float] = 
     return Estimate(score, draws)
 
 
-def new_site(metric: Metric, sites: Sequence[Estimate], example: Sums) -> NewSite:
-    """`example` is the sums of one of them."""
+def new_site(metric: Metric, sites: Sequence[Estimate], example: Sums, splits: int = 0) -> NewSite:
+    """`example` is the sums of one of them. `splits` is as for `noise_of_mean`."""
     scale = scale_of(metric, np.array([site.score for site in sites]), example)
     scores, variances = on_scale(scale, sites)
     variances = steadied(scale, scores, variances)
+    of_means = variances * noise_of_mean(splits)
     true, measured = (
-        Interval(*sorted(scale.back(np.array(prediction_interval(scores, variances, v))).tolist()))
+        Interval(*sorted(scale.back(np.array(prediction_interval(scores, of_means, v))).tolist()))
         for v in (0, float(np.median(variances)))
     )
     return NewSite(true, measured, scale.name)
+
+
+def noise_of_mean(splits: int) -> float:
+    """The sampling variance of the mean over so many trials' splits of a site, over that of one.
+
+    Together they cover more rows. Overstating the noise would hide differences between sites.
+    `splits` is 0 if each trial scores the whole site.
+    """
+    return _SCORED_SHARE + (1 - _SCORED_SHARE) / splits if splits else 1
 
 
 def scale_of(metric: Metric, scores: Floats, example: Sums) -> Scale:

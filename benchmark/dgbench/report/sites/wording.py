@@ -14,6 +14,8 @@ from dgbench.significance.new_site import FEWEST_SITES, LEVEL
 MOST_NAMED = 4
 #: A gap of the mean prediction counts if it is this many standard errors, and this large a share.
 _CLEAR_ERRORS, _CLEAR_GAP = 3, 0.02
+#: If sampling noise widens the interval by this factor, it hides how much the sites differ.
+_MOSTLY_NOISE = 1.4
 
 
 def question(dataset: DatasetPlan) -> str:
@@ -67,6 +69,13 @@ def _new_site(answer: Answer) -> Iterator[str]:
             f"{high}, with {middle} in the middle. That is a {LEVEL:.0%} prediction interval for "
             "the site's true score, which a small sample of its rows can still miss."
         )
+        true, measured, _ = answer.new_site
+        if measured.high - measured.low > _MOSTLY_NOISE * (true.high - true.low):
+            yield (
+                "These sites differ little more than sampling alone would make them, which may be "
+                f"luck. Measured on about {scored['rows'].median():,.0f} rows, expect "
+                f"{figure(units, measured.low)} to {figure(units, measured.high)}."
+            )
     elif answer.dataset.hold_out == "later":
         yield (
             f"In the latest scored period, {scored.index[-1]}, {subject} was "
@@ -138,7 +147,7 @@ def _class_shares(answer: Answer) -> Iterator[str]:
         if not explained.any():
             yield f"Class shares explain none of the change in {name}, which they do not move."
         elif (drop := drops.max()) > 0:
-            site = drops.idxmax()
+            site = str(drops.idxmax())
             part = units.amount(explained[site])
             if explained[site] <= 0 or explained[site] >= drop:
                 part = "none" if explained[site] <= 0 else "all"
@@ -150,7 +159,7 @@ def _class_shares(answer: Answer) -> Iterator[str]:
 
 def _shift(answer: Answer) -> Iterator[str]:
     sites, units = answer.scored, answer.label_units
-    site = sites["bias"].abs().idxmax()
+    site = str(sites["bias"].abs().idxmax())
     bias = sites["bias"][site]
     yield (
         f"At the average {answer.noun}, {sites['shift_share'].mean():.0%} of the squared error is "
@@ -174,7 +183,7 @@ def _calibration(answer: Answer) -> Iterator[str]:
         truth = "that class's share" if is_binary else "its accuracy"
         yield f"At no {answer.noun} is its mean {what} clearly off {truth}."
         return
-    site = clear.idxmax()
+    site = str(clear.idxmax())
     expected, seen = (figure(answer.percent, sites[k][site]) for k in ("predicted", "observed"))
     what = f'"{classes[1]}"' if is_binary else "answered correctly"
     yield (
