@@ -53,8 +53,8 @@ def test_the_sweep_file_page_plans_and_names_every_key(dgbench):
 
 
 @pytest.mark.shared
-def test_the_own_data_page_leads_from_the_heart_file_to_predictions(dgbench, capsys, shared):
-    shutil.copy(shared / "data/tables/heart.csv", "heart.csv")
+def test_the_own_data_page_leads_from_the_heart_file_to_predictions(dgbench, capsys, shared_data):
+    shutil.copy(shared_data / "tables/heart.csv", "heart.csv")
     page = "docs/own-data.md"
     smaller = blocks(page, "toml").replace("candidates = 3", "candidates = 1\ntrials = 1")
     Path("heart.toml").write_text(smaller.replace("steps = 200", "steps = 10"))

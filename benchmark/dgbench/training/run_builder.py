@@ -46,7 +46,7 @@ class RunBuilder:
         self._datasets: dict[str, Dataset] = {}
         self._data: dict[str, tuple[int, TrialData]] = {}
         self._versions = {"python": platform.python_version()}
-        for package in ("dgbench", "torch", "torchvision", "numpy"):
+        for package in ("dgbench", "torch", "torchvision", "numpy", "scikit-learn"):
             with suppress(importlib.metadata.PackageNotFoundError):
                 self._versions[package] = importlib.metadata.version(package)
 
