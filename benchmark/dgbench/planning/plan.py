@@ -255,6 +255,8 @@ class DatasetPlan(Record):
     task: TaskKind = Field(default="classification", exclude_if=lambda v: v == "classification")
     hold_out: HoldOut = Field(default="each", exclude_if=lambda value: value == "each")
     samples_sites: bool = Field(default=False, exclude_if=operator.not_)
+    #: Whether its examples come in units, such as patients, and so are not independent.
+    has_units: bool = Field(default=False, exclude_if=operator.not_)
 
     @property
     def is_regression(self) -> bool:

@@ -358,6 +358,7 @@ class _Planner:
             task=dataset.task,
             hold_out=self.sweep.hold_out,
             samples_sites=dataset.samples_sites,
+            has_units=dataset.samples_sites and _has_units(dataset),
         )
         with under_key("patience"):
             patience.check_rules(self.rules, [planned])
@@ -495,6 +496,10 @@ class _Planner:
                     "never use the method"
                 )
         return len(flagged)
+
+
+def _has_units(dataset: Dataset) -> bool:
+    return dataset.examples(dataset.domains[0], 0).unit is not None
 
 
 def _check_enough_sources(

@@ -62,6 +62,8 @@ def launch_sweep(
             raise KeyboardInterrupt from None
         if done.failures:
             reporter.warn(done.failures)
+        if done.next_step:
+            reporter.tell(done.next_step)
     return SweepFrames(done.plan, opened, Query(plugins=done.classes))
 
 

@@ -28,7 +28,7 @@ _INCIDENTAL: Any = {
     "datasets": {
         "__all__": {
             **dict.fromkeys(["options", "backbone_options", "frozen_options"], True),
-            "samples_sites": True,
+            **dict.fromkeys(["samples_sites", "has_units"], True),
             "algorithms": {"__all__": _IN_A_ROW | {"refines": {"base": _IN_A_ROW}}},
         }
     },

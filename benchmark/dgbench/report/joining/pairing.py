@@ -14,7 +14,7 @@ from dgbench.report.scores.notes import has_networks
 #: other field has to be equal, so a new one keeps sweeps apart until it is listed here.
 _NOT_COMPARED = {
     *("label", "table_notes", "probe_steps", "score_histograms", "crops", "has_trial_noise"),
-    "samples_sites",
+    *("samples_sites", "has_units"),
     *("options", "backbone_options", "frozen_options"),  # they hold this machine's paths
     *("components", "domains", "classes", "targets", "algorithms"),
 }
