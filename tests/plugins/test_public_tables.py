@@ -15,6 +15,7 @@ from dgbench.registry import Registry
 from dgbench_plugins.datasets.files.downloads import Source
 from dgbench_plugins.datasets.tables.heart import Heart
 from tests.helpers import plan_of, train_into
+from tests.own_files import sweep_keys
 from tests.stand_in_tables import archive_of, files_of, write_tables
 
 DATA = Path("data")
@@ -106,6 +107,21 @@ def test_an_exported_model_predicts_from_the_official_file(dgbench, store):
     Path("hour.csv").write_text(files_of("BikeSharing")["hour.csv"])
     rows = dg.load_model("bikes.safetensors").predict("hour.csv")
     assert rows.prediction.between(0, 24).tolist() == [True] * 36  # the first quarter's labels
+
+
+def test_a_dataset_by_name_is_predicted_as_its_file_is(dgbench, store):
+    """The model has its own columns, and its own numbers for categories."""
+    stays = opened("DiabetesReadmission")
+    rows = pd.read_csv(stays.table_file)
+    rows = rows.assign(y=rows.diag_1).drop(columns=["readmitted", "patient_nbr"])
+    rows[["admitted_from", "y", "diag_1"]][1:].to_csv("mine.csv", index=False)
+    table = {"kind": "table", "path": "mine.csv", "label": "y", "domain": "admitted_from"}
+    keys = sweep_keys(table | {"categorical": ["diag_1"]}, algorithms=["Linear"], targets=["other"])
+    train_into(store, plan_of(**keys))
+    dgbench("export", "toy", "--target", "other", "--out", "mine.safetensors")
+    with pytest.warns(UserWarning, match="trained on domains|never predicts"):
+        named = dg.load_model("mine.safetensors").predict_dataset(type(stays), data_dir=DATA)
+    assert named.prediction.astype(int).tolist() == rows.y[named.example - 2].tolist()
 
 
 @pytest.mark.shared

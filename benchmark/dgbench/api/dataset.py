@@ -123,6 +123,9 @@ class Dataset(ABC):
     #: If its inputs are vectors that end in text (see `toolkit.packed_text`): where that begins.
     #: For a backbone that reads text, `fit_preprocessing` is given only the numbers before it.
     text_start: int | None = None
+    #: The file of a registered table, each of whose rows is an example, named by its line. An
+    #: exported model reads that file itself, as it numbers categories in its own way.
+    table_file: Path | None = None
 
     # Defaults, which a sweep file may replace.
     backbone: str

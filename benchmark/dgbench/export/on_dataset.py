@@ -1,6 +1,7 @@
 """An exported model's predictions for a registered dataset, beside the dataset's labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dgbench import names
-from dgbench.api.dataset import Dataset, checked_examples, own_names
+from dgbench.api.dataset import Dataset, Examples, checked_examples, own_names
 from dgbench.api.images import Images
-from dgbench.api.inputs import NewInputs
+from dgbench.api.inputs import Inputs, NewInputs
 from dgbench.api.options import Options
 from dgbench.caller import under_flag
 from dgbench.errors import InputError, blaming
@@ -53,9 +54,13 @@ def predict_dataset(
     with under_flag("domain"):
         chosen = dict.fromkeys(names.match(each, examples, "domain") for each in domains)
     known_as = example_names({domain: own_names(each) for domain, each in examples.items()})
+    inputs_of = {domain: each.x for domain, each in examples.items()}
+    if dataset.table_file:
+        with blaming(name):
+            inputs_of = _read_by(model, dataset.table_file, examples, warn)
     frames = []
     for domain in chosen or examples:
-        x, y = examples[domain].x, examples[domain].y
+        x, y = inputs_of[domain], examples[domain].y
         columns = {
             "domain": [domain] * len(y),
             "example": known_as.get(domain, list(range(len(y)))),
@@ -73,6 +78,20 @@ def predict_dataset(
             "there are no test of it"
         )
     return pd.concat(frames, ignore_index=True)
+
+
+def _read_by(
+    model: "Model", file: Path, examples: Mapping[str, Examples], warn: Callable[[str], None]
+) -> dict[str, Inputs]:
+    """Each domain's rows of the file, as the model reads them."""
+    read = model.read(file)
+    for text in read.warnings:
+        warn(text)
+    lines = {domain: np.asarray(each.names) for domain, each in examples.items()}
+    in_file = np.sort(np.concatenate(list(lines.values())))
+    if len(in_file) != len(read.x):
+        raise InputError(f"not every row of {file} is an example; give that file as the input")
+    return {domain: read.x[np.searchsorted(in_file, own)] for domain, own in lines.items()}
 
 
 def _label_names(dataset: Dataset, domain: str) -> NDArray[np.object_]:
