@@ -8,6 +8,7 @@ import pytest
 
 from dgbench.store import Store
 from tests.helpers import TOYS, plan_of, train_into, write_sweep
+from tests.stand_in_tables import write_tables
 from tests.stand_ins import write_mnist, write_photos, write_stand_ins
 
 RUN = ["run", "--plugin", TOYS, "--dataset", "blobs", "--target", "north", "--device", "cpu"]
@@ -63,6 +64,7 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
     write_stand_ins(Path("data"))
     write_mnist(Path("data/MNIST/raw"), monkeypatch, images=60_002)
     write_photos(Path("data"))
+    write_tables(Path("data"))
     cheaper = {
         "domainbed": ["--set", "candidates=1", "--set", "backbone=mnist-cnn"],
         # Planning reads timm's weights, but not torchvision's.
@@ -97,6 +99,12 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
         # Targets and trials; then the candidates of each base, and each refinement's settings.
         "pacs-frozen-refined": 4 * 6 * (2 * 3 + 1 + 1 + 1 + 6),
         "mnistr-refined": 2 * 5 * (3 + 1 + 3),
+        # Constant and the others' candidates; then the stand-ins' targets, and the trials.
+        "uci-heart": (1 + 6 * 4) * 4 * 3,
+        "uci-parkinsons": 6 * 3 * 3,
+        "uci-bike-sharing": (1 + 4 * 3) * 3 * 3,
+        "uci-sentences": (1 + 6 * 3) * 3 * 3,
+        "uci-diabetes": (1 + 4 * 2) * 1 * 3,
     }
     declared, refined = (
         {run["id"] for run in runs[f"pacs-frozen-{name}"] if run["algorithm"] == "ERM"}

@@ -117,4 +117,4 @@ def _are_prices(values: NDArray[Any], counts: NDArray[Any]) -> bool:
 
 def _quantiles(values: NDArray[Any], counts: NDArray[Any], shares: list[float]) -> NDArray[Any]:
     below = counts.cumsum()
-    return values[np.searchsorted(below, np.multiply(shares, below[-1]))]
+    return np.asarray(values[np.searchsorted(below, np.multiply(shares, below[-1]))])

@@ -61,7 +61,7 @@ class _Apart(NamedTuple):
         """Whether domains with this centre and spread would pass for one of the rest."""
         error = 1 / np.sqrt(self.these.size)
         leeway = self.spread * (0.75 + 2.5 * error) + 2 * self.scatter
-        return (abs(centre - self.centre) < leeway) & self.has_spread(spread)
+        return np.asarray((abs(centre - self.centre) < leeway) & self.has_spread(spread))
 
     def has_spread(self, spread: NDArray[Any] | float) -> NDArray[np.bool_]:
         leeway = 1.3 * np.exp(2.5 / np.sqrt(self.these.size))
