@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import dgbench as dg
+from dgbench_plugins.datasets.own.arrays import Arrays
 from dgbench_plugins.datasets.own.encoder import Encoder
 from dgbench_plugins.datasets.own.ranges import far_features, far_values, seen_in_training
 from tests.helpers import plan_of, train_into
@@ -68,4 +69,5 @@ def test_arrays_are_checked_by_channel():
     scaling = dg.Scaling.standardizing(x).to_json()
     assert far_features(x.numpy(), scaling) == []
     x[:, 1] *= 1000
-    assert [text.split(" is ")[0] for text in far_features(x.numpy(), scaling)] == ["channel 1"]
+    read = Arrays.read_inputs(x.numpy(), {"scaling": scaling, "channels": "first"}, {})
+    assert [text.split(" is ")[0] for text in read.warnings] == ["channel 1"]

@@ -13,6 +13,7 @@ import dgbench as dg
 from dgbench_plugins.datasets.own.base import OwnData, OwnOptions, TaskOptions
 from dgbench_plugins.datasets.own.labels import TO_REGRESS
 from dgbench_plugins.datasets.own.lacking_columns import domains_without, lacking_columns
+from dgbench_plugins.datasets.own.ranges import far_features
 from dgbench_plugins.datasets.own.words import Words
 
 Channels: TypeAlias = Literal["first", "last", "none"]
@@ -101,7 +102,8 @@ class Arrays(OwnData):
         cls, source: Any, recipe: Mapping[str, Any], settings: Mapping[str, Any]
     ) -> dg.NewInputs:
         x = np.asarray(super().read_inputs(source, recipe, settings).x)
-        return dg.NewInputs(_channels_first(x, recipe["channels"]))
+        x, scaling = _channels_first(x, recipe["channels"]), recipe.get("scaling")
+        return dg.NewInputs(x, warnings=far_features(x, scaling) if scaling else ())
 
 
 def _unused_arrays(path: Path, used: Sequence[str]) -> Iterator[dg.Finding]:
