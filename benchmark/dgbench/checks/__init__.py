@@ -64,7 +64,8 @@ def checks_for(
 
 def _checks(offer: Offer, registry: Registry, data_dir: str | None) -> list[Check]:
     cls = _class_of(offer, registry)
-    suite = estimators.suite if getattr(cls, "is_fitted_at_once", False) else SUITES[offer.kind]
+    is_estimator = getattr(cls, "is_fitted_at_once", False)
+    suite: Suite[Any] = estimators.suite if is_estimator else SUITES[offer.kind]
     does_both = cls and suite.of_regression and set(supported_tasks(cls)) >= set(get_args(TaskKind))
     functions = suite.checks | (suite.of_regression if does_both else {})
 

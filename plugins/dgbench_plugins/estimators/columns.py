@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse  # type: ignore[import-untyped]
 
 #: With a smaller share of values that are not zero, a sparse matrix is the faster one.
 _SPARSE_BELOW = 0.05

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgWarning
+from scipy.linalg import LinAlgWarning  # type: ignore[import-untyped]
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -20,16 +20,17 @@ class Linear(SavedAsArrays):
     Objective: the sum of the training rows' cross-entropies, or of half their squared errors, plus
     |w|² / 2C. The intercept has no penalty.
 
-    Departures from scikit-learn's `LogisticRegression` and `Ridge`: L-BFGS may take `max_iter`
-    steps, where 100 often stop it short. The run logs how many it took, as `iterations`. Both
-    models take `C`, so ridge's `alpha` is 1 / C.
+    Departures from scikit-learn's `LogisticRegression` and `Ridge`: L-BFGS may take up to
+    `lbfgs_steps`, where 100 often stop it short. The run logs how many it took, as `iterations`.
+    Both models take `C`, so ridge's `alpha` is 1 / C.
     """
 
     tasks = ("classification", "regression")
     baseline = "linear"
     space = {
         "C": dg.LogUniform(1e-3, 1e2, default=1.0, minimum=1e-12),
-        "max_iter": dg.Fixed(1000, minimum=1),
+        # Not `max_iter`, which a sweep's `[hparams]` would set along with the number of trees.
+        "lbfgs_steps": dg.Fixed(1000, minimum=1),
     }
 
     def fit_model(self, x: NDArray[np.float32], y: NDArray[Any], domain: NDArray[np.int64]) -> Any:
@@ -41,7 +42,8 @@ class Linear(SavedAsArrays):
             if self.task.is_regression:
                 fitted = Ridge(1 / c, copy_X=False, tol=1e-8).fit(inputs, y.astype(np.float64))
             else:
-                fitted = LogisticRegression(C=c, max_iter=self.hparams["max_iter"]).fit(inputs, y)
+                model = LogisticRegression(C=c, max_iter=self.hparams["lbfgs_steps"])
+                fitted = model.fit(inputs, y)
                 self.log(iterations=float(fitted.n_iter_.max()))
         return _Affine({"weight": np.atleast_2d(fitted.coef_), "bias": np.ravel(fitted.intercept_)})
 

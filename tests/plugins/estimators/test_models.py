@@ -168,7 +168,7 @@ def test_boosting_with_no_column_to_split_answers_the_shares():
 
 def test_a_fit_that_stops_short_is_logged_and_not_printed():
     with warnings.catch_warnings(action="error"):
-        estimator = fitted(Linear, *problem(3), 3, max_iter=2)
+        estimator = fitted(Linear, *problem(3), 3, lbfgs_steps=2)
     assert estimator.logged.take() == {"iterations": 2}
 
 
