@@ -6,7 +6,7 @@ from dgbench.checks import SUITES, CheckFailed, CheckSkipped, checks_for
 from dgbench.registry import Registry
 from dgbench_plugins.datasets.digits.rotated_and_colored_mnist import SplitMNIST
 from dgbench_plugins.datasets.files.prepared_dataset import Prepared
-from tests import stand_ins
+from tests import stand_in_tables, stand_ins
 
 BROKEN = Path(__file__).with_name("broken.py")
 # The plugin, the check that catches it, and what that says.
@@ -87,7 +87,7 @@ NEEDS_FILES = {"WISDM", "HierarchyMNIST-3", "HierarchyMNIST-10"}
 # They sort or drop rows by class, which takes their labels' values.
 UNDECIDED = {"algorithm:CIDDG:names-no-device", "refinement:t3a:names-no-device"}
 # These have required options, and so nothing to check.
-KINDS = {"table", "image-folder", "arrays"}
+KINDS = dict.fromkeys(["table", "image-folder", "arrays"], "dataset") | {"hf": "backbone"}
 
 
 def one_check(plugin, name):
@@ -124,6 +124,8 @@ def test_every_built_in_passes(name, request, monkeypatch):
         stand_ins.write_mnist(Path("data/MNIST/raw"), monkeypatch)
     if issubclass(cls, Prepared):
         stand_ins.write_files(Path("data", cls.folder), stand_ins.files_of(cls))
+    if name in stand_in_tables.NAMES:
+        stand_in_tables.write_tables(Path("data"), [name])
     if name != "PACS":  # which stands for all that share its ResNet-50
         stand_ins.shrink_photo_network(monkeypatch)
     undecided = set()
@@ -133,8 +135,8 @@ def test_every_built_in_passes(name, request, monkeypatch):
         except CheckSkipped:
             undecided.add(str(check))
     expected = {check for check in UNDECIDED if check.split(":")[1] == name}
-    if name in KINDS:
-        expected = {f"dataset:{name}:{check}" for check in ("loads", *SUITES["dataset"].checks)}
+    if kind := KINDS.get(name):
+        expected = {f"{kind}:{name}:{check}" for check in ("loads", *SUITES[kind].checks)}
     assert undecided == expected
 
 

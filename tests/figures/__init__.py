@@ -32,15 +32,17 @@ from dgbench.training.refining.refiner import Refiner
 from dgbench.training.refining.rows import data_of
 from dgbench.training.trainer import Trainer, backbone_maker
 from dgbench_plugins.datasets.digits import mnist_files
+from dgbench_plugins.datasets.tables.base import PublicTable
 from tests.helpers import finish
+from tests.plugins.tiny_encoder import TINY_ENCODER, packed
 from tests.stand_ins import ACTIVITIES, write_windows
 
 FILE = Path(__file__).with_name("figures.jsonl")
 STEPS, WARMUP = 8, 2
 #: Adam all but ignores the scale of a loss, unless there is a decay to weigh it against.
 SHARED = {"lr": 0.01, "weight_decay": 0.01, "batch_size": 6}
-#: Small discriminators, for speed.
-SMALL = {"mlp_width": 8, "mlp_depth": 3}
+#: Small discriminators and few trees, for speed.
+SMALL = {"mlp_width": 8, "mlp_depth": 3, "n_estimators": 5, "min_samples_leaf": 3, "max_iter": 20}
 #: Values that reach code which the defaults and the first drawn candidate may miss.
 BRANCHES = {
     "lisa_mixup_method": "cutmix",
@@ -66,6 +68,7 @@ BACKBONES = {
         [[2, 32, 32], UNTRAINED | {"model": "test_resnet.r160_in1k"}],
     ],
     "torchvision": [[[3, 32, 32], UNTRAINED | {"model": "squeezenet1_1"}]],
+    "hf": [[[4098], {"model": "tiny", "saved": TINY_ENCODER}]],
 }
 #: Cases by name: the options.
 DATASETS = {
@@ -133,6 +136,8 @@ def built_ins():
         if offer.kind in MEASURES and offer.plugin.distribution.startswith("dgbench "):
             cls = registry().load(offer.kind, offer.name)
             if offer.kind == "algorithm" and _trains_as_its_base(offer.name):
+                continue
+            if issubclass(cls, PublicTable):  # a `table`, whose version it has
                 continue
             if offer.kind != "dataset" or not (
                 _inherits(cls, "fingerprint") and _inherits(cls, "fit_preprocessing")
@@ -217,6 +222,8 @@ def _trainer(name, hparams, dataset=Tiny):
         hierarchy=Hierarchy(group_of=(0, 0, 1, 1), coarse_domains=coarse) if coarse else None,
     )
     make_backbone = backbone_maker(Network, dg.Options(), spec, data)
+    if entry.cls.is_fitted_at_once:
+        spec = spec.model_copy(update={"sampler": "full", "steps": 1, "eval_every": 1})
     return Trainer(spec, entry.cls, make_backbone, data)
 
 
@@ -247,12 +254,15 @@ def _backbone(name, case):
     shape, options = case
     entry = choose_backbone(registry(), name, {}, options)
     network = entry.cls(tuple(shape), 2, entry.options)
-    if "pretrained" in options:  # how another library draws its weights is not ours to guard
+    # How another library draws its weights is not ours to guard.
+    if {"pretrained", "saved"} & options.keys():
         for weight in network.parameters():
             values = waves(*weight.shape) * (3 / weight[0].numel()) ** 0.5
             weight.detach().copy_(torch.from_numpy(values))
         torch.manual_seed(0)
     x = torch.from_numpy(waves(3, *shape))
+    if width := network.text_width:
+        x[:, -width:] = packed(["fever and fever", "", "fine"], ["fine"] * 3, width=width)
     F.cross_entropy(network.train()(x), torch.tensor([0, 1, 1])).backward()
     nn.utils.clip_grad_norm_(network.parameters(), 1)
     torch.optim.SGD(network.parameters(), lr=0.05).step()

@@ -13,7 +13,8 @@ STORED = figures.stored()
 
 
 def is_unchanged(kind, name, version):
-    is_float32 = kind in ("dataset", "refinement")
+    is_estimator = kind == "algorithm" and figures.registry().load(kind, name).is_fitted_at_once
+    is_float32 = is_estimator or kind in ("dataset", "refinement")
     entry, tolerance = STORED[kind, name, version], 1e-5 if is_float32 else 1e-8
     for case, expected in zip(entry["cases"], entry["figures"], strict=True):
         now = figures.measure(kind, name, case)
