@@ -11,6 +11,7 @@ from collections import defaultdict
 
 import dgbench as dg
 from dgbench.planning.algorithms import algorithm_entry
+from dgbench.planning.tasks import supported_tasks
 from dgbench.registry import Registry
 from tests.helpers import ROOT
 
@@ -22,15 +23,17 @@ OPENING = """\
 
 DomainBed's 34 come first, under its names and with its hyperparameters. Where its code does not do
 what the paper intends, dgbench follows the paper and names the departure, so scores may differ from
-DomainBed's. Every algorithm passes the [conformance checks](plugin-checks.md), and all but DiWA
-have run in [a published sweep](../results/README.md).
+DomainBed's. Every algorithm passes the [conformance checks](plugin-checks.md), and every network
+but DiWA has run in [a published sweep](../results/README.md). The four [estimators](estimators.md)
+come last.
 
 - CE is the mean cross-entropy, R_d that of domain d's rows in the batch, and z the features.
-- Each also has `lr`, `batch_size` and `weight_decay`, which [the dataset
+- Those that say so do [regression](regression.md) too, with squared error in place of CE.
+- Each network also has `lr`, `batch_size` and `weight_decay`, which [the dataset
   sets](sweep-files.md#hyperparameters). The optimizer is the sweep's, unless one is named. A
   whole-number range includes both ends.
-- A space that "varies" is shown for small inputs. On larger images, or on DomainBed's named
-  datasets, some of it changes. `sweep plan --format json` has the draws.
+- A space that "varies" is shown for classes and small inputs. In regression, on larger images, or
+  on DomainBed's named datasets, some of it changes. `sweep plan --format json` has the draws.
 - Batch norm that is not frozen sees one domain at a time in CORAL, MMD, CausIRL, GroupDRO, MTL,
   EQRM and Transfer's gap, as in DomainBed, unless some domain has a single row in the batch. In
   Fish, Mixup, MLDG, ANDMask, SANDMask and IGA, such a row sits out.
@@ -107,6 +110,8 @@ def default_and_search(declared):
 def traits(cls):
     owner = next(base for base in cls.__mro__ if "search_space" in vars(base))
     declared = {
+        "An [estimator](estimators.md).": cls.is_fitted_at_once,
+        "Does regression too.": "regression" in supported_tasks(cls),
         "Transductive.": cls.transductive,
         f"Its row is [refined](refinements.md) by `{'`, `'.join(cls.refine)}`.": cls.refine,
         f"Needs {cls.min_domains} source domains.": cls.min_domains > 1,
