@@ -140,7 +140,7 @@ class Exporter:
                 f"it `to_arrays` and `from_arrays`, or choose another row with {flag('algorithm')}"
             )
         options = run.dataset.backbone_options
-        backbone = spec.backbone and stored_backbone(registry, spec.backbone, options)
+        backbone = stored_backbone(registry, spec.backbone, options) if spec.backbone else None
         return Manifest(
             classes=data.task.classes,
             class_values=None if dataset.class_values is None else tuple(dataset.class_values),

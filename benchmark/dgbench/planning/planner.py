@@ -436,7 +436,8 @@ class _Planner:
         if waits and entry.cls.schedules_over_steps:
             notes.append("patience may end a run before its schedule, which spans all the steps")
             self.warn(f"{label} on {draft.label}: {notes[-1]}")
-        used = plugin_names(*draft.plugins(entry), entry, entry.average, waits and waits.metric)
+        metric = waits.metric if waits else None
+        used = plugin_names(*draft.plugins(entry), entry, entry.average, metric)
         keep = self.resolver.keep(label)
         return AlgorithmPlan(
             label=label,
