@@ -73,7 +73,7 @@ def test_intervals_stay_in_range_and_hold_their_scores(counts):
     sites = [sampling.estimate(metric("accuracy"), [each]) for each in sums]
     assert all(0 <= s.interval[0] <= s.score <= s.interval[1] <= 1 for s in sites)
     true, measured, _ = sampling.new_site(metric("accuracy"), sites, sums[0])
-    assert 0 <= measured.low < true.low < true.middle < true.high <= measured.high <= 1
+    assert 0 <= measured.low <= true.low < true.middle < true.high <= measured.high <= 1
 
 
 def test_a_sites_accuracy_has_the_binomial_interval_however_many_trials_there_are():
@@ -186,3 +186,10 @@ def test_calibration_is_read_from_the_histograms(classes):
     for name in ("ece", "auprc"):
         estimate = sampling.estimate(metric(name), [sums])
         assert 0 < estimate.interval[0] <= estimate.score < estimate.interval[1] < 1
+
+
+def test_perfect_sites_leave_room_for_a_perfect_new_one_and_for_a_worse():
+    sums = answers((10, 10), (0, 0))
+    sites = [sampling.estimate(metric("accuracy"), [sums])] * 5
+    true, measured, _ = sampling.new_site(metric("accuracy"), sites, sums)
+    assert measured.low < true.low < 0.99 < true.high == measured.high == 1

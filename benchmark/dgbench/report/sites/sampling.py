@@ -90,6 +90,12 @@ def new_site(metric: Metric, sites: Sequence[Estimate], example: Sums, splits: i
         Interval(*sorted(scale.back(np.array(prediction_interval(scores, of_means, v))).tolist()))
         for v in (0, float(np.median(variances)))
     )
+    # No logit reaches 0 or 100%, but most sites may.
+    if scale.name == "logit" and (usual := float(np.median([s.score for s in sites]))) in (0, 1):
+        true, measured = (
+            Interval(min(low, usual), middle, max(high, usual))
+            for low, middle, high in (true, measured)
+        )
     return NewSite(true, measured, scale.name)
 
 

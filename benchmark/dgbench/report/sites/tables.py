@@ -95,7 +95,7 @@ def _score_notes(answer: Answer) -> Iterator[str]:
         "Within its sources is the same models' mean on the sources' validation splits. Those "
         "splits also selected the models, so it is slightly optimistic."
     )
-    if sites["low"].isna().all():
+    if sites["low"].isna().all() and not answer.scored.empty:
         yield f"The stored sums do not show how {answer.measure.name} varies from row to row."
     else:
         caveat = "It takes rows to be independent, and is too narrow if they share a patient, say."

@@ -145,7 +145,10 @@ def _class_shares(answer: Answer) -> Iterator[str]:
         drops = sign * (sites[f"{start}within_sources"] - sites[f"{start}score"])
         explained = -sign * sites[f"{start}from_class_shares"]
         if not explained.any():
-            yield f"Class shares explain none of the change in {name}, which they do not move."
+            yield (
+                f"Class shares explain no change in {name}: the sources would score the same with "
+                f"any {answer.noun}'s."
+            )
         elif (drop := drops.max()) > 0:
             site = str(drops.idxmax())
             part = units.amount(explained[site])
