@@ -30,7 +30,6 @@ class Problem(NamedTuple):
     metric: str
     categories: tuple = ()
     is_in_time: bool = False
-    only_target: str | None = None
 
 
 def heart(folder):
@@ -61,7 +60,7 @@ def diabetes(folder):
     y, domain = x.pop("readmitted") != "NO", x.pop("admitted_from")
     x = x.drop(columns="patient_nbr")
     coded = ("admission_type_id", "discharge_disposition_id", *x.select_dtypes(exclude="number"))
-    return Problem(x, y, domain, "accuracy", coded, only_target="emergency-room")
+    return Problem(x, y, domain, "accuracy", coded)
 
 
 PROBLEMS = {
@@ -111,7 +110,7 @@ def scores(problem):
         target = domain.iloc[test[0]]
         if problem.is_in_time:
             train = train[domain.iloc[train] < target]
-        if len(train) and problem.only_target in (None, target):
+        if len(train):
             found[target] = {
                 name: score(
                     model.fit(x.iloc[train], y[train]), x.iloc[test], y[test], problem.metric
