@@ -105,7 +105,7 @@ def test_every_bundled_sweep_plans_the_runs_that_it_should(dgbench, monkeypatch)
         "uci-bike-sharing": (1 + 4 * 3) * 3 * 3,
         "uci-sentences": (1 + 6 * 3) * 3 * 3,
         "uci-diabetes": (1 + 4 * 2) * 1 * 3,
-        "uci-diabetes-sources": 4 * 3 * 3,
+        "uci-diabetes-sources": 4 * 4 * 3,
     }
     declared, refined = (
         {run["id"] for run in runs[f"pacs-frozen-{name}"] if run["algorithm"] == "ERM"}
