@@ -99,7 +99,8 @@ def _score_notes(answer: Answer) -> Iterator[str]:
         yield f"The stored sums do not show how {answer.measure.name} varies from row to row."
     else:
         caveat = "It takes rows to be independent, and is too narrow if they share a patient, say."
-        if isinstance(group := dataset.options.get("group"), str):
+        if dataset.has_units:
+            group = dataset.options.get("group") or "group"
             caveat = (
                 f"It is TOO NARROW as far as rows with the same {group} are alike, since the "
                 "stored sums do not tell groups apart."
