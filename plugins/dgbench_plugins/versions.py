@@ -9,6 +9,7 @@ RISEN: Mapping[tuple[str, str], int] = {}
 #: with such a name takes the built-in's place.
 LATECOMERS: Mapping[str, tuple[str, ...]] = {
     "algorithm": ("Constant", "Linear", "GradientBoosting", "RandomForest"),
+    "backbone": ("hf",),
     "dataset": ("Heart", "Parkinsons", "BikeSharing", "Sentences", "DiabetesReadmission"),
     "metric": ("rmse", "mae", "r2"),
 }

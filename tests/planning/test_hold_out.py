@@ -70,3 +70,10 @@ def test_a_rules_extra_runs_leave_out_the_future_too(dgbench, store):
 def test_each_source_has_draws_of_its_own():
     keys = {"hold_out": "all-but-one", "targets": ["2003"], "draws": "per-target"}
     assert len({run.spec.draw for run in plan_of(**YEARS | keys).runs()}) == 3
+
+
+def test_listed_runs_with_one_target_say_which_domains_they_leave_out(store):
+    train_into(store, plan_of(hold_out="all-but-one"))
+    for runs in (dg.plan_sweep("toy.toml"), dg.read_sweep("toy").runs):
+        assert set(runs["held_out"]) == {"north"}
+        assert sorted(runs["unused"]) == ["east+south", "east+west", "south+west"]

@@ -112,7 +112,7 @@ def test_an_exported_model_predicts_from_the_official_file(dgbench, store):
 def test_a_dataset_by_name_is_predicted_as_its_file_is(dgbench, store):
     """The model has its own columns, and its own numbers for categories."""
     stays = opened("DiabetesReadmission")
-    rows = pd.read_csv(stays.table_file)
+    rows = pd.read_csv(stays.exported_model_reads)
     rows = rows.assign(y=rows.diag_1).drop(columns=["readmitted", "patient_nbr"])
     rows[["admitted_from", "y", "diag_1"]][1:].to_csv("mine.csv", index=False)
     table = {"kind": "table", "path": "mine.csv", "label": "y", "domain": "admitted_from"}

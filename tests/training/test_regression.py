@@ -5,15 +5,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression
 
 import dgbench as dg
+from dgbench.planning.tasks import supported_tasks
 from dgbench.store import Store
 from dgbench.training.data.label_scale import LabelScale
 from dgbench.training.evaluation.sums import plain_sums
+from dgbench_plugins.algorithms.groupdro import GroupDRO
+from dgbench_plugins.algorithms.sma import SMA
 from dgbench_plugins.metrics.regression import MAE, R2, RMSE
 from tests.helpers import TOYS, finish, plan_of, train_into, trainer_of
 from tests.training import slopes
@@ -179,3 +183,45 @@ def test_a_regression_survives_a_pack(dgbench, store):
     tables = [dgbench("table", "toy", "--format", "csv", *s) for s in ([], ["--store", "other"])]
     assert tables[0].stdout == tables[1].stdout
     assert ",rmse," in tables[0].stdout
+
+
+def test_a_very_small_unit_changes_no_choice():
+    """With a power of two, the standardised labels are the same to the bit."""
+    tables = "[algorithm.Soup]\nbase = 'ERM'\nrefine = 'greedy-soup'\n[dataset.Slopes]\nunit = {!r}"
+    keys = SLOPES | {"algorithms": ["ERM", "Saved", "Soup"], "candidates": 3, "patience": 1}
+    found = []
+    for unit in (1.0, 2.0**-50):
+        train_into(Store(str(unit)), plan_of(tables.format(unit), **keys))
+        chosen = dg.read_sweep("toy", store=str(unit)).selections
+        found.append([*chosen["candidate"], *chosen["step"], *chosen["value"] / unit])
+    assert found[1] == pytest.approx(found[0], rel=1e-9)
+
+
+def test_labels_that_predictions_cannot_tell_apart_are_refused():
+    with pytest.raises(dg.InputError, match="Subtract a constant"):
+        plan_of("[dataset.Slopes]\noffset = 1.7e9", **SLOPES)
+
+
+def test_a_mixin_that_needs_classes_is_not_covered_by_another_bases_declaration():
+    class NeedsClasses(dg.Algorithm):
+        def update(self, batch):
+            self.minimize(F.cross_entropy(self(batch.x), batch.y))
+
+    class Mixed(SMA, NeedsClasses):
+        pass
+
+    class Ported(SMA, GroupDRO):
+        pass
+
+    assert supported_tasks(Mixed) == ("classification",)
+    assert supported_tasks(Ported) == ("classification", "regression")
+
+
+def test_export_tells_a_small_score_and_forgives_rounding(dgbench, store):
+    tables = ENSEMBLE.format("GradientBoosting") + "\n[dataset.Slopes]\nunit = {}"
+    for unit in (1e-6, 1e6):
+        train_into(store, plan_of(tables.format(unit), **SLOPES, algorithms=["Both"], candidates=2))
+        [score] = dg.read_sweep("toy").scores["value"]
+        said = dgbench("export", "toy", "--force").stderr
+        assert f"on 2003 is {score:,.6g}." in said
+        assert "it has the same score" in said

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self, get_args
 
 import torch
 from torch import nn
@@ -45,15 +45,11 @@ class Algorithm(nn.Module):
     version: ClassVar[int] = 1
     #: Hyperparameters of its own, and any shared ones that it redefines.
     space: ClassVar[Space] = {}
-    #: What it can predict. A subclass that changes any method has to declare this again, since
-    #: its loss may need classes. `task.loss` suits both kinds.
-    tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
-    #: The simple model that it is, if any. A report says whether anything beats such a row.
-    baseline: ClassVar[Literal["constant", "linear"] | None] = None
+    #: What it can predict: by default, classes. A subclass that changes any method has to declare
+    #: this again, since its loss may need classes. A value here would hide a module of this name.
+    tasks: ClassVar[tuple[TaskKind, ...]]
     #: True for an `Estimator`.
     is_fitted_at_once: ClassVar[bool] = False
-    #: Fixed, since the batch affects rounding and anything that adapts to it.
-    evaluation_batch_size: ClassVar[int] = 256
     #: Planning refuses runs with fewer exactly labelled sources.
     min_domains: ClassVar[int] = 1
     #: Whether it works by comparing sources, and so is ERM or nearly so if there is only one.
@@ -123,7 +119,8 @@ class Algorithm(nn.Module):
     @classmethod
     def _check_declarations(cls) -> None:
         for name in ("warmup", "table_notes", "refine", "tasks"):
-            if isinstance(getattr(cls, name), str):
+            value = getattr(cls, name, None)
+            if isinstance(value, str) and (name != "tasks" or value in get_args(TaskKind)):
                 raise InputError(f"its `{name}` should be a tuple of strings, and not one string")
         try:
             inspect.signature(cls.__init__).bind("self", "setup")

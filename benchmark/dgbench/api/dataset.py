@@ -102,7 +102,7 @@ class Dataset(ABC):
     input_shape: tuple[int, ...]
     task: TaskKind = "classification"
     #: What an exported model answers for each class in Python, such as 0 and 1. Default: its name.
-    class_values: Sequence[ClassValue] | None = None
+    exported_labels: Sequence[ClassValue] | None = None
     #: Whether its domains are a sample of the places where a model will be used. A report then
     #: opens with what to expect at a new one.
     samples_sites: bool = False
@@ -125,7 +125,7 @@ class Dataset(ABC):
     text_start: int | None = None
     #: The file of a registered table, each of whose rows is an example, named by its line. An
     #: exported model reads that file itself, as it numbers categories in its own way.
-    table_file: Path | None = None
+    exported_model_reads: Path | None = None
 
     # Defaults, which a sweep file may replace.
     backbone: str
@@ -246,6 +246,11 @@ class Dataset(ABC):
                 if array is not None:
                     content.update(array.data)
         return content.hexdigest()
+
+
+def kind_of_task(dataset: Dataset) -> TaskKind:
+    """A dataset with classes may use `task` for something of its own."""
+    return "regression" if dataset.task == "regression" else "classification"
 
 
 def checked_examples(dataset: Dataset, domain: str, trial: int) -> Examples:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -27,6 +27,8 @@ class Estimator(Algorithm):
     """
 
     is_fitted_at_once = True
+    #: The simple model that it is, if any. A report says whether anything beats such a row.
+    baseline: ClassVar[Literal["constant", "linear"] | None] = None
     #: Large, since a call to a library costs more than its rows do.
     evaluation_batch_size: ClassVar[int] = 2**14
 

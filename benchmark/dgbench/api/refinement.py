@@ -136,8 +136,9 @@ class Refinement(nn.Module):
     #: - "weights": its parameters and layers too, and the real inputs.
     #: - "backbone": the model has to be a `Backbone`, with `features` and a `head`.
     needs: ClassVar[Needs] = "weights"
-    #: What its members may predict. In regression, a model's one output is the standardised label.
-    tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
+    #: What its members may predict: by default, classes. In regression, a model's one output is the
+    #: standardised label.
+    tasks: ClassVar[tuple[TaskKind, ...]]
     #: Whether it is given every run. If not, it is given the best one or, if a later refinement
     #: combines them, each in turn.
     combines: ClassVar[bool] = False

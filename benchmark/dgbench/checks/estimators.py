@@ -17,7 +17,7 @@ suite = Suite(algorithms.load)
 
 @suite.check
 def learns(harness: Harness) -> str:
-    if harness.entry.cls.baseline == "constant":
+    if harness.entry.baseline == "constant":
         answers = predictions(harness.finished, _target_inputs(harness))
         require((answers == answers[0]).all(), "its `baseline` is constant, but its answers vary")
         return "declares that it is a constant"

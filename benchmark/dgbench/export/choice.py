@@ -59,7 +59,8 @@ def selected(
     among = f" among {len(rows)} algorithms" if len(rows) > 1 else ""
     reason = (
         f"The rule {rule_name}{_ORACLE * rule.oracle} chose{among} {best.run}, at step {best.step}."
-        f" Its recorded {criteria.metric_name} on {labels[0]} is {best.value:.4f}."
+        f" Its recorded {criteria.metric_name} on {labels[0]} is "
+        f"{dataset.spelt(best.value)}."
     )
     about = {"rule": rule_name, "oracle": rule.oracle, "target": labels[0]}
     return Choice(best.run, best.step, reason + left_out, about | {"recorded_score": best.value})
@@ -79,7 +80,7 @@ def of_run(plan: Plan, criteria: Criteria, run: Run, result: Result, step: int |
     score = single_run.target_score(criteria, run, plan.score_target, result, step)
     reason = (
         f"{run}, at step {step}{how}. Its recorded {criteria.metric_name} on {about['target']} is "
-        f"{score:.4f}."
+        f"{run.dataset.spelt(score)}."
     )
     return Choice(run, step, reason, about | {"recorded_score": score})
 
@@ -118,7 +119,8 @@ def final(plan: Plan, criteria: Criteria, read: Reader, relaunch: Callable[[], s
     targets = [target.label for target in dataset.targets[0]]
     reason = (
         f"Of {names.count(len(means), 'setting')}, one of {best[0]} has the best mean "
-        f"{criteria.metric_name} on the held-out {names.listing(targets, 8)}: {means[best]:.4f}."
+        f"{criteria.metric_name} on the held-out {names.listing(targets, 8)}: "
+        f"{dataset.spelt(means[best])}."
     )
     if len(means) > 1:
         reason += " It was chosen for that figure, so expect less on a new domain."

@@ -33,7 +33,7 @@ from dgbench.registry import Kind, Registry
 from dgbench.training import randomness
 from dgbench.training.data.frozen import as_tensor, extract
 from dgbench.training.data.label_scale import in_own_units
-from dgbench.training.evaluation.evaluate import BATCH_SIZE
+from dgbench.training.evaluation.evaluate import batch_size_of
 from dgbench.training.refining.chain import apply_chain, plainest
 from dgbench.training.state.undo import Undo
 
@@ -153,7 +153,7 @@ class Model:
         return inputs
 
     def predict_inputs(self, inputs: NewInputs) -> pd.DataFrame:
-        size = getattr(self.network, "evaluation_batch_size", BATCH_SIZE)
+        size = batch_size_of(self.network)
         starts = range(0, len(inputs.x), size)
         batches = (self._prepared(inputs.x[start : start + size]) for start in starts)
         own = self._answers(torch.cat([self.logits(batch).cpu() for batch in batches]))

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from dgbench import names
-from dgbench.api.dataset import Dataset, Examples, checked_examples, own_names
+from dgbench.api.dataset import Dataset, Examples, checked_examples, kind_of_task, own_names
 from dgbench.api.images import Images
 from dgbench.api.inputs import Inputs, NewInputs
 from dgbench.api.options import Options
@@ -48,16 +48,16 @@ def predict_dataset(
     with blaming(name):
         dataset = open_dataset(cls, options, data_dir)
         examples = {domain: checked_examples(dataset, domain, trial) for domain in dataset.domains}
-    if dataset.task != model.task:
-        raise InputError(f"{name} is for {dataset.task}, and this model for {model.task}")
+    if (task := kind_of_task(dataset)) != model.task:
+        raise InputError(f"{name} is for {task}, and this model for {model.task}")
     regresses = dataset.task == "regression"
     with under_flag("domain"):
         chosen = dict.fromkeys(names.match(each, examples, "domain") for each in domains)
     known_as = example_names({domain: own_names(each) for domain, each in examples.items()})
     inputs_of = {domain: each.x for domain, each in examples.items()}
-    if dataset.table_file:
+    if dataset.exported_model_reads:
         with blaming(name):
-            inputs_of = _read_by(model, dataset.table_file, examples, warn)
+            inputs_of = _read_by(model, dataset.exported_model_reads, examples, warn)
     frames = []
     for domain in chosen or examples:
         x, y = inputs_of[domain], examples[domain].y

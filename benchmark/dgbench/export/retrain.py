@@ -139,11 +139,11 @@ class Exporter:
                 "it could be saved only as a pickle, which would run code when it is loaded. Give "
                 f"it `to_arrays` and `from_arrays`, or choose another row with {flag('algorithm')}"
             )
-        options = run.dataset.backbone_options
+        options, labels = run.dataset.backbone_options, dataset.exported_labels
         backbone = stored_backbone(registry, spec.backbone, options) if spec.backbone else None
         return Manifest(
             classes=data.task.classes,
-            class_values=None if dataset.class_values is None else tuple(dataset.class_values),
+            class_values=None if labels is None else tuple(labels),
             label_scale=data.label_scale,
             input_shape=tuple(dataset.input_shape),
             as_domainbed=x.as_domainbed if isinstance(x, Images) else None,

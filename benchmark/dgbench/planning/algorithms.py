@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from dgbench import names
-from dgbench.api.dataset import Dataset, OptimizerName, SamplerName
+from dgbench.api.dataset import Dataset, OptimizerName, SamplerName, kind_of_task
 from dgbench.api.images import Images
 from dgbench.api.options import Options
 from dgbench.api.space import Hyperparameter, Value
 from dgbench.errors import InputError, blaming
+from dgbench.planning.plan import Baseline
 from dgbench.planning.search import merge_spaces, own_space
 from dgbench.planning.spec import Component
 from dgbench.planning.tasks import require_support
@@ -52,6 +53,12 @@ class AlgorithmEntry:
         earlier = () if name in self.cls.warmup else self.cls.warmup
         return float(hparams[name]) + max((float(hparams[each]) for each in earlier), default=0)
 
+    @property
+    def baseline(self) -> Baseline | None:
+        from dgbench.api.estimator import Estimator
+
+        return self.cls.baseline if issubclass(self.cls, Estimator) else None
+
     def space(self, dataset: Dataset, backbone: "type[Backbone]") -> dict[str, Hyperparameter]:
         if self.cls.is_fitted_at_once:
             return own_space(self.cls.search_space(dataset))
@@ -68,7 +75,7 @@ class AlgorithmEntry:
         """Raises InputError with the reason, if the algorithm cannot run with these settings."""
         from dgbench.api.algorithm import Algorithm
 
-        require_support(self.cls, dataset.task)
+        require_support(self.cls, kind_of_task(dataset))
         self.cls.check(dataset)
         if self.cls.is_fitted_at_once:
             if isinstance(dataset.examples(dataset.domains[0], 0).x, Images):

@@ -30,7 +30,7 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
     for attribute in ("domains", "classes", "input_shape", "backbone"):
         if not hasattr(dataset, attribute):
             raise InputError(f"it does not set `{attribute}`")
-    if dataset.task not in get_args(TaskKind):
+    if dataset.task not in get_args(TaskKind) and len(dataset.classes) == 1:
         raise InputError(names.unknown(str(dataset.task), get_args(TaskKind), "task"))
     if regresses := dataset.task == "regression":
         if isinstance(dataset.classes, str) or len(dataset.classes) != 1:
@@ -43,8 +43,8 @@ def open_dataset(cls: type[Dataset], options: Options, data_dir: str | None) -> 
             raise InputError(f"its `{attribute}` should be two or more different strings")
     if not isinstance(dataset.input_shape, Sequence):
         raise InputError(f"its `input_shape` should be a tuple, such as ({dataset.input_shape},)")
-    if (values := dataset.class_values) is not None and len({*values}) != len(dataset.classes):
-        raise InputError("its `class_values` should have a different value for each class")
+    if (values := dataset.exported_labels) is not None and len({*values}) != len(dataset.classes):
+        raise InputError("its `exported_labels` should have a different value for each class")
     if isinstance(dataset.table_notes, str):
         raise InputError("its `table_notes` should be a list of sentences, and not one string")
     check_declared(dataset)

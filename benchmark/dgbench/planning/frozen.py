@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _TEXT_ENCODER = "hf/sentence-transformers/all-MiniLM-L6-v2"
 _COPIED_ATTRIBUTES = [
     *("domains", "classes", "allowed_targets", "class_groups", "coarse_domains", "subgroups"),
-    *("sampler", "optimizer", "stratify", "score_histograms", "task", "class_values"),
+    *("sampler", "optimizer", "stratify", "score_histograms", "task", "exported_labels"),
 ]
 
 

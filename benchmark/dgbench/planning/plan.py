@@ -280,6 +280,10 @@ class DatasetPlan(Record):
     def roles_of(self, target: Target) -> Domains:
         return self.roles(target.domains, target.unused)
 
+    def spelt(self, score: float) -> str:
+        """A score, for a message. A label's units may be of any size."""
+        return f"{score:,.6g}" if self.is_regression else f"{score:.4f}"
+
     def training_of(self, row: AlgorithmPlan) -> dict[str, Any]:
         """The fields of a `RunSpec` that say how this row's runs are trained."""
         if row.is_fitted_at_once:
@@ -444,9 +448,12 @@ class Plan(Record):
         return next(iter(self.rules))
 
     @property
+    def task(self) -> TaskKind:
+        return self.datasets[0].task if self.datasets else "classification"
+
+    @property
     def default_metric(self) -> str:
-        """The usual metric of its task."""
-        return DEFAULT_METRICS[self.datasets[0].task if self.datasets else "classification"]
+        return DEFAULT_METRICS[self.task]
 
     @property
     def among(self) -> int:

@@ -197,6 +197,7 @@ class _Planner:
                 dataset = open_dataset(entry.cls, entry.options, self.origin.data_dir)
                 datasets[label] = dataset
                 serious = serious_findings(dataset)
+                tasks.check_precision(dataset)
             for note in dict.fromkeys([*dataset.table_notes, *(each.in_full for each in serious)]):
                 self.warn(f"{label}: {note}")
             notes[label] = tuple(dict.fromkeys([*dataset.table_notes, *(f.text for f in serious)]))
@@ -355,7 +356,7 @@ class _Planner:
             image_cache=(is_cached := caches_images(draft.config.seen, self.sweep)),
             crops=not is_cached or may_crop(dataset),
             has_trial_noise=is_noisy,
-            task=dataset.task,
+            task=self.task,
             hold_out=self.sweep.hold_out,
             samples_sites=dataset.samples_sites,
             has_units=dataset.samples_sites and _has_units(dataset),
@@ -454,7 +455,7 @@ class _Planner:
             keeps_small_predictions=keep is None,
             transductive=entry.cls.transductive,
             is_fitted_at_once=entry.cls.is_fitted_at_once,
-            baseline=entry.cls.baseline,
+            baseline=entry.baseline,
             notes=tuple(notes),
             inside_warmup=self._warn_of_warmup(label, entry, draft, [*itertools.chain(*settings)]),
         )

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from dgbench import names
+from dgbench.api.dataset import kind_of_task
 from dgbench.api.space import SHARED_SPACE, Choice, Value
 from dgbench.errors import InputError, blaming
 from dgbench.planning import keeping
@@ -91,7 +92,7 @@ class Refining:
                 networks=partial(networks, settings),
             )
             with blaming(stage.name):
-                require_support(stage.cls, self.config.seen.task)
+                require_support(stage.cls, kind_of_task(self.config.seen))
                 stage.cls.check(given)
 
     def row(

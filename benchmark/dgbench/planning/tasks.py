@@ -1,13 +1,16 @@
 """Classification or regression: a sweep's task, and which of its plugins can take part in it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from dgbench.api.dataset import Dataset, TaskKind
+import numpy as np
+
+from dgbench.api.dataset import Dataset, TaskKind, checked_examples, kind_of_task
 from dgbench.api.metric import SUMS_OF_TASK, require_sums
 from dgbench.errors import InputError
 
 DEFAULT_METRICS: Mapping[TaskKind, str] = {"classification": "accuracy", "regression": "rmse"}
+#: Of the labels, as a share of their mean.
+_SMALLEST_SPREAD = 1e-5
 #: A subclass may define these and still optimise what its base does.
 _NO_PART_IN_THE_OBJECTIVE = {
     "search_space",
@@ -20,7 +23,7 @@ _NO_PART_IN_THE_OBJECTIVE = {
 
 def task_of(datasets: Mapping[str, Dataset]) -> TaskKind:
     """A sweep has one `select_metric`, and so one task."""
-    example_of = {dataset.task: label for label, dataset in datasets.items()}
+    example_of = {kind_of_task(dataset): label for label, dataset in datasets.items()}
     if len(example_of) > 1:
         raise InputError(
             f"{example_of['regression']} is a regression and {example_of['classification']} has "
@@ -29,14 +32,25 @@ def task_of(datasets: Mapping[str, Dataset]) -> TaskKind:
     return next(iter(example_of))
 
 
-def supported_tasks(cls: Any) -> tuple[TaskKind, ...]:
+def supported_tasks(cls: type) -> tuple[TaskKind, ...]:
     """Those of an algorithm or refinement. Regression is not inherited along with new methods."""
-    for base in cls.__mro__:
-        if "tasks" in vars(base):
-            break
-        if any(_is_code(v) for k, v in vars(base).items() if k not in _NO_PART_IN_THE_OBJECTIVE):
-            return tuple(task for task in cls.tasks if task != "regression")
-    return tuple(cls.tasks)
+    declared = next(filter(None, map(_declared_by, cls.__mro__)), ("classification",))
+    # A declaration speaks for the code of its class's bases, and not for that of other mixins.
+    ported = {b for each in cls.__mro__ if "regression" in _declared_by(each) for b in each.__mro__}
+    if any(_has_code(base) for base in cls.__mro__ if base not in ported):
+        return tuple(task for task in declared if task != "regression")
+    return declared
+
+
+def check_precision(dataset: Dataset) -> None:
+    """Raises InputError for labels that float32 predictions cannot tell apart."""
+    if dataset.task == "regression":
+        y = np.concatenate([checked_examples(dataset, each, 0).y for each in dataset.domains])
+        if np.ptp(y) > 0 and y.std() < _SMALLEST_SPREAD * abs(y.mean()):
+            raise InputError(
+                f"the label varies by only {y.std():.3g} around {y.mean():.10g}, and predictions "
+                f"have seven digits. Subtract a constant from it, such as {y.min():.10g}"
+            )
 
 
 def require_support(cls: type, task: TaskKind) -> None:
@@ -54,5 +68,13 @@ def require_sums_of(task: TaskKind, reader: str, needs: Iterable[str]) -> None:
     require_sums(reader, needs, SUMS_OF_TASK[task])
 
 
-def _is_code(value: object) -> bool:
-    return callable(value) or isinstance(value, property | classmethod)
+def _declared_by(cls: type) -> tuple[TaskKind, ...]:
+    """Empty if the class has no `tasks`, or uses that name for something of its own."""
+    given = vars(cls).get("tasks")
+    listed = given if isinstance(given, tuple | list | set) else ()
+    return tuple(kind for kind in DEFAULT_METRICS if kind in listed)
+
+
+def _has_code(cls: type) -> bool:
+    own = (v for k, v in vars(cls).items() if k not in _NO_PART_IN_THE_OBJECTIVE)
+    return any(callable(value) or isinstance(value, property | classmethod) for value in own)

@@ -60,6 +60,7 @@ class Frames(ABC):
                 seconds = result.provenance.get("seconds")
             lines.append(
                 dict(zip(_RUN, _place(run), strict=True))
+                | ({"unused": "+".join(run.spec.unused)} if run.dataset.hold_out != "each" else {})
                 | {"fold": run.spec.fold[0] if run.spec.fold else None}
                 | {"state": state, "seconds": seconds}
                 | hparam_columns(run.spec.hparams)

@@ -123,6 +123,7 @@ def _line(run: Mapping[str, Any]) -> dict[str, Any]:
         "run": run["id"],
         **{key: run[key] for key in ("dataset", "algorithm", "trial", "candidate")},
         "held_out": "+".join(run["held_out"]),
+        **({"unused": "+".join(run["unused"])} if "unused" in run else {}),
         "fold": run["fold"][0] if run["fold"] else None,
         "steps": run["steps"],
         "extra_for": ", ".join(run["extra_for"]),

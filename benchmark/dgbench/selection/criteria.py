@@ -1,6 +1,6 @@
 """The rules and metrics that a table is made with."""
 
-import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from dgbench.planning import patience
 from dgbench.planning.plan import Plan
 from dgbench.planning.tasks import require_sums_of
 from dgbench.registry import Registry
+from dgbench.selection.magnifying import magnification
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Criteria:
     def needs(self) -> set[str]:
         rule_needs = [name for rule in self.rules.values() for name in rule.needs]
         return {*self.basic_sums, *self.metric.needs, *self.select_metric.needs, *rule_needs}
+
+    def choose(self, rule: str, scores: Sequence[Mapping[int, float]]) -> tuple[int, int] | None:
+        """The rule's choice, which is the same in any unit of a regression's label."""
+        numbers = (each for by_step in scores for each in by_step.values() if math.isfinite(each))
+        if (factor := magnification(self.select_metric, max(numbers, default=0))) > 1:
+            scores = [{step: s * factor for step, s in by_step.items()} for by_step in scores]
+        return self.rules[rule].choose(scores)
 
 
 def load_criteria(
@@ -69,8 +77,8 @@ def load_criteria(
     if source_of(plan).tool is None:
         readers = {f"the rule {name}": rule.needs for name, rule in criteria.rules.items()}
         readers[f"the metric {criteria.metric_name}"] = criteria.metric.needs
-        for dataset, (reader, needs) in itertools.product(plan.datasets[:1], readers.items()):
-            require_sums_of(dataset.task, reader, needs)
+        for reader, needs in readers.items():
+            require_sums_of(plan.task, reader, needs)
     patience.check_rules(criteria.rules, plan.datasets)
     return criteria
 

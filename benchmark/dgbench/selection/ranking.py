@@ -25,7 +25,7 @@ def ranked(
     def at_its_best(scored_run: ScoredRun) -> ScoredRun:
         """Keeps only the run's best step, so that each round need not scan every step again."""
         with blaming(f"the rule {rule}"):
-            best = criteria.rules[rule].choose([scored_run.scores])
+            best = criteria.choose(rule, [scored_run.scores])
         return replace(scored_run, scores={best[1]: scored_run.scores[best[1]]} if best else {})
 
     found = []

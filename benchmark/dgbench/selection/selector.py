@@ -5,12 +5,13 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from dgbench import names
 from dgbench.api.metric import SUBGROUP_SUMS, require_sums
-from dgbench.api.selection import Domains, ExtraRun, SelectionRule
+from dgbench.api.selection import Domains, ExtraRun
 from dgbench.errors import blaming
 from dgbench.importing.run_source import source_of
 from dgbench.planning.datasets import extra_runs
@@ -23,6 +24,7 @@ from dgbench.store.results import Probe, Result
 from dgbench.store.runs import DamagedFileError, UnreadableFileError
 
 Gap: TypeAlias = Literal["missing", "failed", "damaged", "unreadable"]
+_Choose: TypeAlias = Callable[[Sequence[Mapping[int, float]]], tuple[int, int] | None]
 Reader: TypeAlias = Callable[[Run], Result | Gap]
 
 NOT_RECORDED = "not recorded"
@@ -183,9 +185,9 @@ def decide(
     plan: Plan, criteria: Criteria, rule: str, by_trial: Sequence[Sequence[ScoredRun]]
 ) -> list[Selection] | None:
     """Chooses one setting for these trials. Only selection across trials passes more than one."""
-    choose = _across_trials if plan.select == "across-trials" else _per_trial
+    way = _across_trials if plan.select == "across-trials" else _per_trial
     with blaming(f"the rule {rule}"):
-        return choose(criteria.rules[rule], by_trial)
+        return way(partial(criteria.choose, rule), by_trial)
 
 
 class _RowSelector:
@@ -339,24 +341,22 @@ class _RowSelector:
         return chosen or [None] * len(by_trial)
 
 
-def _per_trial(
-    rule: SelectionRule, by_trial: Sequence[Sequence[ScoredRun]]
-) -> list[Selection] | None:
+def _per_trial(choose: _Choose, by_trial: Sequence[Sequence[ScoredRun]]) -> list[Selection] | None:
     [scored_runs] = by_trial
-    winner = rule.choose([scored_run.scores for scored_run in scored_runs])
+    winner = choose([scored_run.scores for scored_run in scored_runs])
     return None if winner is None else [scored_runs[winner[0]].at(winner[1])]
 
 
 def _across_trials(
-    rule: SelectionRule, by_trial: Sequence[Sequence[ScoredRun]]
+    choose: _Choose, by_trial: Sequence[Sequence[ScoredRun]]
 ) -> list[Selection] | None:
     """Takes each run's best step, and chooses the setting with the best mean over trials."""
     best_steps: list[list[Selection]] = []
     means: list[dict[int, float]] = []
     for scored_runs in zip(*by_trial, strict=True):
-        best = [(e, winner[1]) for e in scored_runs if (winner := rule.choose([e.scores]))]
+        best = [(e, winner[1]) for e in scored_runs if (winner := choose([e.scores]))]
         if len(best) == len(scored_runs):
             best_steps.append([scored_run.at(step) for scored_run, step in best])
             means.append({0: fmean(scored_run.scores[step] for scored_run, step in best)})
-    overall = rule.choose(means) if means else None
+    overall = choose(means) if means else None
     return None if overall is None else best_steps[overall[0]]

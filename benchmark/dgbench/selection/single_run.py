@@ -40,10 +40,10 @@ def needs_other_runs(criteria: Criteria, run: Run) -> bool:
 
 def select_step(criteria: Criteria, run: Run, result: Result) -> SelectedStep | None:
     """Selects with the only rule in `criteria`. None if no checkpoint can be selected."""
-    [(name, rule)] = criteria.rules.items()
+    [name] = criteria.rules
     result = views.completed(result, criteria.needs)
     scores = views.selection_scores(name, criteria, run.spec.hparams, roles_in(run), result, {})
-    winner = rule.choose([scores])
+    winner = criteria.choose(name, [scores])
     return None if winner is None else SelectedStep(winner[1], scores[winner[1]])
 
 

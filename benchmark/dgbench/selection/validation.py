@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dgbench.api.metric import Metric
 from dgbench.api.selection import Candidate, Evaluations, Split
 from dgbench.selection import unanswered, views
+from dgbench.selection.magnifying import magnification
 from dgbench.store.results import Result
 
 
@@ -41,7 +42,9 @@ class SourceValidation:
             metric=self._metric,
         )
         scored = [candidate.main.pooled(self._sources, "out")] if pooled else [*by_split.values()]
-        return round(float(candidate.mean_score(scored)[0]), 12)
+        score = float(candidate.mean_score(scored)[0])
+        factor = magnification(self._metric, score)
+        return round(score * factor, 12) / factor
 
 
 def best_step(result: Result, metric: Metric, sources: Sequence[str]) -> int | None:

@@ -88,24 +88,33 @@ def export_model(
     with devices.settings_restored(found := devices.choose_device(device)):
         exporter = Exporter(plan, chosen, criteria, found, progress, kept)
         described, weights = exporter.export()
-    about = described.about
+    about, spelt = described.about, chosen.run.dataset.spelt
     if kept and not exporter.used_kept_weights:
         reporter.warn("its kept weights do not give the recorded losses, so they were not used")
     if exporter.used_kept_weights:
-        reporter.tell(f"From its kept weights, with no training. It scores {about['score']:.4f}.")
+        reporter.tell(
+            f"From its kept weights, with no training. It scores {spelt(about['score'])}."
+        )
     elif query.final:
         until = f", to step {about['step']}" * (not chosen.run.algorithm.is_fitted_at_once)
         reporter.tell(f"Trained on {names.listing(about['trained_on'])}{until}.")
-    elif math.isclose(about["score"], about["recorded_score"], abs_tol=1e-9):
+    elif _is_as_recorded(about["score"], about["recorded_score"], plan):
         reporter.tell("Trained again, it has the same score.")
     else:
         reporter.warn(
-            f"trained again, it scores {about['score']:.4f}. Training repeats exactly only with "
-            "the same code and CPU; the file records both scores"
+            f"trained again, it scores {spelt(about['score'])}. Training repeats exactly only "
+            "with the same code and CPU; the file records both scores"
         )
     with _writing(file):
         write_atomically(file, manifest.encode(described, weights))
     return file
+
+
+def _is_as_recorded(score: float, recorded: float, plan: Plan) -> bool:
+    """Unlike counts, a regression's errors show the rounding of float32 predictions."""
+    if plan.task == "regression":
+        return math.isclose(score, recorded, rel_tol=1e-5)
+    return math.isclose(score, recorded, abs_tol=1e-9)
 
 
 def _export_refined(
@@ -119,14 +128,14 @@ def _export_refined(
 ) -> None:
     with devices.settings_restored(found := devices.choose_device(device)):
         described, weights = RefinedExporter(plan, chosen, criteria, found).export(store, reporter)
-    about = described.about
+    about, spelt = described.about, chosen.run.dataset.spelt
     if chosen.step is None:
         reporter.tell(f"Refined from runs that trained on {names.listing(about['trained_on'])}.")
-    elif math.isclose(about["score"], about["recorded_score"], abs_tol=1e-9):
+    elif _is_as_recorded(about["score"], about["recorded_score"], plan):
         reporter.tell("Refined again, it has the same score.")
     else:
         reporter.warn(
-            f"refined again, it scores {about['score']:.4f}; the file records both scores"
+            f"refined again, it scores {spelt(about['score'])}; the file records both scores"
         )
     with _writing(file):
         write_atomically(file, manifest.encode(described, weights))

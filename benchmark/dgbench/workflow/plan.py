@@ -76,6 +76,7 @@ class Planned:
                 "candidate": run.candidate,
                 "hparams": run.spec.hparams,
                 "held_out": run.spec.held_out,
+                **({"unused": run.spec.unused} if run.dataset.hold_out != "each" else {}),
                 "fold": run.spec.fold,
                 "steps": run.spec.updates,
                 "extra_for": run.extra_for,

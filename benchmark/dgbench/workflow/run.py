@@ -96,10 +96,10 @@ def train_run(
         return "No checkpoint could be selected."
     score = single_run.target_score(criteria, run, plan.score_target, result, selected.step)
     oracle = ", an ORACLE" if its_rule.oracle else ""
-    form = ",.6g" if run.dataset.is_regression else ".4f"
+    spelt, targets = run.dataset.spelt, "+".join(single_run.roles_in(run).targets)
     return (
-        f"Selected step {selected.step} ({rule}{oracle}, score {selected.score:{form}}): "
-        f"{criteria.metric_name} on {'+'.join(single_run.roles_in(run).targets)} is {score:{form}}"
+        f"Selected step {selected.step} ({rule}{oracle}, score {spelt(selected.score)}): "
+        f"{criteria.metric_name} on {targets} is {spelt(score)}"
     )
 
 

@@ -143,7 +143,7 @@ def test_wrong_classes_are_explained(classes, message):
 def test_labels_of_a_csv_have_the_type_that_pandas_gives_them(pair):
     dataset = labelled(*pair.split() * 2)
     expected = pd.read_csv("visits.csv", sep=";").diagnosis[:2].tolist()
-    assert repr(list(dataset.class_values or dataset.classes)) == repr(expected)
+    assert repr(list(dataset.exported_labels or dataset.classes)) == repr(expected)
 
 
 @pytest.mark.parametrize("dtype", [None, object, "category"])
@@ -151,11 +151,11 @@ def test_labels_of_a_csv_have_the_type_that_pandas_gives_them(pair):
 def test_labels_of_a_data_frame_keep_their_type(pair, dtype):
     label = pd.Series(pair * 2, dtype=dtype)
     dataset = in_memory(pd.DataFrame({"site": list("aabb"), "v": range(4), "diagnosis": label}))
-    assert repr(list(dataset.class_values or dataset.classes)) == repr(pair)
+    assert repr(list(dataset.exported_labels or dataset.classes)) == repr(pair)
 
 
 def test_labels_that_are_one_number_stay_text():
-    assert labelled("007", 7, "007", 7).class_values is None
+    assert labelled("007", 7, "007", 7).exported_labels is None
 
 
 def test_marks_apply_to_their_own_column():

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from dgbench.api.batch import Batch, CoarseBatch
-from dgbench.api.dataset import Preprocessing, fits_preprocessing
+from dgbench.api.dataset import Preprocessing, fits_preprocessing, kind_of_task
 from dgbench.api.task import Task
 from dgbench.planning.spec import RunSpec
 from dgbench.planning.texts import ToWidth, fit_beside_text
@@ -103,7 +103,7 @@ class RunData(RunSplits):
             hierarchy=spec.hierarchy
             and replace(spec.hierarchy, coarse_domains=tuple(self.coarse_training)),
             full_batches=spec.sampler == "full",
-            kind=data.dataset.task,
+            kind=kind_of_task(data.dataset),
         )
 
     def inputs(self, rows: Rows | torch.Tensor, seed: int | None = None) -> torch.Tensor:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from dgbench.api.algorithm import Algorithm
+from dgbench.api.estimator import Estimator
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.selection import Split
 from dgbench.hierarchy.run_labels import group_sums
@@ -19,7 +20,8 @@ from dgbench.training.data.splits import Rows
 from dgbench.training.evaluation.sums import class_sums, histogram_sums, plain_sums, subgroup_sums
 from dgbench.training.state.undo import Undo
 
-BATCH_SIZE = Algorithm.evaluation_batch_size
+# Fixed, since the batch affects rounding and anything that adapts to it.
+BATCH_SIZE = 256
 
 
 class Labelled(Protocol):
@@ -46,7 +48,7 @@ def predict(
     algorithm: nn.Module, data: RunData, seeds: Mapping[Split, int]
 ) -> dict[Split, torch.Tensor]:
     """The logits of the splits that have a seed, on the CPU, or a regression's predictions."""
-    size = getattr(algorithm, "evaluation_batch_size", BATCH_SIZE)
+    size = batch_size_of(algorithm)
     undo, by_split, n_classes = Undo(algorithm), {}, data.task.n_classes
     # A `forward` of the algorithm's own may take gradients, to adapt to its batch.
     is_plain = type(algorithm).forward is Algorithm.forward
@@ -100,6 +102,10 @@ def _sums(
     if data.subgroups is not None:
         sums |= subgroup_sums(*scored, data.subgroups[rows[kept]], data.n_subgroups)
     return sums
+
+
+def batch_size_of(model: nn.Module) -> int:
+    return model.evaluation_batch_size if isinstance(model, Estimator) else BATCH_SIZE
 
 
 def in_batches(rows: Rows, size: int = BATCH_SIZE) -> list[Rows]:

@@ -66,8 +66,8 @@ def apply_chain(
 
 
 def best_first(scores: Sequence[float]) -> list[int]:
-    """Positions by score. Ties keep their order, and are judged as the rules judge them."""
-    ranks = [math.inf if math.isnan(score) else -round(score, 12) for score in scores]
+    """Positions by score. Ties keep their order. `SourceValidation` has rounded the scores."""
+    ranks = [math.inf if math.isnan(score) else -score for score in scores]
     return sorted(range(len(scores)), key=ranks.__getitem__)
 
 

@@ -212,7 +212,7 @@ class OwnData(dg.Dataset):
                     )
                 self._found.append(finding)
         self._set_labels(label)
-        self.class_values = labels.class_values(self.classes, self.label_type)
+        self.exported_labels = labels.class_values(self.classes, self.label_type)
         exact = [name for name in self.domains if name not in self.coarse_domains]
         if single_class := [name for name in exact if np.ptp(self._y[self._spans[name]]) == 0]:
             text = f"Domains with a single class, and so no AUROC: {dg.listing(single_class, 8)}."

@@ -77,7 +77,7 @@ class PublicTable(dg.Dataset):
         self._table = self._open(file)
         settled = inspect.get_annotations(dg.Dataset).keys() - {"plugin_kind", "version", "Options"}
         vars(self).update({name: getattr(self._table, name) for name in settled}, **self.own)
-        self.table_file = file
+        self.exported_model_reads = file
         if not self._is_usual(file):
             note = "This copy is NOT THE USUAL ONE: its rows differ from the published ones."
             self.table_notes = [*self.table_notes, note]

@@ -1,0 +1,13 @@
+"""Ties are judged at 12 decimals, at which all scores of a very small label would be tied."""
+
+import math
+
+from dgbench.api.metric import REGRESSION_SUMS, Metric
+
+
+def magnification(metric: Metric, score: float) -> float:
+    """The power of two that lifts a small score in a label's units to about 1. Otherwise 1."""
+    has_units = not (metric.percent or metric.is_scale_free)
+    if has_units and set(metric.needs) & set(REGRESSION_SUMS):
+        return 2.0 ** min(1000, max(0, -math.frexp(score)[1]))
+    return 1.0
