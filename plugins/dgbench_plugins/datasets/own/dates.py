@@ -1,7 +1,7 @@
 """Dates as people write them, and the years, quarters and months that they fall in."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -60,6 +60,7 @@ def periods(
     days, firsts = list(map(_without_time, texts)), dict[str, int]()
     for i, day in enumerate(days):
         firsts.setdefault(day, i)
+    _refuse_year_point_digit(firsts, where)
     orders = [order] if order else list(ORDERS)
     for day, i in firsts.items():
         if not (read := _readings(day)):
@@ -81,6 +82,16 @@ def periods(
             raise dg.InputError(f"{where(i)}, which names no {period}; choose a longer `period`")
         names[day] = name
     return [names[day] for day in days]
+
+
+def _refuse_year_point_digit(firsts: Mapping[str, int], where: Callable[[int], str]) -> None:
+    """Saved as a number, 2004.10 loses its 0. Where one has kept it, they are all text."""
+    if not any(re.fullmatch(r"\d{4}[.,]10", day) for day in firsts):
+        for day in filter(re.compile(r"\d{4}[.,]\d").fullmatch, firsts):
+            raise dg.InputError(
+                f"{where(firsts[day])}, which could be a month, a quarter or a fraction of a year. "
+                "Write it as 2004-10 or 2004Q1"
+            )
 
 
 def _without_time(text: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -72,8 +72,20 @@ def class_values(classes: Sequence[str], kind: type) -> tuple[Label, ...] | None
     if kind is str or (written := type_as_written(classes)) is str:
         return None
     kind = float if (kind, written) == (float, int) else written
-    values = tuple(name.lower() == "true" if kind is bool else kind(name) for name in classes)
+    values = tuple(_as_value(name, kind) for name in classes)
     return values if len(set(values)) == len(classes) else None
+
+
+def as_values(labels: Words) -> list[Label]:
+    """Each row's label in the type that the column is written in. A missing one is ""."""
+    filled = labels.renamed([name.strip() for name in labels.levels]).with_gaps_empty(())
+    kind = type_as_written([name for name in filled.levels if name])
+    values = [_as_value(name, kind) if name else "" for name in filled.levels]
+    return [values[code] for code in filled.codes]
+
+
+def _as_value(name: str, kind: type) -> Label:
+    return name.lower() == "true" if kind is bool else cast(Label, kind(name))
 
 
 def refuse_measurement(label: Words) -> None:

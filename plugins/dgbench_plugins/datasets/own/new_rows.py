@@ -8,6 +8,7 @@ import numpy as np
 
 import dgbench as dg
 from dgbench_plugins.datasets.own import columns as reading
+from dgbench_plugins.datasets.own import labels
 from dgbench_plugins.datasets.own import text as free_text
 from dgbench_plugins.datasets.own.ranges import far_values, seen_in_training
 from dgbench_plugins.datasets.own.table_files import FileOptions, open_cells
@@ -30,7 +31,11 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
     numeric = {position[key(name)] for name, levels in known.items() if levels is None}
     others = sorted({i for i, name in enumerate(keys) if name} - {*inputs, *cells.nested})
     columns = reading.read_columns(cells, options, inputs, {*inputs, *others} - numeric)
-    names = {cells.header[i]: columns.words[i].spelt_out() for i in others}
+    # The label has the type of a prediction, so that the two can be compared.
+    spell = {key(recipe.get("typed_label", "")): labels.as_values}
+    names: dict[str, Any] = {
+        cells.header[i]: spell.get(keys[i], Words.spelt_out)(columns.words[i]) for i in others
+    }
     names = names or {cells.line: list(map(str, columns.lines))}
     warnings = [f"{cells.place(line)} ends early" for line in cells.short_lines[:5]]
     if "image" in recipe:
@@ -56,7 +61,9 @@ def read_new_rows(source: Any, recipe: Mapping[str, Any], options: FileOptions) 
                 recipe["keeps_case"],
             )
             x[:, place] = words.positions_in(levels)
-            if levels and (new := [repr(each) for each in words.levels if each not in levels]):
+            if levels and "" in words.levels and "" not in levels:
+                warnings.append(f"{name} was hardly ever missing in training; no category is used")
+            if levels and (new := [repr(w) for w in words.levels if w and w not in levels]):
                 warnings.append(f"{name} has values that the model ignores: {dg.listing(new, 5)}")
         elif i in columns.numbers:
             x[:, place] = columns.take_numbers(i, cells)
@@ -80,6 +87,8 @@ def _text_warnings(texts: Mapping[str, Words], recipe: Mapping[str, Any]) -> Ite
     length = recipe["text_length"]
     for name, count in free_text.cut_short(texts, length).items():
         yield f"{name} is cut to {length:,} characters in {dg.count(count, 'row')}"
+    for name in (name for name, words in texts.items() if not any(words.levels)):
+        yield f"{name} is empty in every row, so the predictions use no text from it"
     vocabularies = map(Vocabulary.from_json, recipe["encoder"].get("vocabularies", ()))
     for (name, words), known in zip(texts.items(), vocabularies, strict=False):
         unknown = words.is_among(t for t in words.levels if t and not known.knows_a_word_of(t))

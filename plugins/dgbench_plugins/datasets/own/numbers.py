@@ -51,6 +51,9 @@ class NumberFormat:
             marks, _ = self._read_formatted(
                 pa.array([self._as_text(each) for each in self.missing]), False
             )
+            if pa.types.is_floating(cells.type):  # -99.9 is another number in 32 bits
+                with np.errstate(over="ignore"):
+                    marks = marks.astype(cells.type.to_pandas_dtype())
             values = np.where(np.isin(values, marks), np.nan, values)
         return values, is_text
 

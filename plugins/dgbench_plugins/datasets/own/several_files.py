@@ -4,6 +4,7 @@ import glob
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,13 @@ import dgbench as dg
 from dgbench_plugins.datasets.own.base import MAX_DOMAINS, naming
 from dgbench_plugins.datasets.own.delimited import COMPRESSIONS
 from dgbench_plugins.datasets.own.numbers import MarksByPosition, NumberFormat, decimal_mark
-from dgbench_plugins.datasets.own.table_files import Cells, Chunk, FileOptions, open_cells
+from dgbench_plugins.datasets.own.table_files import (
+    TABLE_SUFFIXES,
+    Cells,
+    Chunk,
+    FileOptions,
+    open_cells,
+)
 from dgbench_plugins.datasets.own.words import Words, key, natural_order
 
 #: A row of the whole is numbered by its file's position times this, plus its number in that file.
@@ -51,6 +58,25 @@ def _matches(pattern: Path) -> list[Path]:
     return files
 
 
+def in_other_formats(
+    path: Path | Sequence[Path], files: Sequence[Path], options: FileOptions, wanted: Sequence[str]
+) -> Iterator[dg.Finding]:
+    """Tables with the `wanted` columns that a pattern misses only by their extension."""
+    read, passed = {(file.parent, _stem(file)) for file in files}, {}
+    for pattern in [path] if isinstance(path, Path) else path:
+        if "*" not in pattern.name or not pattern.suffix or pattern.exists():
+            continue
+        for file in _matches(pattern.with_name(f"{_stem(pattern)}.*")):
+            if file.suffix.casefold() in TABLE_SUFFIXES and (file.parent, _stem(file)) not in read:
+                with suppress(dg.InputError):
+                    open_cells(file, options, wanted)
+                    passed[file] = file.name
+    if passed:
+        text = f"Tables in another format are left out: {dg.listing(passed.values(), 8)}."
+        advice = 'To read them too, end `path` in ".*". If they do not belong, move them.'
+        yield dg.Finding("other-formats", text, True, advice)
+
+
 class SeveralFiles(Cells):
     """Columns are matched by name. Where a file lacks one, its cells are empty."""
 
@@ -69,6 +95,7 @@ class SeveralFiles(Cells):
             _Part(cells, name, spelt) for cells, name in zip(opened, self._names, strict=True)
         ]
         self.nested = sorted({position for part in self._parts for position in part.nested})
+        self.unordered = sorted({position for part in self._parts for position in part.unordered})
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:
         total, short = 0, list[int]()
@@ -146,6 +173,7 @@ class _Part(Cells):
         #: Each column's position in this file.
         self.own = [own.get(column) for column in header]
         self.nested = [i for i, position in enumerate(self.own) if position in cells.nested]
+        self.unordered = [i for i, position in enumerate(self.own) if position in cells.unordered]
         self.has_decimal_point = cells.has_decimal_point
         self.respelt: MarksByPosition = {}
 

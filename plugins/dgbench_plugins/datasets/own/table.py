@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,13 @@ from dgbench_plugins.datasets.own.dates import readings
 from dgbench_plugins.datasets.own.disguised import disguised_numbers
 from dgbench_plugins.datasets.own.findings import ids
 from dgbench_plugins.datasets.own.findings.readings import listed_columns
+from dgbench_plugins.datasets.own.findings.stand_ins import stand_in_classes
 from dgbench_plugins.datasets.own.new_rows import image_paths
-from dgbench_plugins.datasets.own.several_files import SeveralFiles, matching_files
+from dgbench_plugins.datasets.own.several_files import (
+    SeveralFiles,
+    in_other_formats,
+    matching_files,
+)
 from dgbench_plugins.datasets.own.table_domains import crossed_ranks, read_domains
 from dgbench_plugins.datasets.own.table_files import EVERY_INPUT, Cells, arrow_table, open_cells
 from dgbench_plugins.datasets.own.table_inputs import TableInputs
@@ -30,6 +36,7 @@ from dgbench_plugins.datasets.own.time_order import ranks_in_time
 from dgbench_plugins.datasets.own.words import Words, key, match, tidy
 
 _ROLES = ("label", "group", "subgroup", "image")
+_ROWS_OF_AN_ID = 20_000
 # What pandas calls an index that it saved.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 
@@ -70,12 +77,15 @@ class Table(TableInputs):
         measured = roles["label"] if self.task == "regression" else None
         used = {*inputs, *roles.values(), *sites, *cells.nested}
         unused = [] if options.group else [i for i in range(len(cells.header)) if i not in used]
-        patients = [i for i in unused if ids.names_a_unit(cells.header[i])]
+        patients = _possible_patients(cells, unused)
         as_text = {*roles.values(), *sites, *declared, *patients} - {measured}
         columns = reading.read_columns(cells, options, inputs, as_text, measured)
         rows = self._arrange_rows(cells, columns, roles, sites, inputs)
         columns.keep(rows, set(inputs) - declared)
-        self._found += ids.left_out_ids({cells.header[i]: columns.words[i] for i in patients})
+        left_out = {cells.header[i]: columns.words[i] for i in patients}
+        self._found += ids.left_out_ids(left_out, self._domain, self._y)
+        if measured is None and not options.classes:
+            self._found += stand_in_classes(cells.header[roles["label"]], self.classes)
         self._header, self._roles = cells.header, {cells.header[i]: "domain" for i in sites}
         self._roles = {cells.header[i]: role for role, i in roles.items()} | self._roles
         if cells.short_lines:
@@ -101,11 +111,14 @@ class Table(TableInputs):
         if options.period and not options.domain:
             raise dg.InputError("`period` needs a column of dates; name it as `domain`")
         if not options.domain and len(self._files) == 1 and self._files[0].is_file():
+            is_pattern = isinstance(options.path, Path) and self._files != [options.path]
             raise dg.InputError(
-                "`domain` is required: name the column with the site. Or give a file for each "
-                'site, as in path = "wards/*.csv"'
+                f"only {self._files[0].name} matches, so " * is_pattern
+                + "`domain` is required: name the column with the site. Or give a file for each "
+                + ("site" if is_pattern else 'site, as in path = "wards/*.csv"')
             )
         required = [options.label, *options.domain_columns]
+        self._found += in_other_formats(options.path, self._files, options, required)
         if self._files == [options.path]:
             return open_cells(options.path, options, required)
         return SeveralFiles(self._files, options, required)
@@ -119,6 +132,11 @@ class Table(TableInputs):
         others = [*sites, roles.get("image")]
         if self.task == "regression":
             others += [roles.get("group"), roles.get("subgroup")]
+            if cells.type_of(roles["label"]) is timedelta:
+                raise dg.InputError(
+                    f"{options.label} holds durations. Make them numbers in the unit that you "
+                    'want, as with column / pd.Timedelta("1 day")'
+                )
         if roles["label"] in others:
             raise dg.InputError(f"{options.label} is the label, and can be nothing else")
         if len(set(sites)) < len(sites):
@@ -161,7 +179,8 @@ class Table(TableInputs):
             if not (options.task or options.classes):
                 labels.refuse_measurement(y)
             as_written = labels.type_as_written([name.strip() for name in written])
-            self.label_type = cells.type_of(roles["label"]) or as_written
+            held = cells.type_of(roles["label"])
+            self.label_type = str if held in (timedelta, bytes) else held or as_written
         else:
             _refuse_other_than_numbers(label, kept, cells, columns, options.label)
             y, self.classes = label.values[kept], (tidy(options.label),)
@@ -219,6 +238,19 @@ def _position(typed: str, cells: Cells) -> int:
     if len(found) > 1:
         raise dg.InputError(f"{len(found)} columns are called {typed!r}; rename the others")
     return found[0]
+
+
+def _possible_patients(cells: Cells, unused: Sequence[int]) -> list[int]:
+    """A row counter is slow to read whole, so a mere id has to repeat within the first rows."""
+    header = cells.header
+    named = [i for i in unused if ids.names_an_id(header[i]) and cells.type_of(i) is not bytes]
+    seen: dict[int, list[Any]] = {i: [] for i in named if not ids.names_a_unit(header[i])}
+    for chunk in cells.chunks(list(seen)) if seen else ():
+        for values, column in zip(seen.values(), chunk.columns, strict=True):
+            values += column.to_pylist()
+        if len(values) >= _ROWS_OF_AN_ID:
+            break
+    return [i for i in named if i not in seen or len(set(seen[i])) < len(seen[i])]
 
 
 def _unnamed_columns(cells: Cells) -> Iterator[dg.Finding]:

@@ -4,9 +4,10 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,12 @@ import pyarrow.parquet
 from pydantic import Field
 
 import dgbench as dg
-from dgbench_plugins.datasets.own.delimited import UnclosedQuoteError, as_input_errors, text_rows
+from dgbench_plugins.datasets.own.delimited import (
+    COMPRESSIONS,
+    UnclosedQuoteError,
+    as_input_errors,
+    text_rows,
+)
 from dgbench_plugins.datasets.own.words import key, match, tidy
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 16_000_000, 100_000, 2_000_000_000
@@ -22,12 +28,14 @@ MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 16_000_000, 100_000, 2_000_000_000
 HEADER_ROWS = 100
 _CELLS_AT_ONCE, _FEWEST_ROWS = 100_000, 64
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", *_WORKBOOKS, *COMPRESSIONS)
 _NULLABLE: dict[str, Any] = {"integer": "Int64", "floating": "Float64", "boolean": "boolean"}
 
 #: Opens the file again, and yields each row with its number.
 Rows: TypeAlias = Callable[[], Iterator[tuple[int, list[str]]]]
 _Way = TypeVar("_Way")
 Mark: TypeAlias = str | int | float
+Marks: TypeAlias = list[Mark] | dict[str, list[Mark] | Mark]
 #: The key of `missing` that stands for every input column.
 EVERY_INPUT = "*"
 
@@ -42,7 +50,7 @@ class FileOptions(dg.Options):
     #: Whether a quote at the start of a cell encloses it. None also checks that it is closed.
     quotes: bool | None = None
     #: Extra ways to write a missing value: in all columns, or by column.
-    missing: list[Mark] | dict[str, list[Mark] | Mark] = []
+    missing: Marks = []
 
     def missing_in(self, column: str) -> Sequence[Mark]:
         """The extra marks of this input column."""
@@ -51,6 +59,16 @@ class FileOptions(dg.Options):
     def missing_in_role(self, column: str) -> Sequence[Mark]:
         """The extra marks of the label's or the group's column."""
         return self.missing if isinstance(self.missing, list) else self.own_marks(column)
+
+    def with_marks(self, more: Marks) -> Self:
+        """The same options, in which `more` marks missing inputs too."""
+        if isinstance(more, list) and isinstance(self.missing, list):
+            return self.model_copy(update={"missing": [*more, *self.missing]})
+        joined: dict[str, list[Mark]] = {}
+        for marks in (more, self.missing):
+            for name, each in marks.items() if isinstance(marks, dict) else [(EVERY_INPUT, marks)]:
+                joined.setdefault(name, []).extend(each if isinstance(each, list) else [each])
+        return self.model_copy(update={"missing": joined})
 
     def own_marks(self, column: str) -> Sequence[Mark]:
         """The marks that are listed under this column's name."""
@@ -80,6 +98,8 @@ class Cells(ABC):
     short_lines: Sequence[int] = ()
     #: The positions of columns that hold lists or other nested values.
     nested: Sequence[int] = ()
+    #: The positions of columns that pandas held as categories with no order.
+    unordered: Sequence[int] = ()
 
     @abstractmethod
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]: ...
@@ -89,7 +109,7 @@ class Cells(ABC):
         return f"{self.line} {line}"
 
     def type_of(self, position: int) -> type | None:
-        """bool, int, float or str. None if the format gives its columns no types."""
+        """bool, int, float, timedelta, bytes or str. None if the format has no types."""
         return None
 
     @property
@@ -206,12 +226,24 @@ class _ArrowCells(Cells):
         self.header, self._batches = [tidy(name) for name in schema.names], batches
         self.nested = [i for i, kind in enumerate(schema.types) if pa.types.is_nested(kind)]
         self._types = schema.types
+        unordered = {
+            each.get("field_name")
+            for each in (schema.pandas_metadata or {}).get("columns", ())
+            if each["pandas_type"] == "categorical" and not (each["metadata"] or {}).get("ordered")
+        }
+        self.unordered = [i for i, name in enumerate(schema.names) if name in unordered]
         _require_columns(required, self.header)
         self.check_size(rows)
 
     def type_of(self, position: int) -> type:
         kind = getattr(self._types[position], "value_type", self._types[position])
-        tests = {bool: pa.types.is_boolean, int: pa.types.is_integer, float: pa.types.is_floating}
+        tests = {
+            bool: pa.types.is_boolean,
+            int: pa.types.is_integer,
+            float: pa.types.is_floating,
+            timedelta: pa.types.is_duration,
+            bytes: lambda each: "binary" in str(getattr(each, "storage_type", each)),
+        }
         return next((each for each, test in tests.items() if test(kind)), str)
 
     def chunks(self, positions: Sequence[int]) -> Iterator[Chunk]:

@@ -25,8 +25,8 @@ class TableInputs(OwnData):
     has_missing_values = True
     #: By input column: its categories, or None for numbers.
     _levels: dict[str, Sequence[str] | None]
-    #: The columns of free text, which follow the others in `x`.
-    _texts: Sequence[str] = ()
+    #: The columns of free text, which follow the others in `x`, and the rows that lack each.
+    _texts: Mapping[str, NDArray[np.bool_]] = {}
 
     def _set_inputs(
         self,
@@ -49,7 +49,8 @@ class TableInputs(OwnData):
                 raise dg.InputError(
                     f"{reading.stray_text(cells, columns, i)}, among numbers with the decimal mark "
                     f'"{columns.format.decimal}". If that means no value, list it in `missing`; if '
-                    "the column holds codes, list it in `categorical`, and if sentences, in `text`"
+                    "the column holds codes, list it in `categorical`, if sentences, in `text`, "
+                    "and if ids, in `drop`"
                 )
         if not (inputs := [i for i in inputs if i not in dates]):
             raise dg.InputError("no column is left to be an input")
@@ -57,7 +58,8 @@ class TableInputs(OwnData):
         inputs = [i for i in inputs if i not in texts]
         if written:
             self.x = free_text.with_room_for(len(inputs), written, options.text_length)
-            self._texts, self.text_start = list(written), len(inputs)
+            self._texts = {name: words.is_among([""]) for name, words in written.items()}
+            self.text_start = len(inputs)
         else:
             self.x = np.empty((len(columns.lines), len(inputs)), np.float32)
         absent, lacking, like_text = {}, {}, []
@@ -81,8 +83,8 @@ class TableInputs(OwnData):
                     like_text.append(header[i])
             self.x[:, place] = values
             note_gaps(header[i], is_missing)
-        for name, words in written.items():
-            note_gaps(name, words.is_among([""]))
+        for name, is_empty in self._texts.items():
+            note_gaps(name, is_empty)
         self._found += free_text.text_findings(written, options.text_length)
         self._found += free_text.undeclared_text(like_text)
         self._found += lacking_columns(lacking)
@@ -154,14 +156,17 @@ class TableInputs(OwnData):
 
     def recipe(self, fitted: dg.Preprocessing | None) -> dict[str, Any]:
         options = self.options
+        label = {"typed_label": options.label} if self.exported_labels else {}
         if not isinstance(fitted, Encoder):
-            return {"image": options.image, "size": options.size}
+            return {**label, "image": options.image, "size": options.size}
         levels = list(self._levels.values())
         kept: list[list[str] | None] = [None if each is None else [] for each in levels]
         for i, code in zip(fitted.flag_columns.tolist(), fitted.flag_codes.tolist(), strict=True):
             kept[i] = [*(kept[i] or ()), (levels[i] or ())[code]]
-        text = {"texts": self._texts, "text_length": options.text_length} if self._texts else {}
+        texts = list(self._texts)
+        text = {"texts": texts, "text_length": options.text_length} if texts else {}
         return {
+            **label,
             **text,
             "columns": dict(zip(self._levels, kept, strict=True)),
             "encoder": fitted.to_json(),
@@ -179,6 +184,6 @@ class TableInputs(OwnData):
     def read_inputs(
         cls, source: Any, recipe: Mapping[str, Any], settings: Mapping[str, Any]
     ) -> dg.NewInputs:
-        options = FileOptions.parse({"missing": recipe.get("missing", []), **settings})
+        options = FileOptions.parse(settings).with_marks(recipe.get("missing", []))
         with naming(source):
             return read_new_rows(source, recipe, options)

@@ -47,6 +47,8 @@ class LabelledRows:
             self._refuse("label", self._label, is_data & is_unlabelled)
             self._refuse("domain", domain, is_data & is_nowhere)
         self.kept = np.flatnonzero(is_data & ~(is_unlabelled | is_nowhere))
+        if isinstance(label, Words) and len(np.unique(label.codes[self.kept])) < 2:
+            self._refuse("label", label, self._is_marked)
         self.left_out = len(is_data) - len(self.kept) - len(self._totals)
 
     def findings(self) -> Iterator[dg.Finding]:
@@ -86,8 +88,8 @@ class LabelledRows:
         if role == "label" and self._is_marked[row]:
             advice = (
                 f"A list in `missing` applies to every column. If it is not meant for the label, "
-                f"{_BY_COLUMN % _typed([value])}. {advice}"
-            )
+                f"{_BY_COLUMN % _typed([value])}"
+            ) + f". {advice}" * (self._options.unlabelled != "drop")
         elif value and self._options.task != "regression":
             advice += '; if that is a class, set it to "keep"'
         raise dg.InputError(

@@ -49,6 +49,8 @@ def column_findings(table: ReadTable) -> Iterator[dg.Finding]:
         survey.check_numbers(Values(table.classes[0], table.y.astype(np.float32)))
     for column in table.inputs():
         survey.check_input(column)
+    for name, is_empty in table.texts.items():
+        survey.check_gaps(Values(name, np.where(is_empty, np.float32("nan"), np.float32(0))))
     yield from survey.findings()
 
 
@@ -81,7 +83,10 @@ class _Survey:
             self._note("numbered-codes", column.name)
         elif column.levels is None:
             column = self.check_numbers(column)
-        self._note("one-class-columns", giveaways.one_class_gaps(column, table))
+        self.check_gaps(column)
+
+    def check_gaps(self, column: Values) -> None:
+        self._note("one-class-columns", giveaways.one_class_gaps(column, self._table))
 
     def check_numbers(self, column: Values) -> Values:
         """Returns the column without the numbers that stand for a missing value."""

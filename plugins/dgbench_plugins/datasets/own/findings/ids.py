@@ -53,17 +53,19 @@ def names_a_unit(name: str) -> bool:
     return bool(_UNIT_NAME.fullmatch(_as_words(name)))
 
 
+def names_an_id(name: str) -> bool:
+    return names_a_unit(name) or bool(_ID_NAME.fullmatch(_as_words(name)))
+
+
 def as_id(column: Values, table: ReadTable) -> Id | None:
     sample = column.rows[table.sample]
     values, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
     if len(values) < _LEAST_VALUES or (values % 1).any():
         return None
-    # Codes, such as those of a kind of admission, are few, or some of them are common.
-    is_spread = len(values) >= 2 * _LEAST_VALUES and counts.max() <= 0.1 * counts.sum()
-    is_unique = len(values) > 0.8 * counts.sum()
+    is_spread, is_unique = _is_spread(counts), len(values) > 0.8 * counts.sum()
     if names_a_unit(column.name):
         sign = Sign.UNIT_NAME
-    elif _ID_NAME.fullmatch(_as_words(column.name)) and (is_spread or is_unique):
+    elif names_an_id(column.name) and (is_spread or is_unique):
         sign = Sign.ID_NAME
     elif is_spread and column.levels and _are_serial(column.levels, len(column.rows)):
         sign = Sign.SPELLING
@@ -73,14 +75,7 @@ def as_id(column: Values, table: ReadTable) -> Id | None:
         sign = Sign.LIKENESS
     else:
         return None
-    is_present = ~np.isnan(column.rows)
-    distinct, codes = np.unique(column.rows[is_present], return_inverse=True)
-    in_domains = len(np.unique(table.domain[is_present] * len(distinct) + codes))
-    # Each domain may count its own rows from 1, but a patient in two domains is a repeat.
-    different = len(distinct) if sign is Sign.UNIT_NAME else in_domains
-    # An id of the domains themselves cannot split them.
-    repeats = different <= (1 - _REPEATS) * len(codes) and in_domains >= 2 * len(table.spans)
-    return Id(sign, column.name, (different, len(codes)) if repeats else None)
+    return Id(sign, column.name, _repeats(column, table.domain, sign))
 
 
 def best_group(ids: Sequence[Id]) -> Id | None:
@@ -104,13 +99,19 @@ def id_findings(ids: Sequence[Id], group: Id | None) -> Iterator[dg.Finding]:
         yield dg.Finding("id-columns", text, serious=True)
 
 
-def left_out_ids(columns: Mapping[str, Words]) -> Iterator[dg.Finding]:
-    """Takes the columns that are no inputs and whose names are a unit's, if there is no `group`."""
+def left_out_ids(
+    columns: Mapping[str, Words], domain: NDArray[Any], y: NDArray[Any]
+) -> Iterator[dg.Finding]:
+    """Takes the columns that are no inputs and are named like ids, if there is no `group`."""
     for name, words in columns.items():
-        known = words.with_gaps_empty(())
-        codes = known.codes[~known.is_among([""])]
-        if _LEAST_VALUES <= (values := len(np.unique(codes))) <= (1 - _REPEATS) * len(codes):
-            yield _repeating(name, values, len(codes))._replace(kind="repeating-id-left-out")
+        column = _as_values(name, words)
+        counts = np.unique(column.rows[~np.isnan(column.rows)], return_counts=True)[1]
+        sign = Sign.UNIT_NAME if names_a_unit(name) else Sign.ID_NAME
+        if len(counts) < _LEAST_VALUES or not (repeats := _repeats(column, domain, sign)):
+            continue
+        # The id of a ward or a product repeats too, but does not tell the label.
+        if sign is Sign.UNIT_NAME or (_is_spread(counts) and _ties_labels(column, domain, y)):
+            yield _repeating(name, *repeats)._replace(kind="repeating-id-left-out")
             return
 
 
@@ -121,6 +122,52 @@ def is_numbered_code(column: Values, table: ReadTable) -> bool:
     sample = column.rows[table.sample]
     values = np.unique(sample[~np.isnan(sample)])
     return len(values) > 2 and not (values % 1).any()
+
+
+def _is_spread(counts: NDArray[Any]) -> bool:
+    """Codes, such as those of a kind of admission, are few, or some of them are common."""
+    return bool(len(counts) >= 2 * _LEAST_VALUES and counts.max() <= 0.1 * counts.sum())
+
+
+def _repeats(column: Values, domain: NDArray[Any], sign: Sign) -> tuple[int, int] | None:
+    is_present = ~np.isnan(column.rows)
+    values, domain = column.rows[is_present], domain[is_present]
+    distinct, codes = np.unique(values, return_inverse=True)
+    different = in_domains = len(np.unique(domain.astype(np.int64) * len(distinct) + codes))
+    # A patient in two domains is a repeat, unless each counts its own.
+    if sign is Sign.UNIT_NAME and (column.levels or not _count_anew(values, domain)):
+        different = len(distinct)
+    # An id of the domains themselves cannot split them.
+    can_split = in_domains >= 2 * len(np.unique(domain))
+    return (
+        (different, len(codes)) if can_split and different <= (1 - _REPEATS) * len(codes) else None
+    )
+
+
+def _count_anew(values: NDArray[Any], domain: NDArray[Any]) -> bool:
+    """Whether each domain counts up to its own size. Equal counts may be of the same people."""
+    runs = np.split(values, np.flatnonzero(np.diff(domain)) + 1)
+    ends = np.array([run.max() for run in runs])
+    are_dense = all(len(np.unique(run)) >= 0.9 * run.max() and run.min() >= 0 for run in runs)
+    return are_dense and bool(np.ptp(ends) > 0.05 * ends.max())
+
+
+def _as_values(name: str, words: Words) -> Values:
+    known = words.with_gaps_empty(())
+    are_numbers = all(re.fullmatch(r"[0-9]{0,7}", level) for level in known.levels)
+    numbers = [
+        (int(level) if are_numbers else code) if level else np.nan
+        for code, level in enumerate(known.levels)
+    ]
+    rows = np.array(numbers, np.float32)[known.codes]
+    return Values(name, rows, None if are_numbers else known.levels)
+
+
+def _ties_labels(column: Values, domain: NDArray[Any], y: NDArray[Any]) -> bool:
+    rows = np.lexsort((column.rows, domain))
+    is_same = (np.diff(column.rows[rows]) == 0) & (np.diff(domain[rows]) == 0)
+    first, second = rows[:-1][is_same], rows[1:][is_same]
+    return len(first) >= _LEAST_PAIRS and _likeness(y[first], y[second]) > 0.5
 
 
 def _repeating(name: str, values: int, rows: int) -> dg.Finding:

@@ -1,7 +1,7 @@
 """A table as it was read, which the findings look at."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -39,8 +39,8 @@ class ReadTable:
     is_regression: bool
     #: Each row's `group`, if the table has that option.
     groups: NDArray[Any] | None
-    #: The columns of free text, which are not in `x`.
-    texts: Sequence[str] = ()
+    #: The columns of free text, which are not in `x`, and the rows that lack each.
+    texts: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     def inputs(self) -> Iterator[Values]:
         """Copies one column at a time."""

@@ -33,8 +33,10 @@ def stand_ins(column: Values) -> dict[float, int]:
     marks = np.flatnonzero(np.isin(values, _MARKED))
     # Codes come in families, such as 997 to 999, whose members must not hide each other.
     others, their_counts = np.delete(values, marks).astype(float), np.delete(counts, marks)
-    if their_counts.sum() < _LEAST_ROWS or len(others) < 2:
+    if their_counts.sum() < _LEAST_ROWS:
         return found
+    if len(others) == 1:  # a box that is ticked or not
+        return {m: n for m, n in zip(values.tolist(), counts.tolist(), strict=True) if _is_odd(m)}
     if len(marks) and not _are_prices(others, their_counts):
         for mark, count in zip(values[marks].tolist(), counts[marks].tolist(), strict=True):
             if _stands_out(mark, count, others, their_counts):
@@ -63,6 +65,21 @@ def stand_in_findings(found: Mapping[str, Mapping[float, int]]) -> Iterator[dg.F
         yield dg.Finding("zeros", text, False, advice)
 
 
+def stand_in_classes(label: str, classes: Sequence[str]) -> Iterator[dg.Finding]:
+    """Such as -999 beside 0 and 1. A -1 there is too often a class."""
+    if not all(re.fullmatch(r"-?\d{1,9}", name) for name in classes):
+        return
+    marks = [name for name in classes if name in _MARKS.values() and abs(int(name)) > 9]
+    others = [int(name) for name in classes if name not in marks]
+    if len(others) > 1 and (far := [m for m in marks if abs(int(m)) > 4 * max(map(abs, others))]):
+        text = f"Classes that seem to stand for a missing label: {dg.listing(far)}."
+        advice = (
+            f'If they do, set {remedy({label: far})} and unlabelled = "drop". If not, list every '
+            "class in `classes`."
+        )
+        yield dg.Finding("missing-mark-classes", text, True, advice)
+
+
 def remedy(marks: Mapping[str, Sequence[str]]) -> str:
     """The line of a sweep file that declares these marks, for the first few columns."""
     entries = (
@@ -75,6 +92,11 @@ def remedy(marks: Mapping[str, Sequence[str]]) -> str:
 
 def _counted(marks: Mapping[str, int]) -> str:
     return ", ".join(f"{mark} in {dg.count(rows, 'row')}" for mark, rows in marks.items())
+
+
+def _is_odd(value: float) -> bool:
+    """A 99 or a 999 beside one other value may be a price."""
+    return value in _MARKS and value < -9
 
 
 def _stands_out(mark: float, count: int, others: NDArray[Any], counts: NDArray[Any]) -> bool:
