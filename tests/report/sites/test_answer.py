@@ -103,6 +103,14 @@ def test_it_describes_the_row_that_the_sources_favour_and_tests_over_sites(store
     assert "these figures are optimistic" in narrowed
 
 
+def test_a_site_of_one_class_is_not_said_to_beat_a_constant(store):
+    fill(store, special={"E": ((100, 0), (58, 0))})
+    assert (
+        'at every site where the two can be compared. At E every row is "ill", and its accuracy '
+        "there is 58.0%."
+    ) in said()
+
+
 def test_holes_few_sites_and_absent_baselines_are_said(store):
     fill(store, skip=lambda run: run.spec.held_out == ("B",) or run.algorithm.label == "Linear")
     text = said()

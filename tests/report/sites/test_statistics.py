@@ -182,10 +182,19 @@ def test_calibration_is_read_from_the_histograms(classes):
     expected = (p[:, 1], labels) if classes == 2 else (p.max(axis=1), p.argmax(axis=1) == labels)
     found = figures.of_classifier(sums)
     assert [found["predicted"], found["observed"]] == pytest.approx(np.mean(expected, 1), abs=2e-4)
-    assert found["ece"] == pytest.approx(metric("ece")(sums)[0])
+    gaps = np.bincount((15 * expected[0]).astype(int), expected[0] - expected[1])
+    assert found["ece"] == pytest.approx(abs(gaps).sum() / 300, abs=3e-3)
     for name in ("ece", "auprc"):
         estimate = sampling.estimate(metric(name), [sums])
         assert 0 < estimate.interval[0] <= estimate.score < estimate.interval[1] < 1
+
+
+def test_errors_of_calibration_in_the_two_classes_do_not_cancel():
+    # It is 81% sure of either class, and right 81% of the time, but all rows have one class.
+    p = np.repeat([0.81, 0.19], [81, 19])
+    sums = stored(np.ones(100, int), np.log([1 - p, p]).T)
+    assert metric("ece")(sums)[0] == pytest.approx(0, abs=1e-6)
+    assert figures.of_classifier(sums)["ece"] == pytest.approx(1 - p.mean(), abs=2e-3)
 
 
 def test_perfect_sites_leave_room_for_a_perfect_new_one_and_for_a_worse():

@@ -55,14 +55,18 @@ def of_classifier(site: Sums) -> dict[str, float]:
     in_bin, right, confidence = (
         site[f"confidence_{name}"][0].sum(axis=0) for name in ("examples", "correct", "total")
     )
-    predicted, observed = confidence.sum(), right.sum()
     if site["examples"].size == 2:
-        predicted = (site["positive_scores"] + site["negative_scores"])[0, 1] @ _PROBABILITIES
-        observed = site["examples"][0, 1]
+        # By confidence, too few of one class and too many of the other would cancel out.
+        positive = site["positive_scores"][0, 1]
+        both, bins = positive + site["negative_scores"][0, 1], len(in_bin)
+        ranges = np.minimum(_PROBABILITIES * bins, bins - 1).astype(int)
+        in_bin, right, confidence = (
+            np.bincount(ranges, each) for each in (both, positive, both * _PROBABILITIES)
+        )
     variances = (confidence * (1 - confidence / np.maximum(in_bin, 1))).clip(0)
     return {
-        "predicted": predicted / rows,
-        "observed": observed / rows,
+        "predicted": confidence.sum() / rows,
+        "observed": right.sum() / rows,
         "ece": abs(right - confidence).sum() / rows,
         "ece_by_chance": np.sqrt(2 / np.pi * variances).sum() / rows,
     }

@@ -161,16 +161,18 @@ def _calibration(answer: Answer) -> Iterator[Table]:
         return
     classes = answer.dataset.classes
     headers = ["Mean confidence", "Accuracy"]
+    gap = "confidence and accuracy, in 15 ranges of confidence"
     if len(classes) == 2:
         headers = [f"Predicted {classes[1]}", f"Observed {classes[1]}"]
+        gap = f'the probability of "{classes[1]}" and its share, in 15 ranges of that probability'
     keys = "predicted", "observed", "ece", "ece_by_chance"
     columns = {
         header: _cell(answer.percent.number, key)
         for header, key in zip([*headers, "ECE", "ECE by chance"], keys, strict=True)
     }
     note = (
-        "ECE is the mean gap between confidence and accuracy, in 15 ranges of confidence. By "
-        "chance is about what a perfectly calibrated model would show on so many rows."
+        f"ECE is the mean gap between {gap}. By chance is about what a perfectly calibrated model "
+        "would show on so many rows."
     )
     yield _by_site(answer, f"calibration (%) at each {answer.noun}", columns, [note])
 

@@ -115,16 +115,17 @@ def _held_out(answer: Answer) -> Iterator[str]:
 def _constant(answer: Answer) -> Iterator[str]:
     if answer.row.algorithm.baseline == "constant":
         return
-    noun = answer.noun
+    noun, sites = answer.noun, answer.sites
     for name, start, units in answer.views:
         sign = 1 if start or answer.measure.higher_is_better else -1
-        lead = (sign * (answer.sites[f"{start}constant"] - answer.sites[f"{start}score"])).dropna()
+        lead = (sign * (sites[f"{start}constant"] - sites[f"{start}score"])).dropna()
         if not (beaten := list(lead[lead > -1e-12].sort_values(ascending=False).index)):
             if not start and len(lead):
-                yield f"Its {name} beats any constant answer's at every {noun}."
+                which = " where the two can be compared" * (len(lead) < len(sites))
+                yield f"Its {name} beats any constant answer's at every {noun}{which}."
             continue
         worst, *others = beaten
-        line = answer.sites.loc[worst]
+        line = sites.loc[worst]
         what = f"the {noun}'s own mean, which no model is told,"
         if not answer.dataset.is_regression:
             what = f'"{line["commonest_class"]}"'
@@ -134,6 +135,20 @@ def _constant(answer: Answer) -> Iterator[str]:
         )
         if others:
             yield f"A constant does at least as well at {_some([*map(answer.called, others)])} too."
+    if not answer.dataset.is_regression:
+        yield from _single_class(answer)
+
+
+def _single_class(answer: Answer) -> Iterator[str]:
+    """Such a site has no best constant among its figures, as most metrics need two classes."""
+    sites, start = answer.sites, answer.views[-1][1]
+    scores = sites.loc[sites["commonest_share"] == 1, f"{start}score"].dropna()
+    if not scores.empty:
+        site = str(scores.idxmin())
+        yield (
+            f'At {answer.called(site)} every row is "{sites["commonest_class"][site]}", and its '
+            f"accuracy there is {figure(answer.percent, scores[site])}."
+        )
 
 
 def _class_shares(answer: Answer) -> Iterator[str]:
