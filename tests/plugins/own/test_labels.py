@@ -65,7 +65,6 @@ def test_rows_without_a_number_are_left_out_on_request():
         ("1,234 2 3 4", {}, "diagnosis is 1,234 on line 2.*decimal ="),
         ("1% 2 3 4", {}, "only some numbers of diagnosis have a percent sign"),
         ("7 7 7 7.0", {}, "the label is 7 in every example"),
-        ("1000000 1000001 1000002 1000003", {}, "Subtract a constant from it, such as 1000000"),
         ("1 2 3 4", {"positive": 1}, "`positive` needs classes"),
         ("1 2 3 4", {"classes": HEART}, "`classes` needs classes"),
         ("1 2 3 4", {"hierarchy": {"groups": {}}}, "`hierarchy` needs classes"),
@@ -75,6 +74,12 @@ def test_rows_without_a_number_are_left_out_on_request():
 def test_a_label_that_cannot_be_regressed_on(labels, options, message):
     with pytest.raises(dg.InputError, match=message):
         labelled(*labels.split(), task="regression", **options)
+
+
+def test_a_label_too_fine_for_its_size_is_refused_at_planning():
+    labelled(1000000, 1000001, 1000002, 1000003, task="regression")
+    with pytest.raises(dg.InputError, match="Subtract a constant from it, such as 1000000"):
+        plan_of(**sweep_keys(VISITS | {"task": "regression"}))
 
 
 def test_a_count_is_not_taken_for_classes_in_silence():

@@ -138,7 +138,7 @@ def _answer(
         whole = len(reading.held_out_sites(row)) - len(reading.lacking_sites(row))
         if whole and not row.code_changes and math.isfinite(merit):
             sign = 1 if select_metric.higher_is_better else -1
-            merits[row.algorithm.label] = whole, round(sign * merit, 12)
+            merits[row.algorithm.label] = whole, float(f"{sign * merit:.12g}")  # rounding is a tie
     if not merits:
         why = "No row is up to date and has all its runs for some site, so there is no answer yet."
         return NoAnswer(dataset, why)

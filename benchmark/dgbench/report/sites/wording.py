@@ -119,7 +119,8 @@ def _constant(answer: Answer) -> Iterator[str]:
     for name, start, units in answer.views:
         sign = 1 if start or answer.measure.higher_is_better else -1
         lead = (sign * (sites[f"{start}constant"] - sites[f"{start}score"])).dropna()
-        if not (beaten := list(lead[lead > -1e-12].sort_values(ascending=False).index)):
+        rounding = 1e-12 * sites[f"{start}constant"].abs().max()
+        if not (beaten := list(lead[lead >= -rounding].sort_values(ascending=False).index)):
             if not start and len(lead):
                 which = " where the two can be compared" * (len(lead) < len(sites))
                 yield f"Its {name} beats any constant answer's at every {noun}{which}."

@@ -17,8 +17,6 @@ Label: TypeAlias = bool | int | float | str
 
 TO_REGRESS = 'To predict it as a number, set task = "regression"'
 _MOST_NUMBERED_CLASSES = 20
-#: Predictions are float32, which has seven digits.
-_SMALLEST_SPREAD = 1e-5
 _SPELLINGS: dict[type, str] = {
     bool: r"(?i)true|false",
     int: r"[-+]?[0-9]{1,18}",
@@ -116,8 +114,3 @@ def counts_as_classes(label: Words) -> Iterator[dg.Finding]:
 def check_spread(y: NDArray[np.float64]) -> None:
     if np.ptp(y) == 0:
         raise dg.InputError(f"the label is {y[0]:g} in every example, so there is nothing to learn")
-    if y.std() < _SMALLEST_SPREAD * abs(y.mean()):
-        raise dg.InputError(
-            f"the label varies by only {y.std():.3g} around {y.mean():.10g}, and predictions have "
-            f"seven digits. Subtract a constant from it, such as {y.min():.10g}"
-        )
