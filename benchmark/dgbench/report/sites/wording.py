@@ -89,8 +89,8 @@ def _new_site(answer: Answer) -> Iterator[str]:
         )
     else:
         yield (
-            f"With scores at only {names.count(len(scored), 'site')}, nothing shows how much sites "
-            f"differ, so there is no interval for a new one. That takes {FEWEST_SITES} sites."
+            f"With scores at only {names.count(len(scored), 'site')}, there is no interval for a "
+            f"new one. That takes {FEWEST_SITES} sites."
         )
     yield from _left_out(answer)
 
