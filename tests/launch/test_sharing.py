@@ -56,3 +56,10 @@ def test_runs_to_a_gpu_follow_its_memory_and_the_largest_batch():
     assert abs(run_bytes(plan, plan.datasets[0]) - (GB + 2 * activations)) < 10**6
     assert [runs_per_gpu(plan, size * GB, 16) for size in (2, 8, 80)] == [1, 2, 4]
     assert runs_per_gpu(plan, 80 * GB, 3) == 3
+
+
+def test_estimators_take_no_gpu_memory_but_for_the_data():
+    plans = [plan_of(algorithms=each) for each in (["Linear"], ["Linear", "ERM"], ["ERM"])]
+    alone, beside, network = (run_bytes(plan, plan.datasets[0]) for plan in plans)
+    assert alone == GB + 4 * 2 * (60 + 45 + 50 + 80)
+    assert beside == network > alone

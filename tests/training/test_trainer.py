@@ -20,7 +20,10 @@ from tests.helpers import (
     train_into,
     trainer_of,
 )
+from tests.training import slopes
 
+ESTIMATORS = ["Constant", "Linear", "GradientBoosting", "RandomForest"]
+NETWORKS = [name for name in Registry().names("algorithm") if name not in ESTIMATORS]
 ACCELERATORS = [
     pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.skipif(not found, reason=f"no {name}")])
     for name, found in [
@@ -190,7 +193,7 @@ def everywhere(algorithm):
 
 
 @pytest.mark.parametrize("device", ["cpu", *ACCELERATORS])
-@pytest.mark.parametrize("algorithm", Registry().names("algorithm"))
+@pytest.mark.parametrize("algorithm", NETWORKS)
 def test_every_algorithm_resumes_on_every_device(algorithm, device):
     keys = everywhere(algorithm) | {"device": device, "steps": 4}
     whole, resumed = finish(trainer_of(**keys)), finish(interrupted_at(2, **keys))
@@ -208,8 +211,18 @@ def test_an_accelerator_agrees_with_the_cpu(algorithm, precision, device):
     np.testing.assert_allclose(there.sums["loss"], on_cpu.sums["loss"], rtol=tolerance)
 
 
+@pytest.mark.parametrize("device", ACCELERATORS)
+@pytest.mark.parametrize("algorithm", ["ERM", *ESTIMATORS])
+def test_a_regression_on_an_accelerator_agrees_with_the_cpu(algorithm, device):
+    keys = {"datasets": ["Slopes"], "targets": ["2003"], "plugins": [slopes.__file__]}
+    on_cpu, there = (
+        finish(trainer_of(algorithms=[algorithm], device=each, **keys)) for each in ("cpu", device)
+    )
+    np.testing.assert_allclose(there.sums["squared_error"], on_cpu.sums["squared_error"], rtol=5e-2)
+
+
 # CIDDG reads its classes' counts, and SWAD a validation loss at the end of each interval.
-@pytest.mark.parametrize("algorithm", sorted({*Registry().names("algorithm")} - {"CIDDG", "SWAD"}))
+@pytest.mark.parametrize("algorithm", sorted({*NETWORKS} - {"CIDDG", "SWAD"}))
 def test_a_step_keeps_everything_on_the_device_and_reads_nothing_back(algorithm, monkeypatch):
     """The meta device has no data, so a stray CPU tensor or an `.item()` raises."""
     for function in ("seed_all", "get_state", "set_state", "is_still"):  # it has no generator

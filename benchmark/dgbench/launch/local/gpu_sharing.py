@@ -30,7 +30,9 @@ def runs_per_gpu(plan: Plan, gpu_bytes: int, cores_per_gpu: int) -> int:
 def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     """Estimates one run's GPU memory, at the largest batch size of any setting."""
     alone = plan.model_copy(update={"datasets": (dataset,)})
-    run, saved = next(alone.runs()), dict[int, int]()
+    networks = [row for row in dataset.with_bases if not (row.is_fitted_at_once or row.refines)]
+    first = networks[0] if networks else dataset.algorithms[0].trained
+    run, saved = next(plan.row_runs(dataset, first)), dict[int, int]()
 
     def keep(tensor: torch.Tensor) -> torch.Tensor:
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -38,7 +40,11 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
 
     with redirect_stdout(sys.stderr), blaming(dataset.label):
         builder = RunBuilder(alone, torch.device("cpu"), rehearsal=True)
-        data, trainer = builder.trial_data(run), builder.trainer(run)
+        data = builder.trial_data(run)
+        inputs = 4 * math.prod(data.x.shape) if isinstance(data.x, torch.Tensor) else 0
+        if not networks:
+            return _CONTEXT_BYTES + inputs
+        trainer = builder.trainer(run)
         entry = stored_backbone(builder.registry, dataset.backbone, dataset.backbone_options)
         network = entry.build(shape := trainer.run_data.task.input_shape, trained=False)
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
@@ -46,9 +52,9 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     for parameter in network.parameters():
         saved.pop(parameter.untyped_storage().data_ptr(), None)
     largest = max(
-        int(setting.get("batch_size", 1))  # an estimator has none
-        for algorithm in dataset.algorithms
-        for search in algorithm.trained.searches
+        int(setting["batch_size"])
+        for row in networks
+        for search in row.searches
         for setting in search
     )
     rows = {"full": len(data.labels), "pooled": largest}.get(
@@ -57,5 +63,4 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
     # An evaluation holds only a few activations at a time, but a training step holds them all.
     activations = max(rows * sum(saved.values()), 3 * BATCH_SIZE * max(saved.values(), default=0))
     weights = sum(parameter.nbytes for parameter in network.parameters())
-    inputs = 4 * math.prod(data.x.shape) if isinstance(data.x, torch.Tensor) else 0
     return _CONTEXT_BYTES + inputs + _COPIES * weights + _MARGIN * activations // 2
