@@ -12,6 +12,7 @@ import torch
 import dgbench as dg
 from dgbench.api.offline import without_downloads
 from dgbench.training.data import frozen
+from dgbench_plugins.algorithms.mixup import Mixup
 from dgbench_plugins.backbones import text_encoders
 from dgbench_plugins.backbones.text_encoders import TextEncoder, TextEncoderOptions
 from tests.helpers import finish, plan_of, skip_outside_ci, train_into, trainer_of
@@ -137,9 +138,18 @@ def test_run_ids_follow_the_files(tiny):
     assert next(plan_of(**keys()).runs()).id != before
 
 
-def test_text_is_not_mixed_like_numbers(tiny):
+def test_text_is_not_mixed_like_numbers(tiny, monkeypatch):
+    for algorithm in ("Mixup", "LISA", "CrossGrad"):
+        with pytest.raises(dg.InputError, match="Set frozen = true"):
+            plan_of(**keys(algorithms=[algorithm]))
+    monkeypatch.setattr(Mixup, "needs_numeric_inputs", False)
+    trainer = trainer_of(**keys(algorithms=["Mixup"]))
     with pytest.raises(dg.InputError, match="Set frozen = true"):
-        finish(trainer_of(**keys(algorithms=["Mixup"])))
+        finish(trainer)
+
+
+def test_a_second_derivative_passes_through_attention(tiny):
+    assert finish(trainer_of(**keys(algorithms=["IGA"], steps=2))).state == "done"
 
 
 @pytest.mark.parametrize(

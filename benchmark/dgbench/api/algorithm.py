@@ -66,6 +66,8 @@ class Algorithm(nn.Module):
     needs_even_batches: ClassVar[bool] = False
     #: Planning refuses a smaller `batch_size`, for example one that makes the penalty zero.
     min_batch_size: ClassVar[int] = 1
+    #: Whether it mixes or perturbs its inputs. Planning then refuses a backbone that reads text.
+    needs_numeric_inputs: ClassVar[bool] = False
     #: Whether it is meant for a pretrained backbone. Planning and tables then say if it has none.
     needs_pretrained: ClassVar[bool] = False
     #: Whether a prediction depends on the other rows of its test batch. Tables mark it.

@@ -84,6 +84,11 @@ class AlgorithmEntry:
                     "on a pretrained backbone's features"
                 )
             return
+        if self.cls.needs_numeric_inputs and backbone.text_width:
+            raise InputError(
+                "it mixes or perturbs its inputs, which cannot be done to text. Set frozen = true, "
+                "so that it works on the text's features"
+            )
         if self.cls.needs_even_batches and sampler not in EVEN_SAMPLERS:
             raise InputError(
                 f"it needs the same number of rows from each domain, which the {sampler} sampler "

@@ -22,6 +22,7 @@ class CrossGrad(dg.Algorithm):
 
     tasks = ("classification", "regression")
     compares_domains = True
+    needs_numeric_inputs = True
     space = {
         "crossgrad_eps": dg.LogUniform(0.1, 100, default=1.0, minimum=0),
         "crossgrad_alpha": dg.Uniform(0.1, 0.9, default=0.5, minimum=0, maximum=1),

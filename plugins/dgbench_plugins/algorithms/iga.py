@@ -1,4 +1,5 @@
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import dgbench as dg
 from dgbench_plugins.toolkit.gradients import domain_gradients
@@ -18,7 +19,8 @@ class IGA(dg.Algorithm):
     space = {"penalty": dg.LogUniform(10, 1e5, default=1000.0, minimum=0)}
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
-        risks, gradients = domain_gradients(self.backbone, batch, create_graph=True)
+        with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
+            risks, gradients = domain_gradients(self.backbone, batch, create_graph=True)
         spreads = [(each - each.detach().mean(dim=0)).square().sum() for each in gradients]
         risk, penalty = risks.mean(), torch.stack(spreads).sum()
         self.log(risk=risk, penalty=penalty)

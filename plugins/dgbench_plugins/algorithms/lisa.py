@@ -20,6 +20,7 @@ class LISA(dg.Algorithm):
     with no partner is not changed. The search space is SubpopBench's; "cutmix" is in it for images.
     """
 
+    needs_numeric_inputs = True
     space = {
         "lisa_alpha": dg.LogUniform(0.1, 10, default=2.0, minimum=1e-6),
         "lisa_p_sel": dg.Uniform(0, 1, default=0.5, minimum=0, maximum=1),

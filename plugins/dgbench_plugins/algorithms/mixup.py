@@ -22,6 +22,7 @@ class Mixup(dg.Algorithm):
     """
 
     tasks = ("classification", "regression")
+    needs_numeric_inputs = True
     space = {"mixup_alpha": dg.LogUniform(0.1, 10, default=0.2, minimum=1e-6)}
 
     def loss(self, batch: dg.Batch) -> torch.Tensor:
