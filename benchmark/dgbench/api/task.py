@@ -28,6 +28,10 @@ class Task:
     hierarchy: Hierarchy | None = None
     #: Whether each batch is all of the training data, and not a sample of it.
     full_batches: bool = False
+    #: Whether the sampler draws each class of a domain equally often.
+    class_balanced: bool = False
+    #: Whether the inputs of training batches are randomly augmented.
+    augmented: bool = False
     kind: TaskKind = "classification"
 
     @property

@@ -49,6 +49,8 @@ class Wrapper(Record):
     hierarchy: Hierarchy | None
     full_batches: bool
     transductive: bool
+    class_balanced: bool = False
+    augmented: bool = False
 
 
 class Ingredient(Record):

@@ -245,6 +245,8 @@ class Model:
             joint=torch.tensor(wrapper.joint, dtype=torch.float64),
             hierarchy=wrapper.hierarchy,
             full_batches=wrapper.full_batches,
+            class_balanced=wrapper.class_balanced,
+            augmented=wrapper.augmented,
             kind=self.task,
         )
         cls = self._find("algorithm", wrapper.algorithm.name, wrapper.algorithm.version)

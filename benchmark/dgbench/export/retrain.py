@@ -262,6 +262,8 @@ def _wrapper(trainer: Trainer) -> Wrapper:
         joint=task.joint.tolist(),
         hierarchy=task.hierarchy,
         full_batches=task.full_batches,
+        class_balanced=task.class_balanced,
+        augmented=task.augmented,
         transductive=cls.transductive,
     )
 

@@ -11,6 +11,7 @@ import torch
 
 from dgbench.api.batch import Batch, CoarseBatch
 from dgbench.api.dataset import Preprocessing, fits_preprocessing, kind_of_task
+from dgbench.api.images import Images
 from dgbench.api.task import Task
 from dgbench.planning.spec import RunSpec
 from dgbench.planning.texts import ToWidth, fit_beside_text
@@ -103,6 +104,8 @@ class RunData(RunSplits):
             hierarchy=spec.hierarchy
             and replace(spec.hierarchy, coarse_domains=tuple(self.coarse_training)),
             full_batches=spec.sampler == "full",
+            class_balanced=spec.sampler == "class-balanced",
+            augmented=isinstance(data.x, Images) and data.x.augment,
             kind=kind_of_task(data.dataset),
         )
 
