@@ -13,6 +13,9 @@ from dgbench import module_files
 #: What plugin files have added to `sys.modules`, and what each has added to `sys.path`.
 _modules: dict[str, ModuleType] = {}
 _folders: dict[str, Path] = {}
+#: Where each of `_modules` was found. A package without an __init__.py would answer by the
+#: present `sys.path`.
+_places: dict[str, object] = {}
 
 
 @contextmanager
@@ -34,8 +37,11 @@ def own_imports(plugin_file: Path) -> Iterator[dict[str, ModuleType]]:
     finally:
         sys.meta_path.remove(finder)
         _folders.update({folder: plugin_file for folder in sys.path if folder not in own})
-        sys.path.extend(folder for folder in others if folder not in sys.path)
         imported |= {n: sys.modules[n] for n in sys.modules.keys() - before if _is_users(n)}
+        _places.update(
+            {n: _place(getattr(m, "__spec__", None)) for n, m in imported.items() if n == _top(n)}
+        )
+        sys.path.extend(folder for folder in others if folder not in sys.path)
         taken = set(map(_top, imported))
         _modules.clear()
         _modules.update({name: m for name, m in hidden.items() if _top(name) not in taken})
@@ -52,10 +58,11 @@ class _Finder(MetaPathFinder, Loader):
     ) -> ModuleSpec | None:
         if path is not None:
             return None
-        spec = PathFinder.find_spec(name, [*sys.path, *self._last_folders])
+        # In one search, a package with an __init__.py would beat an earlier one without.
+        spec = PathFinder.find_spec(name) or PathFinder.find_spec(name, self._last_folders)
         earlier = getattr(self._hidden.get(name), "__spec__", None)
         # A hidden module that is not on the path came from another finder, and is the same.
-        is_same = name in self._hidden and (not spec or _place(spec) == _place(earlier))
+        is_same = name in self._hidden and (not spec or _place(spec) == _places.get(name))
         return ModuleSpec(name, self, origin=earlier and earlier.origin) if is_same else spec
 
     def exec_module(self, module: ModuleType) -> None:
