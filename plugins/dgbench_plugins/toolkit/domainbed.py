@@ -1,4 +1,4 @@
-"""Runs a class that was written for DomainBed, on the sweep's backbone.
+"""Runs a class that was written for DomainBed or one of its forks, on the sweep's backbone.
 
     class Mine(domainbed.Adapter):
         wraps = MyOldClass
@@ -7,35 +7,35 @@
 The old class may go on importing DomainBed, or take `Algorithm`, `ERM` and `networks` from here.
 """
 
-import sys
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from types import SimpleNamespace
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any, ClassVar, TypeVar
-from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
 import dgbench as dg
-from dgbench_plugins.toolkit.networks import mlp, nonlinear_head
+from dgbench_plugins.toolkit.domainbed_failures import explained
+from dgbench_plugins.toolkit.domainbed_hparams import hparams_for
+from dgbench_plugins.toolkit.domainbed_networks import (
+    MLP,
+    Classifier,
+    Featurizer,
+    lending,
+    networks,
+)
 
-#: DomainBed gives these to every algorithm, as well as `lr`, `batch_size` and `weight_decay`.
-_ALWAYS_GIVEN = {
-    "nonlinear_classifier": False,
-    "class_balanced": False,
-    "data_augmentation": False,
-    "resnet18": False,
-    "resnet_dropout": 0.0,
-}
+__all__ = ["ERM", "MLP", "Adapter", "Algorithm", "Classifier", "Featurizer", "networks"]
+
 _Part = TypeVar("_Part", bound=nn.Module)
-_current: ContextVar["Adapter"] = ContextVar("adapter")
 
 
 class Adapter(dg.Algorithm):
-    """Calls `update(minibatches)` and `predict(x)` of the class that it `wraps`.
+    """Calls `predict(x)`, and `update(minibatches)` or `update(x, y)`, of the class it `wraps`.
 
     That class's first `Featurizer` and `Classifier` are the two parts of the sweep's backbone, so
     it starts from the same weights as every other algorithm. It keeps its own optimizers.
@@ -59,8 +59,10 @@ class Adapter(dg.Algorithm):
         self._unlent_head: list[nn.Module] = [head]  # a list, so it is not a submodule
         self._spare_heads: list[nn.Module] | None = []
         self._make_backbone, self._featurizers_made = setup.make_backbone, 0
-        task, hparams = self.task, _ALWAYS_GIVEN | self.hparams
-        with self._lending():
+        task, is_fork = self.task, _is_of_a_fork(self.wraps)
+        hparams = hparams_for(setup, self.backbone, is_fork)
+        # The forks have no `networks.Classifier`, and make a linear layer themselves.
+        with self._lending(), _starting_from(head) if is_fork else nullcontext():
             self.wrapped = self.wraps(task.input_shape, task.n_classes, task.n_domains, hparams)
         self._unlent_head.clear()
         spare_heads, self._spare_heads = self._spare_heads or [], None
@@ -77,7 +79,7 @@ class Adapter(dg.Algorithm):
             raise dg.InputError(
                 f"{self.wraps.__name__} keeps no `networks."
                 f"{'Featurizer' if backbone is None else 'Classifier'}`, so it would not train the "
-                "sweep's backbone. Use one, or set `own_network = True`"
+                "sweep's backbone. Use the one in `domainbed.networks`, or set `own_network = True`"
             )
 
     @classmethod
@@ -89,27 +91,37 @@ class Adapter(dg.Algorithm):
             raise dg.InputError(
                 "`wraps` should be a torch Module class with `update` and `predict`"
             )
+        if _is_of_a_fork(old) and (views := getattr(old, "transforms", None)):
+            raise dg.InputError(
+                f"its `transforms` ask for more views of each image ({dg.listing(list(views))}), "
+                "which an adapter does not make; port the class instead"
+            )
 
     def configure_optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return {}
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.wrapped.predict(x)
+        with explained(self.wraps):
+            logits: torch.Tensor = self.wrapped.predict(x)
         return logits
 
     def update(self, batch: dg.Batch) -> Mapping[str, float]:
-        minibatches = list(zip(batch.by_domain(batch.x), batch.by_domain(batch.y), strict=True))
+        x, y = list(batch.by_domain(batch.x)), list(batch.by_domain(batch.y))
         with self._lending():  # some build a network in every step
-            return dict(self.wrapped.update(minibatches) or {})
+            if not _is_of_a_fork(self.wraps):
+                return dict(self.wrapped.update(list(zip(x, y, strict=True))) or {})
+            step = {"step": self.step} if _takes_step(self.wraps) else {}
+            return dict(self.wrapped.update(x=x, y=y, **step) or {})
 
-    def lend_stages(self, input_shape: tuple[int, ...]) -> dg.Backbone:
-        """Returns a backbone with no head. The first call returns this algorithm's own."""
-        self._featurizers_made += 1
-        if self._featurizers_made == 1 and input_shape == self.task.input_shape:
+    def lend_stages(self, input_shape: tuple[int, ...], frozen: bool = False) -> dg.Backbone:
+        """Returns a backbone with no head. The first that will train is this algorithm's own."""
+        self._featurizers_made += not frozen
+        is_first = self._featurizers_made == 1 and not frozen
+        if is_first and input_shape == self.task.input_shape:
             return self.backbone
         another = self._make_backbone(input_shape=input_shape)
         another.head = nn.Identity()
-        if self._featurizers_made == 1:
+        if is_first:
             self.backbone = another
         return another
 
@@ -129,47 +141,8 @@ class Adapter(dg.Algorithm):
 
     @contextmanager
     def _lending(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.callback(_current.reset, _current.set(self))
-            # Patch `domainbed.networks` itself, and the modules that imported names from it.
-            homes = {"domainbed.networks", *(base.__module__ for base in self.wraps.__mro__)}
-            for module in filter(None, map(sys.modules.get, homes)):
-                for name in ("Featurizer", "Classifier"):
-                    if getattr(vars(module).get(name), "__module__", "") == "domainbed.networks":
-                        stack.enter_context(patch.object(module, name, getattr(networks, name)))
+        with explained(self.wraps), lending(self, self.wraps):
             yield
-
-
-class Featurizer(nn.Module):
-    """The stages of the sweep's backbone."""
-
-    def __init__(self, input_shape: Sequence[int], hparams: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.backbone = _adapter().lend_stages(tuple(input_shape))
-        self.n_outputs = self.backbone.feature_dim
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.backbone.features(x)
-
-
-def Classifier(in_features: int, out_features: int, is_nonlinear: bool = False) -> nn.Module:
-    if is_nonlinear:
-        return nonlinear_head(in_features, out_features)
-    return _adapter().lend_head(in_features, out_features)
-
-
-class MLP(nn.Module):
-    def __init__(self, n_inputs: int, n_outputs: int, hparams: Mapping[str, Any]) -> None:
-        super().__init__()
-        shape = (hparams[f"mlp_{name}"] for name in ("width", "depth", "dropout"))
-        self.layers, self.n_outputs = mlp(n_inputs, n_outputs, *shape), n_outputs
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        outputs: torch.Tensor = self.layers(x)
-        return outputs
-
-
-networks = SimpleNamespace(Featurizer=Featurizer, Classifier=Classifier, MLP=MLP)
 
 
 class Algorithm(nn.Module):
@@ -225,13 +198,41 @@ def _as_first(first: _Part, kept: Sequence[_Part]) -> _Part | None:
     """
     if not kept or first in kept:
         return first if kept else None
-    shapes = [[p.shape for p in each.parameters()] for each in (first, kept[0])]
-    if shapes[0] == shapes[1]:
+    if _shapes(first) == _shapes(kept[0]):
         kept[0].load_state_dict(first.state_dict())
     return kept[0]
 
 
-def _adapter() -> Adapter:
-    if (adapter := _current.get(None)) is None:
-        raise RuntimeError("these networks can be built only by a class that an Adapter wraps")
-    return adapter
+@cache
+def _is_of_a_fork(cls: Any) -> bool:
+    """SWAD's fork, and those made from it, take a list of inputs and a list of labels."""
+    _, *parameters = inspect.signature(cls.update).parameters.values()
+    required = [each.name for each in parameters if each.default is each.empty]
+    return required[:2] == ["x", "y"]
+
+
+@cache
+def _takes_step(cls: Any) -> bool:
+    parameters = inspect.signature(cls.update).parameters.values()
+    return any(each.name == "step" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+@contextmanager
+def _starting_from(head: nn.Module) -> Iterator[None]:
+    """The first linear `classifier` that is assigned in the block gets the weights of `head`.
+
+    That happens at once, so that the class can go on to copy the layer, or to initialise it.
+    """
+
+    def start(owner: nn.Module, name: str, layer: nn.Module | None) -> None:
+        is_wanted = unlent and name == "classifier"
+        if is_wanted and type(layer) is nn.Linear and _shapes(layer) == _shapes(head):
+            layer.load_state_dict(unlent.pop().state_dict())
+
+    unlent = [head] if isinstance(head, nn.Linear) else []
+    with register_module_module_registration_hook(start):
+        yield
+
+
+def _shapes(part: nn.Module) -> list[torch.Size]:
+    return [parameter.shape for parameter in part.parameters()]
