@@ -9,17 +9,20 @@ In a plugin's own tests:
 
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, get_args
 
 from dgbench import names
 from dgbench.api.dataset import TaskKind
+from dgbench.caller import flag
 from dgbench.checks import algorithms, backbones, datasets, estimators, metrics, refinements, rules
 from dgbench.checks.check import Check, CheckFailed, CheckSkipped, Suite, require
 from dgbench.errors import InputError
+from dgbench.planning.backbones import BackboneEntry, choose_backbone
 from dgbench.planning.tasks import supported_tasks
 from dgbench.registry import Kind, Offer, Plugin, Registry
 
@@ -36,11 +39,16 @@ SUITES: dict[Kind, Suite[Any]] = {
 
 
 def checks_for(
-    name: str, files: Iterable[Path | str] = (), data_dir: str | None = None
+    name: str,
+    files: Iterable[Path | str] = (),
+    data_dir: str | None = None,
+    backbone: str | None = None,
+    backbone_options: Mapping[str, Any] = {},
 ) -> list[Check]:
     """Returns the checks for one registered name, or for all that a package or file offers.
 
     Raises InputError for an unknown name. Checking a dataset may download it to `data_dir`.
+    Algorithms train a small network, or else the named `backbone`, from random weights.
     """
     as_file = [Path(name).resolve()] if name.endswith(".py") else []
     registry = Registry([*(Path(file).resolve() for file in files), *as_file])
@@ -59,18 +67,50 @@ def checks_for(
         for plugin in plugins
         if plugin.error
     ]
-    return broken + [check for offer in offers for check in _checks(offer, registry, data_dir)]
+    network = _named_backbone(registry, backbone, backbone_options)
+    suites = [_suite_of(offer, registry) for offer in offers]
+    if network and not broken and algorithms.suite not in suites:
+        raise InputError(f"{flag('backbone')} is for algorithms that train one; {name} has none")
+    return broken + [
+        check
+        for offer, suite in zip(offers, suites, strict=True)
+        for check in _checks(offer, suite, registry, data_dir, network)
+    ]
 
 
-def _checks(offer: Offer, registry: Registry, data_dir: str | None) -> list[Check]:
+def _named_backbone(
+    registry: Registry, typed: str | None, options: Mapping[str, Any]
+) -> BackboneEntry | None:
+    if typed is None:
+        if options:
+            raise InputError(f"a backbone's options need {flag('backbone')}")
+        return None
+    entry = choose_backbone(registry, typed, {}, options)
+    for key in options:  # a sweep passes over those that belong to its other backbones
+        names.match(key, entry.cls.Options.model_fields, "backbone option")
+    return replace(entry, options=entry.cls.untrained(entry.options))
+
+
+def _suite_of(offer: Offer, registry: Registry) -> Suite[Any]:
+    is_estimator = getattr(_class_of(offer, registry), "is_fitted_at_once", False)
+    return estimators.suite if is_estimator else SUITES[offer.kind]
+
+
+def _checks(
+    offer: Offer,
+    suite: Suite[Any],
+    registry: Registry,
+    data_dir: str | None,
+    backbone: BackboneEntry | None,
+) -> list[Check]:
     cls = _class_of(offer, registry)
-    is_estimator = getattr(cls, "is_fitted_at_once", False)
-    suite: Suite[Any] = estimators.suite if is_estimator else SUITES[offer.kind]
     does_both = cls and suite.of_regression and set(supported_tasks(cls)) >= set(get_args(TaskKind))
     functions = suite.checks | (suite.of_regression if does_both else {})
 
     @cache
     def subject() -> object:
+        if backbone and suite is algorithms.suite:
+            return algorithms.load(registry, offer.name, data_dir, backbone)
         return suite.prepare(registry, offer.name, data_dir)
 
     def run(name: str) -> str | None:

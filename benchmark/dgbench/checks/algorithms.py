@@ -12,12 +12,12 @@ from torch.nn.parameter import is_lazy
 from dgbench import names
 from dgbench.api.algorithm import Setup
 from dgbench.api.batch import CoarseBatch
-from dgbench.api.options import Options
 from dgbench.api.space import Choice, Value
 from dgbench.checks import devices, state
-from dgbench.checks.check import Suite, case, require
-from dgbench.checks.easy_tasks import INPUT_SHAPES, SmallNetwork, spelt_skill
+from dgbench.checks.check import CheckSkipped, Suite, case, require
+from dgbench.checks.easy_tasks import INPUT_SHAPES, spelt_skill
 from dgbench.checks.harness import (
+    SMALL_NETWORK,
     SOURCE_SIZE,
     Harness,
     advance_to,
@@ -25,13 +25,14 @@ from dgbench.checks.harness import (
     main_task,
 )
 from dgbench.planning.algorithms import algorithm_entry
+from dgbench.planning.backbones import BackboneEntry
 from dgbench.planning.chains import chain_of
 from dgbench.planning.search import Search
 from dgbench.registry import Registry
 from dgbench.training import randomness
 from dgbench.training.data.run_data import RunData
 from dgbench.training.state.undo import Undo
-from dgbench.training.trainer import Trainer, backbone_maker
+from dgbench.training.trainer import Trainer
 
 GOOD_ENOUGH = 0.9
 #: The warm-up is long enough to learn the task, since some methods then drop to a rate of 1e-6.
@@ -41,10 +42,12 @@ _FEW_STEPS = 5
 _REGRESSION_ADVICE = "it declares regression, where `self.task.loss` is the loss to use"
 
 
-def load(registry: Registry, name: str, data_dir: str | None) -> Harness:
+def load(
+    registry: Registry, name: str, data_dir: str | None, backbone: BackboneEntry = SMALL_NETWORK
+) -> Harness:
     entry = algorithm_entry(registry, name)
     chain_of(registry, entry.cls.refine).check_takes(entry.name, entry.cls)
-    return first_accepted_harness(entry, main_task(entry.cls))
+    return first_accepted_harness(entry, main_task(entry.cls), backbone)
 
 
 suite = Suite(load)
@@ -154,6 +157,9 @@ def uneven_batches(harness: Harness) -> str | None:
 @suite.check
 def inputs(harness: Harness) -> str | None:
     cases = {kind: replace(harness, shape=shape) for kind, shape in INPUT_SHAPES.items()}
+    cases = {kind: each for kind, each in cases.items() if not each.backbone_refusal()}
+    if not cases:
+        raise CheckSkipped("the backbone takes no other kind of input")
     return _run_or_refuse(cases, "raise InputError in `check` or `check_backbone`")
 
 
@@ -201,7 +207,7 @@ def names_no_device(harness: Harness) -> None:
     setup = Setup(
         task=data.task,
         hparams=harness.spec.hparams,
-        make_backbone=backbone_maker(SmallNetwork, Options(), harness.spec, harness.data),
+        make_backbone=harness.backbone_maker(),
         draw=lambda stream: _on_meta(data.draw(stream)),
     )
     with devices.as_on_a_gpu():
@@ -214,7 +220,7 @@ def names_no_device(harness: Harness) -> None:
 
 @suite.regression
 def regression(harness: Harness) -> str:
-    harness = first_accepted_harness(harness.entry, "regression")
+    harness = first_accepted_harness(harness.entry, "regression", harness.backbone)
     with case(_REGRESSION_ADVICE):
         reached = learns(harness)
     uneven_batches(harness)

@@ -1,26 +1,32 @@
 """Running an algorithm on the easy tasks, through the same trainer as a sweep."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 
+from dgbench.api.backbone import Backbone
 from dgbench.api.dataset import SamplerName, TaskKind
 from dgbench.api.hierarchy import Hierarchy
 from dgbench.api.metric import Scores
 from dgbench.api.options import Options
 from dgbench.api.space import Hyperparameter, Value
+from dgbench.caller import flag
 from dgbench.checks.check import CheckSkipped, require
 from dgbench.checks.easy_tasks import INPUT_SHAPES, N_PATTERNS, SKILL, TARGET, Easy, SmallNetwork
 from dgbench.errors import InputError
 from dgbench.planning.algorithms import AlgorithmEntry
+from dgbench.planning.backbones import BackboneEntry
 from dgbench.planning.spec import Component, RunSpec
 from dgbench.planning.tasks import supported_tasks
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.trainer import Trainer, backbone_maker, no_backbone
 
 SOURCE_SIZE = 120
+SMALL_NETWORK = BackboneEntry("small", SmallNetwork, Options())
+#: For a backbone that the user names. Most image models need more pixels than `INPUT_SHAPES` has.
+_SHAPES_FOR_ANY_BACKBONE = [(3, 32, 32), *INPUT_SHAPES.values(), (3, 224, 224)]
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Harness:
     task: TaskKind = "classification"
     #: The classes that the sources have.
     seen: Sequence[int] = range(N_PATTERNS)
+    backbone: BackboneEntry = SMALL_NETWORK
 
     @cached_property
     def dataset(self) -> Easy:
@@ -45,7 +52,7 @@ class Harness:
 
     @cached_property
     def space(self) -> dict[str, Hyperparameter]:
-        return self.entry.space(self.dataset, SmallNetwork)
+        return self.entry.space(self.dataset, self.backbone.cls)
 
     @cached_property
     def data(self) -> TrialData:
@@ -61,7 +68,7 @@ class Harness:
         spec = RunSpec(
             algorithm=Component(name=self.entry.name),
             dataset=Component(name="easy"),
-            backbone=Component(name="small"),
+            backbone=Component(name=self.backbone.name),
             hparams=hparams,
             held_out=(TARGET,),
             sampler=self.sampler,
@@ -79,20 +86,34 @@ class Harness:
         """One complete, uninterrupted run, which the checks share."""
         return self.trained()
 
+    def backbone_refusal(self) -> str | None:
+        """The reason why the backbone cannot take these inputs, or None."""
+        if self.backbone.cls.text_width:
+            return "it reads text, and the checks have none"
+        try:
+            self.backbone.cls.check(self.shape, self.backbone.options)
+        except InputError as error:
+            return str(error)
+        return None
+
     def refusal(self) -> str | None:
         """The reason why planning would refuse these runs, or None."""
         if len(self.sizes) < self.entry.cls.min_domains:
             return f"it needs {self.entry.cls.min_domains} source domains"
         try:
-            self.entry.check_suits(self.dataset, SmallNetwork, Options(), self.sampler)
+            cls, options = self.backbone.cls, self.backbone.options
+            self.entry.check_suits(self.dataset, cls, options, self.sampler)
         except InputError as error:
             return str(error)
         return None
 
+    def backbone_maker(self) -> Callable[..., Backbone]:
+        if not self.spec.backbone:
+            return no_backbone
+        return backbone_maker(self.backbone.cls, self.backbone.options, self.spec, self.data)
+
     def trainer(self) -> Trainer:
-        make_backbone = backbone_maker(SmallNetwork, Options(), self.spec, self.data)
-        maker = make_backbone if self.spec.backbone else no_backbone
-        return Trainer(self.spec, self.entry.cls, maker, self.data)
+        return Trainer(self.spec, self.entry.cls, self.backbone_maker(), self.data)
 
     def trained(self, steps: int | None = None) -> Trainer:
         trainer = self.trainer()
@@ -117,11 +138,24 @@ def main_task(cls: type) -> TaskKind:
     return "classification" if "classification" in tasks else "regression"
 
 
-def first_accepted_harness(entry: AlgorithmEntry, task: TaskKind) -> Harness:
-    """Returns a harness for the first kind of input that the algorithm accepts."""
-    harness = Harness(entry, (), [SOURCE_SIZE] * max(3, entry.cls.min_domains), task=task)
-    harnesses = [replace(harness, shape=shape) for shape in INPUT_SHAPES.values()]
+def first_accepted_harness(
+    entry: AlgorithmEntry, task: TaskKind, backbone: BackboneEntry = SMALL_NETWORK
+) -> Harness:
+    """Returns a harness for the first kind of input that the backbone and the algorithm accept."""
+    sizes, refusals = [SOURCE_SIZE] * max(3, entry.cls.min_domains), []
+    shapes = list(INPUT_SHAPES.values()) if backbone is SMALL_NETWORK else _SHAPES_FOR_ANY_BACKBONE
+    harnesses = [Harness(entry, shape, sizes, task=task, backbone=backbone) for shape in shapes]
     for each in harnesses:
-        if not each.refusal():
+        if each.backbone_refusal():
+            continue
+        if not (refusal := each.refusal()):
             return each
-    raise CheckSkipped(f"it refuses all the checks' tasks: {harnesses[0].refusal()}")
+        refusals.append(refusal.rstrip("."))
+    if not refusals:
+        reason = harnesses[0].backbone_refusal()
+        raise CheckSkipped(
+            f"the backbone {backbone.name} takes none of the checks' inputs: {reason}"
+        )
+    problem = f"it refuses all the checks' tasks: {refusals[0]}"
+    remedy = f". If it needs another network, name one with {flag('backbone')}"
+    raise CheckSkipped(problem if entry.cls.is_fitted_at_once else problem + remedy)

@@ -9,7 +9,6 @@ import click
 
 from dgbench.cli import options
 from dgbench.display import Display
-from dgbench.errors import InputError
 from dgbench.progress import SILENT, Reporter
 
 if TYPE_CHECKING:
@@ -49,6 +48,16 @@ def new(name: str, kind: "ScaffoldKind", store: "Store", data_dir: str | None) -
 @plugin.command()
 @click.argument("name")
 @click.option("--only", multiple=True, metavar="CHECK", help="Run just this check. Repeatable.")
+@click.option(
+    "--backbone", metavar="NAME", help="The network that algorithms train, from random weights."
+)
+@click.option(
+    "--backbone-option",
+    "backbone_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="An option of that backbone. Repeatable.",
+)
 @click.option("--traceback", "in_full", is_flag=True, help="Show where each failure came from.")
 @options.plugins
 @options.text_or_json
@@ -56,6 +65,8 @@ def new(name: str, kind: "ScaffoldKind", store: "Store", data_dir: str | None) -
 def check(
     name: str,
     only: tuple[str, ...],
+    backbone: str | None,
+    backbone_options: tuple[str, ...],
     in_full: bool,
     plugins: tuple[Path, ...],
     output_format: str,
@@ -63,11 +74,12 @@ def check(
     data_dir: str | None,
 ) -> None:
     """Check what NAME promises: a package, a plugin file, or anything registered."""
-    from dgbench.workflow.plugins import check_plugin
+    from dgbench.workflow.plugins import check_plugin, require_each_checked
 
     verdicts, heading = [], None
+    reporter = Reporter(Display()) if in_full else SILENT
     for verdict in check_plugin(
-        name, only, plugins, data_dir, Reporter(Display()) if in_full else SILENT
+        name, only, plugins, data_dir, reporter, backbone, backbone_options
     ):
         verdicts.append(verdict)
         if output_format == "text":
@@ -81,6 +93,6 @@ def check(
         options.echo_json(verdicts)
     else:
         click.echo(", ".join(f"{counts[s]} {s}" for s in ("passed", "failed", "skipped")) + ".")
-    if not (counts["passed"] or counts["failed"]):
-        raise InputError(f"nothing was checked, since {verdicts[0]['detail']}")
-    sys.exit(1 if counts["failed"] else 0)
+    if counts["failed"]:
+        sys.exit(1)
+    require_each_checked(verdicts)
