@@ -93,6 +93,7 @@ from domainbed import algorithms
 from dgbench_plugins.toolkit.domainbed import Adapter
 """
 NAMES = ("Plain", "Anchored", "Zeroed", "Squashed", "TwoViews", "Troubled")
+DROPOUT = "[backbone_options]\ndropout = 0.2\n"
 RESNET = "[backbone_options]\npretrained = false\n"
 
 
@@ -128,12 +129,12 @@ def keys(name, *other_forks):
 
 
 def test_a_forks_erm_is_erm_up_to_rounding_beside_another_fork():
-    trainer = trainer_of(**keys("Plain", fork("Other")))
-    result, erm = finish(trainer), finish(trainer_of())
+    trainer = trainer_of(DROPOUT, **keys("Plain", fork("Other")))
+    result, erm = finish(trainer), finish(trainer_of(DROPOUT))
     for key, sums in erm.sums.items():
         np.testing.assert_allclose(result.sums[key], sums, rtol=1e-5, err_msg=key)
     assert trainer.algorithm.wrapped.steps == list(range(12))
-    assert_same_evaluations(result, finish(interrupted_at(5, **keys("Plain"))))
+    assert_same_evaluations(result, finish(interrupted_at(5, tables=DROPOUT, **keys("Plain"))))
 
 
 @pytest.mark.parametrize("has_init", list(itertools.product([False, True], repeat=2)))

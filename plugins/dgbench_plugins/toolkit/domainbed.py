@@ -230,7 +230,8 @@ def _starting_from(head: nn.Module) -> Iterator[None]:
             layer.load_state_dict(unlent.pop().state_dict())
 
     unlent = [head] if isinstance(head, nn.Linear) else []
-    with register_module_module_registration_hook(start):
+    # Drawing the layer's first weights would also shift the dropout masks, away from ERM's.
+    with register_module_module_registration_hook(start), torch.random.fork_rng(devices=[]):
         yield
 
 
