@@ -97,6 +97,10 @@ def _forked_workers(request, fork_variables, monkeypatch):
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     """The address of a local server that offers the test's folder."""
+    import pooch
+
+    # Its handler holds the stderr of whichever command imported it first, which has been closed.
+    monkeypatch.setattr(pooch.get_logger(), "handlers", [])
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as local:
         threading.Thread(target=local.serve_forever, args=[0.01]).start()
