@@ -7,6 +7,8 @@ import numpy as np
 from dgbench.api.dataset import Dataset, TaskKind, checked_examples, kind_of_task
 from dgbench.api.metric import SUMS_OF_TASK, require_sums
 from dgbench.errors import InputError
+from dgbench.plugin_code.planned import BUILT_INS
+from dgbench.plugin_code.syntax import top_package
 
 DEFAULT_METRICS: Mapping[TaskKind, str] = {"classification": "accuracy", "regression": "rmse"}
 #: Of the labels, as a share of their mean.
@@ -57,7 +59,7 @@ def require_support(cls: type, task: TaskKind) -> None:
     if task in supported_tasks(cls):
         return
     problem = f"it does not declare that it can do {task}"
-    if cls.__module__.partition(".")[0] != "dgbench_plugins":
+    if top_package(cls.__module__) != BUILT_INS:
         raise InputError(
             f"{problem}. If it can, set `tasks = {tuple(DEFAULT_METRICS)}` on the class"
         )

@@ -18,7 +18,7 @@ from dgbench.api.selection import Split
 from dgbench.store.predictions import Predictions
 from dgbench.training.data.label_scale import LabelScale
 from dgbench.training.data.splits import Rows
-from dgbench.training.refining.parents import Parent, sources_of
+from dgbench.training.refining.parents import Parent
 from dgbench.training.refining.rows import RefiningData, RowFacts
 
 
@@ -75,7 +75,7 @@ def row_numbers(parent: Parent, kept: KeptLabels) -> RefiningData:
         subgroups=kept.subgroups,
         subgroup_names=tuple(f"subgroup {number}" for number in range(kept.n_subgroups)),
         units=None,
-        validation={each: kept.evaluated[each, "out"] for each in sources_of(parent.run)},
+        validation={each: kept.evaluated[each, "out"] for each in parent.run.roles.sources},
     )
     cpu = torch.device("cpu")
     return RefiningData(

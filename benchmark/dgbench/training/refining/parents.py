@@ -43,7 +43,7 @@ class Parent:
             return math.nan
         result, index = self.result, list(self.result.steps).index(self.step)
         sums = {name: each[:, index] for name, each in result.sums.items()}
-        return SourceValidation(metric, sources_of(self.run), result.splits).score(sums)
+        return SourceValidation(metric, self.run.roles.sources, result.splits).score(sums)
 
     def model(self, builder: RunBuilder) -> nn.Module:
         """A new network, with the weights that were scored."""
@@ -62,7 +62,7 @@ class Parent:
         return plainest(algorithm).eval()
 
     def _predicts_as_recorded(self, trainer: Trainer) -> bool:
-        split, result = (sources_of(self.run)[0], "out"), self.result
+        split, result = (self.run.roles.sources[0], "out"), self.result
         assert self.step is not None
         trainer.step = self.step
         now = evaluate(trainer.algorithm, trainer.run_data, trainer.evaluation_seeds([split]), True)
@@ -83,14 +83,10 @@ def _takes(module: nn.Module, weights: Mapping[str, torch.Tensor]) -> bool:
     return all(name.endswith("_extra_state") for name in lacking)
 
 
-def sources_of(run: Run) -> tuple[str, ...]:
-    return run.roles.sources
-
-
 def stored_parent(run: Run, result: Result, kept: Kept, name: str, metric: Metric) -> Parent:
     """`name` is the metric's."""
     best = Listing.of(result.provenance).best
-    step = best[name] if name in best else best_step(result, metric, sources_of(run))
+    step = best[name] if name in best else best_step(result, metric, run.roles.sources)
     files = partial(kept.predictions, run.id, result), partial(kept.weights, run.id, result)
     return Parent(run, result, step, *files)
 
