@@ -19,13 +19,10 @@ import psutil
 PRELOADED = [
     "submitit",
     "dgbench.cli",
-    "dgbench.launch.isolation",
     "dgbench.launch.local.supervisor",
+    "dgbench.launch.shift",
     "dgbench.launch.worker",
     "dgbench.planning.planner",
-    "dgbench.training.attempt",
-    "dgbench.training.refining.attempt",
-    "dgbench.training.run_builder",
     "dgbench.workflow.launch",
     "dgbench.workflow.table",
     "dgbench_plugins.algorithms.erm",
@@ -92,6 +89,12 @@ def attend(proxy, settings):
     proxy.sendall(b"%d\n" % code)
 
 
+def replay_on_the_cpu():
+    from dgbench.training.replay import eligibility, trace
+
+    eligibility.BACK_ENDS["cpu"], eligibility.FEWEST_STEPS = trace.StandIn, 0
+
+
 def work(request, streams):
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
@@ -109,6 +112,8 @@ def work(request, streams):
         for number in request["ignored"]:
             signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_SETMASK, request["blocked"])
+        if os.environ.get("TOY_STAND_IN"):
+            replay_on_the_cpu()
         sys.argv = request["command"]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     except SystemExit as ending:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dgbench.launch import worker
+from dgbench.launch import claiming
 from dgbench.launch.worker import Worker
 from dgbench.planning.plan import Plan
 from dgbench.planning.shared_updates import trainings
@@ -230,7 +230,7 @@ def test_only_the_variant_that_raises_fails(store, updates):
 
 
 def test_a_run_that_is_done_or_held_is_left_out(store, updates, monkeypatch):
-    monkeypatch.setattr(worker, "_GATHER_SECONDS", 0.01)
+    monkeypatch.setattr(claiming, "_GATHER_SECONDS", 0.01)
     plan = plan_of(**BUILT_IN)
     first, *others = plan.runs()
     with store.claims.acquire(first.id):

@@ -1,5 +1,6 @@
 import dataclasses
 
+from dgbench.store.lease import Holder
 from dgbench.store.results import Failure
 from tests.helpers import made_up_result, plan_of
 
@@ -15,10 +16,11 @@ def test_time_left_weighs_each_algorithm_by_its_own_speed(dgbench, store):
     with store.claims.acquire(runs[0].id) as claim:
         claim.finish(dataclasses.replace(made_up_result(runs[0], {}), provenance={"seconds": 100}))
     assert dgbench.json("sweep", "status", "toy")["seconds_left"] is None  # nothing is running
-    with store.claims.acquire(runs[1].id) as plain, store.claims.acquire(runs[2].id):
-        plain.report_step(50, 500.0)
-        # 300 steps of ERM at 1 s and 350 of Plain at 10 s, two at a time.
-        assert "Time left: about 0:31:40" in dgbench("sweep", "status", "toy").stdout
+    # 300 steps of ERM at 1 s and 350 of Plain at 10 s. Runs in one worker divide its time.
+    for second, left in [(Holder("node7", 1), "0:31:40"), (None, "1:03:20")]:
+        with store.claims.acquire(runs[1].id) as plain, store.claims.acquire(runs[2].id, second):
+            plain.report_step(50, 500.0)
+            assert f"Time left: about {left}" in dgbench("sweep", "status", "toy").stdout
 
 
 def test_failures_that_differ_only_in_their_numbers_have_one_cause(dgbench, store):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dgbench.launch import worker
+from dgbench.launch import claiming, picking
 from dgbench.launch.isolation import Isolation
 from dgbench.launch.worker import Worker
 from dgbench.planning.plan import Plan
@@ -38,7 +38,7 @@ def work(store, launch, device="cpu"):
 
 def die_holding(store, launch, run):
     claim = store.claims.acquire(run.id, Holder("node7", 1, launch.key, "gone"))
-    worker._fail_if_too_many_setbacks(claim, launch)
+    claiming.fail_if_too_many_setbacks(claim, launch)
     store.claims.expire(run.id, store.claims.active()[run.id])
 
 
@@ -174,16 +174,16 @@ def test_a_checkpoint_with_one_wrong_bit_is_named_and_not_resumed(dgbench, store
 
 
 def test_a_run_that_was_dropped_is_taken_up_before_the_rest(store, monkeypatch):
-    monkeypatch.setattr(worker, "_LOOK_BACK_SECONDS", 0)
+    monkeypatch.setattr(picking, "_LOOK_BACK_SECONDS", 0)
     plan = plan_of(trials=3)
     first, second, _ = plan.runs()
-    offered = worker._unfinished(plan, store)
+    offered = picking.unfinished(plan, store, lambda: None)
     assert [next(offered)[0].id for _ in range(3)] == [first.id, first.id, second.id]
 
 
 def test_a_worker_that_cannot_fork_ends_after_its_first_run_of_outside_code(store, monkeypatch):
     monkeypatch.setattr(Plan, "has_outside_code", True)
-    monkeypatch.setattr(Isolation, "_can_fork", False)
+    monkeypatch.setattr(Isolation, "can_fork", False)
     plan = plan_of(trials=3)
     taken, free, _ = plan.runs()
     launch = launch_of(store, plan)

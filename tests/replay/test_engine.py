@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import dgbench as dg
+from dgbench.planning.plan import Plan
 from dgbench.training.attempt import Attempt, Claimed
 from dgbench.training.replay import comparison, eligibility, replayer
 from dgbench.training.replay.record import NotReplayableError, Record
@@ -113,10 +114,11 @@ def test_settings_that_do_not_suit_are_no_fault(device, monkeypatch):
             assert why("ERM") == eligibility.TOO_LARGE
 
 
-def test_replay_is_off_unless_it_is_asked_for(device):
-    assert "replay" not in plan_of().model_dump()  # as in plans that were stored before it
-    provenance = finish(trainer_of(device=device)).provenance
-    assert (provenance["replayed_steps"], provenance["why_eager"]) == (0, "replay is turned off")
+def test_replay_is_on_except_in_plans_that_were_stored_without_it(device):
+    assert finish(trainer_of(device=device)).provenance["replayed_steps"] == 10
+    stored = plan_of().model_dump_json(exclude={"replay", "runs_per_worker"})
+    plan = Plan.model_validate_json(stored)
+    assert (plan.replay, plan.runs_per_worker) == (False, 1)
 
 
 def test_a_users_cpu_run_is_eager():

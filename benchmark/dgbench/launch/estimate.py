@@ -26,6 +26,7 @@ from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import DataKey, Plan, Run
 from dgbench.planning.shared_updates import Runs, trainings
+from dgbench.training import devices
 from dgbench.training.data import frozen
 from dgbench.training.evaluation.evaluate import evaluate
 from dgbench.training.evaluation.probe import probe
@@ -210,8 +211,7 @@ def _measure(
 
 
 def _now(device: torch.device) -> float:
-    if device.type != "cpu":
-        getattr(torch, device.type).synchronize()
+    devices.synchronize(device)
     return time.perf_counter()
 
 

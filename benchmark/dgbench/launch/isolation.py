@@ -7,6 +7,7 @@ Importing and loading anew for each run would be slow, so the processes form a t
       each dataset         has loaded one trial's data, or their frozen features, on the CPU
         each plugin        has imported the outside code that some rows use
           each run         trains, and ends; runs that make the same updates count as one
+      small built-in runs  are trained side by side, on a GPU, with no outside code near them
 
 A process that cannot be forked any more, as on macOS or once a plugin has used the GPU, trains one
 run itself and is then replaced.
@@ -15,7 +16,7 @@ run itself and is then replaced.
 import os
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache as once
 from functools import cached_property, partial
@@ -68,7 +69,7 @@ class Isolation:
         return cls(builder.device, train_here, guard, levels)
 
     def train(self, runs: Runs) -> Next:
-        if not (self._levels and self._can_fork):
+        if not (self._levels and self.can_fork):
             return self._train_here(runs)
         level, run = self._levels[0], runs[0]  # they all have the same data and outside plugins
         key, version = level.key(run), level.version(run)
@@ -88,6 +89,15 @@ class Isolation:
         self._forks.pop(key)[1].close()
         return Next.GO_ON
 
+    def train_built_ins(self, train: Callable[[], Next]) -> Next:
+        """Calls `train` in a fork of its own. It needs `can_fork`."""
+        with closing(Fork[None, Next](lambda _: self._guard(train))) as fork:
+            try:
+                return fork(None)
+            except ForkDiedError as death:
+                print(f"the process of its built-in runs {death}", file=sys.stderr, flush=True)
+                os._exit(1)
+
     def close(self) -> None:
         while self._forks:
             self._forks.popitem()[1][1].close()
@@ -103,7 +113,7 @@ class Isolation:
         return Fork(lambda runs: self._guard(partial(train, runs)), below.close)
 
     @cached_property
-    def _can_fork(self) -> bool:
+    def can_fork(self) -> bool:
         """Neither OpenMP's threads nor an initialised GPU survive a fork."""
         if sys.platform != "linux" or torch.get_num_threads() > 1:
             return False

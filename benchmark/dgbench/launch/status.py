@@ -107,13 +107,15 @@ def overview(plan: Plan, store: Store) -> Overview:
         elif status.state == "failed":
             failed.append(status.run)
     live = list(filter(queue.is_live, launches))
+    # Runs that share a worker divide its time.
+    workers = {each.activity.holder for each in running if each.activity}
     return Overview(
         states=states,
         running=running,
         faulty=faulty,
         lacking=lacking,
         causes=causes(failed, store),
-        seconds_left=forecast.seconds_left(len({updates_key(each.run) for each in running})),
+        seconds_left=forecast.seconds_left(len(workers)),
         queue=queue,
         jobs=queue.jobs(launches),
         is_live=bool(live),
@@ -163,11 +165,11 @@ class _Forecast:
                 steps = recorded.get("last_step") or run.spec.steps
                 self._step_seconds[kind].append(recorded.get("seconds", 0) / steps)
 
-    def seconds_left(self, running: int) -> float | None:
+    def seconds_left(self, workers: int) -> float | None:
         step_seconds = {
             kind: sum(each) / len(each) for kind, each in self._step_seconds.items() if any(each)
         }
-        if not (running and step_seconds):
+        if not (workers and step_seconds):
             return None
         total = 0.0
         for kind, steps in self._steps_left.items():
@@ -175,7 +177,7 @@ class _Forecast:
             similar = [pace for (data, _), pace in step_seconds.items() if data == kind[0]]
             similar = similar or list(step_seconds.values())
             total += steps * step_seconds.get(kind, sum(similar) / len(similar))
-        return max(total / running, self._longest_seconds_left)
+        return max(total / workers, self._longest_seconds_left)
 
 
 def cancel(name: str, store: Store) -> tuple[int, int]:

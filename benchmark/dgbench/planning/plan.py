@@ -485,6 +485,8 @@ class Plan(Record):
     small_predictions: int = Field(default=0, exclude_if=operator.not_)
     #: Whether a GPU may replay steps. It is no part of a run's id.
     replay: bool = Field(default=False, exclude_if=operator.not_)
+    #: The most runs that a worker replays side by side.
+    runs_per_worker: int = Field(default=1, exclude_if=lambda value: value == 1)
 
     @property
     def first_rule(self) -> str:

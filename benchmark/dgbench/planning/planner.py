@@ -119,6 +119,7 @@ class _Planner:
             threads=sweep.threads,
             checkpoint_seconds=sweep.checkpoint_seconds,
             replay=sweep.replay,
+            runs_per_worker=sweep.runs_per_worker,
             plugin_files=tuple(map(str, self.plugin_files)),
             rule_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "rule"},
             metric_plugins={o.name: o.plugin.name for o in registry.offers if o.kind == "metric"},

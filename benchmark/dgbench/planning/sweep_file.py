@@ -79,7 +79,8 @@ class SweepFile(RecipeKeys):
     probe_steps: Steps = 10_000
     threads: int = Field(default=1, ge=1, le=1024)
     checkpoint_seconds: float = Field(default=120, ge=0)
-    replay: bool = False
+    replay: bool = True
+    runs_per_worker: int = Field(default=8, ge=1, le=16)
     plugins: list[Path] = []
     hparams: Table = {}
     algorithm: dict[str, Table] = {}

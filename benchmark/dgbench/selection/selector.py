@@ -72,12 +72,15 @@ class Finished(NamedTuple):
     last_step: int = 0
     #: What a prediction costs, in forward passes of one trained model.
     passes: float = 1
+    #: If true, its `seconds` are a share of its worker's time.
+    had_neighbours: bool = False
 
     @classmethod
     def of(cls, provenance: Mapping[str, Any]) -> "Finished":
         device, seconds = provenance.get("device") or NOT_RECORDED, provenance.get("seconds")
         if threads := provenance.get("threads"):
             device = f"{device}, {names.count(threads, 'thread')}"
+        device += ", replayed" * bool(provenance.get("replayed_steps"))
         software = [f"{name} {version}" for name, version in provenance.get("versions", {}).items()]
         software += filter(None, [provenance.get("platform")])
         return cls(
@@ -86,6 +89,7 @@ class Finished(NamedTuple):
             sys.intern(", ".join(software) or NOT_RECORDED),
             step if isinstance(step := provenance.get("last_step"), int) else 0,
             passes if isinstance(passes := provenance.get("passes"), int | float) else 1,
+            "runs_at_once" in provenance,
         )
 
 

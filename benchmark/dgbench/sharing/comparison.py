@@ -22,7 +22,7 @@ _IN_A_ROW: Any = dict.fromkeys(
 #: What says where a sweep was launched, and changes none of its runs or tables.
 _INCIDENTAL: Any = {
     **dict.fromkeys(["origin", "merged", "threads", "checkpoint_seconds", "replay"], True),
-    "small_predictions": True,
+    **dict.fromkeys(["small_predictions", "runs_per_worker"], True),
     **dict.fromkeys(["plugin_files", "rule_plugins", "metric_plugins"], True),
     "declared": {"__all__": {"at", "trials_seen", "resized_after"}},
     "datasets": {

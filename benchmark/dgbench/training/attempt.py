@@ -5,7 +5,7 @@ import io
 import re
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -19,13 +19,12 @@ from dgbench.store.results import Failure
 from dgbench.store.run_claims import Claim, ClaimLostError, StoreWriteError, is_out_of_room
 from dgbench.training import live
 from dgbench.training.keeping import Wishes
-from dgbench.training.replay.replayer import StaleReplayError
+from dgbench.training.replay.replayer import Replayer, StaleReplayError
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.saving import SaveTimer
 from dgbench.training.scoring import Scoring
 from dgbench.training.trainer import Trainer
 
-REPORT_SECONDS = 1.0
 _LOST_MOUNT = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ESHUTDOWN)
 _NOT_TOGETHER = "it will be trained separately"
 
@@ -44,14 +43,18 @@ class Attempt:
         builder: RunBuilder,
         emit: Callable[[Event], None],
         should_stop: Callable[[], bool],
-        report_seconds: float = REPORT_SECONDS,
+        report_seconds: float = 1.0,
         shares_gpu: bool = False,
+        has_neighbours: bool = False,
     ) -> None:
+        """`has_neighbours` is true if this process may train other runs between its steps."""
         #: The runs that have not ended yet, by id.
         self._open = {each.run.id: each for each in claimed}
         self._run, self._claim = claimed[0]
         self._builder, self._emit, self._should_stop = builder, emit, should_stop
         self._report_seconds, self._shares_gpu = report_seconds, shares_gpu
+        self._has_neighbours = has_neighbours
+        self._replayer: Replayer | None = None
         self._checkpoint_is_suspect = self._started_over = self._is_shared = False
         self._step = 0
         #: Why replay has failed for these runs, once the user has been told.
@@ -63,9 +66,14 @@ class Attempt:
         self.was_crowded = False
 
     def make(self) -> None:
+        for _ in self.steps():
+            pass
+
+    def steps(self) -> Iterator[Trainer]:
         """Trains the runs, and emits for each an event that says how its attempt ended.
 
-        StoreWriteError and MachineError are raised, and not recorded as a failure of a run.
+        It yields between steps. StoreWriteError and MachineError are raised, and not recorded as a
+        failure of a run.
         """
         try:
             try:
@@ -75,9 +83,10 @@ class Attempt:
                     self._wishes[run.id] = self._builder.wishes(run, earlier, room)
                 with self._builder.plugins.watcher.watching():
                     try:
-                        self._train()
+                        yield from self._train()
                     except StaleReplayError as error:
-                        self._start_over_eagerly(error)
+                        self._drop_replayed_steps(error)
+                        yield from self._train()
             except (ClaimLostError, StoreWriteError, MachineError):
                 raise
             except (Exception, SystemExit) as error:
@@ -95,18 +104,23 @@ class Attempt:
             self.was_crowded = True
             text = "out of GPU memory; it will be tried again with fewer runs on that GPU"
             self._end_all("crowded", text)
-        elif self._is_shared:
+        elif how := self._other_suspect(error):
             # Each goes on alone from its last checkpoint, so that only a faulty one fails.
             traceback.print_exception(error)
             for each in self._open.values():
                 each.claim.add_setback(_summary(error))
-            cause = f"training it together with others met {_summary(error)}"
-            self._end_all("left", f"it will be trained alone, since {cause}")
+            self._end_all("left", f"it will be trained alone, since {how} met {_summary(error)}")
         else:
             self._end(self._fail(error))
             self._end_all("left", _NOT_TOGETHER)
 
-    def _train(self) -> None:
+    def _other_suspect(self, error: BaseException) -> str | None:
+        """What else may have caused the error. A GPU reports one to whichever run comes next."""
+        if self._is_shared or (self._has_neighbours and _is_memory_or_gpu_error(error)):
+            return "training it together with others"
+        return "replaying it" if self._replayer and self._replayer.has_recorded else None
+
+    def _train(self) -> Iterator[Trainer]:
         trainer = self._resume() or self._new_trainer()
         for each in list(self._open.values())[1:]:
             if not self._join(trainer, each):
@@ -142,14 +156,19 @@ class Attempt:
             if stop:
                 self._end_all("left", f"saved at step {trainer.step}")
                 return
+            yield trainer
+            timer.note_turn()
 
     def _new_trainer(self) -> Trainer:
         trainer = self._builder.trainer(self._run, self._wishes[self._run.id])
+        self._replayer = replayer = trainer.replayer
         if self._replay_fault:
-            trainer.replayer.stay_eager(self._replay_fault)
+            replayer.stay_eager(self._replay_fault)
+        elif not replayer.why_eager and (setbacks := self._claim.setbacks()):
+            replayer.stay_eager(f"an earlier attempt was cut short: {setbacks[-1]}")
         return trainer
 
-    def _start_over_eagerly(self, error: StaleReplayError) -> None:
+    def _drop_replayed_steps(self, error: StaleReplayError) -> None:
         """Its checkpoints may hold wrong steps too."""
         self._replay_fault, self._checkpoint_is_suspect = str(error), False
         self._run, self._claim = next(iter(self._open.values()))
@@ -157,7 +176,6 @@ class Attempt:
             claim.drop_checkpoint()
             text = f"starts again from step 0 without replay: {error}"
             self._emit(Event("notice", run.id, text=text))
-        self._train()
 
     def _join(self, trainer: Trainer, other: Claimed) -> bool:
         """If anything is amiss, the run is left for an attempt of its own, which will say what."""

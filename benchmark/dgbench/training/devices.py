@@ -128,8 +128,20 @@ def configure(device: torch.device, threads: int, precision: str = "fp32") -> No
     torch.set_grad_enabled(True)
     if device.type == "cuda":
         # cuDNN would convolve with 10-bit mantissas on recent GPUs, and in full on older ones.
-        torch.backends.cudnn.allow_tf32 = precision == "tf32"
-        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+        allow_tf32(precision == "tf32")
+
+
+def allow_tf32(is_allowed: bool) -> None:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = is_allowed
+
+
+def allows_tf32() -> bool:
+    return bool(torch.backends.cuda.matmul.allow_tf32)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        getattr(torch, device.type).synchronize()
 
 
 @contextmanager

@@ -39,6 +39,10 @@ class SaveTimer:
         now = monotonic()
         self._saving_seconds, self._saved, self._stepped = now - self._stepped, now, now
 
+    def note_turn(self) -> None:
+        """The time since the last step went to other runs."""
+        self._stepped = monotonic()
+
     def _may_be_long(self, step: int) -> bool:
         spec = self._trainer.spec
         if spec.probe_steps and step == spec.steps:

@@ -49,7 +49,7 @@ class Trainer:
     """A run in progress. Call `advance` until it has `ended`; between calls it can be saved.
 
     Other runs that make the same updates can `join` it, each with a `Scoring` of its own. It owns
-    the global random generators, so a process has one trainer at a time.
+    the global random generators, so two trainers in one process need a `Lane` each.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Trainer:
     ) -> None:
         """`replay` says whether it is wanted where it suits, or else names its back end."""
         self.spec = spec
-        self._data = data
+        self.data = data
         self.run_data = RunData(spec, data, algorithm, policies)
         self._backbones_made = 0
         self._scheduler = Scheduler(spec.schedule, spec.steps)
@@ -98,6 +98,8 @@ class Trainer:
         self.scorings = [self._scoring(Method(spec, algorithm, averaging, metric, wishes))]
         self.step = 0
         self.diverged = False
+        #: The most trainers that its process has had at one time, itself included.
+        self.runs_at_once = 1
         self._optimizer_watch = OptimizerWatch(spec)
         self._initial_weights = self._predicting_weights()
         self._saved_with: Sequence[str] = ()
@@ -137,7 +139,7 @@ class Trainer:
         Returns None unless both are at the start, or their checkpoints were saved together. The
         runs that have already joined are not harmed, even if it raises.
         """
-        with randomness.isolated(0, self._data.device):
+        with randomness.isolated(0, self.data.device):
             scoring = self._scoring(method)
         if not (self.own.can_share and scoring.can_share) or bool(checkpoint) != bool(self.step):
             return None
@@ -173,7 +175,7 @@ class Trainer:
         if is_due:
             self.diverged = not self._is_finite()
             self._require_schedule_applies()
-        elif self._data.device.type == "cpu":  # on a GPU, this check would stall every step
+        elif self.data.device.type == "cpu":  # on a GPU, this check would stall every step
             self.diverged = not self.algorithm.logged.losses_are_finite()
         updating = time.perf_counter() - started
         for scoring in scorings:
@@ -222,6 +224,7 @@ class Trainer:
                 "resumed_at": scoring.resumed_at,
                 "untrained": self.untrained,
                 **self.replayer.provenance(),
+                **({"runs_at_once": self.runs_at_once} if self.runs_at_once > 1 else {}),
                 **({"trained_with": scoring.trained_with} if scoring.trained_with else {}),
                 **self._departures_from_recipe(),
             },
@@ -246,16 +249,17 @@ class Trainer:
         state = scoring.state() | {
             "source_hash": code.get("source_hash"),
             "code": code.get("code"),
-            "generators": randomness.get_state(self._data.device),
+            "generators": randomness.get_state(self.data.device),
             "drawn": dict(self.run_data.drawn),
             "backbones_made": self._backbones_made,
             "is_schedule_idle": self._scheduler.is_idle,
             "has_met_its_optimizer": self._optimizer_watch.has_met_its_own,
             "replay": self.replayer.state(),
+            "runs_at_once": self.runs_at_once,
             "step": self.step,
         }
         with self._as_class(scoring.method.algorithm):
-            snapshot.save(self.algorithm, state, self._data.device, file, self.frozen_weights)
+            snapshot.save(self.algorithm, state, self.data.device, file, self.frozen_weights)
 
     def restore(self, file: IO[bytes], check_code: CheckCode = _accept) -> None:
         """Loads a checkpoint. If it raises, this trainer is half restored and must not be used."""
@@ -264,7 +268,7 @@ class Trainer:
         check_code({key: state.get(key) for key in ("source_hash", "code")})
         saved.restore_algorithm()
         self.own.restore(state)
-        randomness.set_state(state["generators"], self._data.device)
+        randomness.set_state(state["generators"], self.data.device)
         self.run_data.drawn.clear()
         self.run_data.drawn.update(state["drawn"])
         self._backbones_made = state["backbones_made"]
@@ -272,6 +276,7 @@ class Trainer:
         self._scheduler.is_idle &= state.get("is_schedule_idle", True)
         self._optimizer_watch.has_met_its_own = state.get("has_met_its_optimizer")
         self.replayer.restore(state.get("replay", {}))
+        self.runs_at_once = state.get("runs_at_once", 1)
 
     def scored_weights(self) -> AbstractContextManager[None]:
         """In the block, the algorithm has the weights to evaluate: the averaged ones, if any."""
@@ -298,7 +303,7 @@ class Trainer:
         return Scoring(method, self.algorithm, self.run_data, self.frozen_weights)
 
     def _saved(self, file: IO[bytes]) -> snapshot.Saved:
-        return snapshot.Saved(self.algorithm, self._data.device, file, self.frozen_weights)
+        return snapshot.Saved(self.algorithm, self.data.device, file, self.frozen_weights)
 
     def _going_on(self) -> list[Scoring]:
         return [each for each in self.scorings if not each.is_out_of_patience]

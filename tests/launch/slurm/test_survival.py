@@ -64,7 +64,7 @@ def test_wait_finishes_after_every_job_is_cancelled(dgbench, store, cluster):
     first = cluster.jobs()
     assert sorted(Counter(job.partition("_")[0] for job in first).values()) == [2, 10]
     slurm("scancel", *first)
-    wait_for(lambda: len(list(store.root.rglob("checkpoint.pt"))) == 2)
+    wait_for(lambda: [event["kind"] for event in events(store)].count("left") == 2)
     Path("hurry").touch()
     table, said = launcher.communicate(timeout=240)
     assert launcher.returncode == 0, said

@@ -1,4 +1,4 @@
-"""Estimates how many runs fit on one GPU, without using the GPU."""
+"""Estimates how many workers fit on one GPU, without using the GPU."""
 
 import math
 import sys
@@ -12,13 +12,16 @@ from dgbench.api.refinement import BATCH_SIZE
 from dgbench.errors import blaming
 from dgbench.planning.backbones import stored_backbone
 from dgbench.planning.plan import DatasetPlan, Plan, Run
+from dgbench.training.replay.side_by_side import MOST_BYTES, is_small
 from dgbench.training.run_builder import RunBuilder
 
-#: With more runs than this on a GPU, they only wait for each other.
+#: With more workers than this on a GPU, they only wait for each other.
 MOST_PER_GPU = 4
 _CONTEXT_BYTES = 10**9
 #: For methods that make two passes, and for the allocator's waste.
 _MARGIN = 2
+#: Each of those runs also has memory for its eager steps and evaluations, and for cuBLAS.
+_SIDE_BY_SIDE_BYTES = 4 * MOST_BYTES
 # Weights, gradients, Adam's two moments, and a copy of all four during an evaluation.
 _COPIES = 8
 # Weights that do not train have no gradients or moments, but an algorithm may copy them.
@@ -42,6 +45,8 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
         builder = RunBuilder(alone, torch.device("cpu"), rehearsal=True)
         inputs = {run.data_key: builder.trial_data(run).x for run in runs}.values()
         largest = max((_network_bytes(builder, each) for each in by_recipe.values()), default=0)
+    if plan.replay and plan.runs_per_worker > 1 and any(is_small(builder, run) for run in runs):
+        largest = max(largest, _SIDE_BY_SIDE_BYTES)
     tensors = sum(4 * math.prod(x.shape) for x in inputs if isinstance(x, torch.Tensor))
     return _CONTEXT_BYTES + tensors + largest
 

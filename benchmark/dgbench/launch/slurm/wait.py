@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from dgbench import names
+from dgbench.launch.claiming import MOST_SETBACKS, last_lines
 from dgbench.launch.looks import Looks, why_it_stops
 from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.slurm import cluster, queue
 from dgbench.launch.slurm.cluster import Job, SlurmError
 from dgbench.launch.slurm.submit import ENDING_SECONDS, Submitter
 from dgbench.launch.waits import Waits
-from dgbench.launch.worker import MOST_SETBACKS, last_lines
 from dgbench.planning.plan import Run
 from dgbench.progress import Progress, Reporter
 from dgbench.store.owed import as_seen_by

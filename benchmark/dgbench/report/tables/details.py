@@ -57,7 +57,9 @@ def cost_table(standings: Standings) -> Table:
     runs = [each for row in rows.values() for each in _runs(row)]
     devices = sorted({each.device for each in runs}) if source.records_device else []
     # A ratio of times on different machines would say nothing about the algorithms.
-    unit = _median_seconds(rows[baseline]) if baseline in rows and len(devices) == 1 else math.nan
+    had_neighbours = any(each.had_neighbours for each in runs)
+    is_comparable = len(devices) == 1 and not had_neighbours
+    unit = _median_seconds(rows[baseline]) if baseline in rows and is_comparable else math.nan
     body, has_refined = [], any(row.algorithm.refines for row in rows.values())
     for label, row in rows.items():
         lacking = len(row.gaps) + len(row.excused)
@@ -86,6 +88,11 @@ def cost_table(standings: Standings) -> Table:
         found.append(f"These times cannot be compared, as they come from: {'; '.join(devices)}.")
     elif devices:
         found.append(f"Device: {devices[0]}.")
+    if had_neighbours:
+        found.append(
+            "Runs that were trained side by side divide their worker's time, and not by their "
+            "own costs. To compare costs, train with runs_per_worker = 1."
+        )
     if any(math.isnan(each.seconds) for each in runs):
         found.append("Some runs did not record their time.")
     if any(row.gaps or row.excused for row in rows.values()):

@@ -4,7 +4,7 @@ import io
 import time
 import traceback
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from dgbench.store.runs import FINISHED
 from dgbench.training.attempt import Attempt
 from dgbench.training.refining.parents import stored_parent
 from dgbench.training.refining.refined_run import RefinedRun
+from dgbench.training.trainer import Trainer
 
 
 class _StoppedError(BaseException):
@@ -27,7 +28,11 @@ class RefiningAttempt(Attempt):
         super().__init__(*others)
         self._store = store
 
-    def _train(self) -> None:
+    def _train(self) -> Iterator[Trainer]:
+        self._refine()
+        yield from ()  # it has no steps
+
+    def _refine(self) -> None:
         run, claim, builder, store = self._run, self._claim, self._builder, self._store
         if (results := self._parents_results()) is None:
             return

@@ -29,10 +29,13 @@ class CudaGraphs(Recorder):
         # cuBLAS then takes its workspace from this pool, where no other run can use or free it.
         torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()  # the only way to get back the memory of earlier graphs
+        # On the run's own stream, if it has one: libraries keep scratch memory for each stream.
+        own = torch.cuda.current_stream()
+        stream = torch.cuda.Stream() if own == torch.cuda.default_stream() else own
         collects = gc.isenabled()
         gc.disable()  # freeing an earlier graph would spoil the capture
         try:
-            with torch.cuda.stream(torch.cuda.Stream()):
+            with torch.cuda.stream(stream):
                 try:
                     yield
                 finally:

@@ -44,6 +44,7 @@ class _Phase:
     eager_steps: int = 0
     record: Record | None = None
     operations: list[Any] = field(default_factory=list)
+    bytes_made: int = 0
     replays: int = 0
     #: The number of replays at the last check.
     checked: int = 0
@@ -65,6 +66,8 @@ class Replayer:
         #: The same, if the run was meant to be replayed, and a check or the capture failed.
         self.fault: str | None = None
         self.replayed_steps = 0
+        #: Whether it has begun to record, after which an error may be replay's fault.
+        self.has_recorded = False
         self._phases: dict[str, _Phase] = {}
         self._feed: Callable[[Callable[[], Any]], Any] = operator.call
 
@@ -99,6 +102,13 @@ class Replayer:
         """Whether its steps now take their usual time."""
         replays = [phase.replays for phase in self._phases.values()]
         return bool(self.why_eager) or max(replays, default=0) >= _COMPARED_STEPS
+
+    @property
+    def step_bytes(self) -> int | None:
+        """The size of the tensors that a step makes. None unless it has settled into replay."""
+        if self.why_eager or not self.is_settled:
+            return None
+        return sum(phase.bytes_made for phase in self._phases.values())
 
     def state(self) -> dict[str, Any]:
         return {"replayed_steps": self.replayed_steps, "fault": self.fault}
@@ -197,8 +207,9 @@ class Replayer:
         undo()
         if not phase.record:
             # Only now, since a capture that fails is costly to recover from.
+            self.has_recorded = True
             phase.record = self._record(self._back_end(device), draft, step)
-            phase.operations = trace.operations
+            phase.operations, phase.bytes_made = trace.operations, trace.bytes_made
             phase.record.clear_logs()
             undo()
         return phase.record
