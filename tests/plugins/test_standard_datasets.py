@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import dgbench as dg
 from dgbench.planning.datasets import class_counts, open_dataset
@@ -73,6 +74,18 @@ def test_digits_turn_counter_clockwise_about_the_centre(monkeypatch, interpolati
         image = dataset.examples(domain, 0).x[0, 0]
         centre = (np.indices(image.shape) * image).sum(axis=(1, 2)) / image.sum()
         assert centre == pytest.approx([13.5 - up, 13.5 + right], abs=0.1)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_turned_digits_have_the_pixels_of_pillows_turning_one_by_one(monkeypatch, interpolation):
+    images = np.random.default_rng(0).integers(256, size=(33, 28, 28), dtype=np.uint8)
+    monkeypatch.setattr(mnist_files, "load", lambda _: (images, np.zeros(33, np.int64)))
+    dataset, resampling = opened("RotatedMNIST", interpolation=interpolation), interpolation.upper()
+    for domain in dataset.domains:
+        upright = map(Image.fromarray, dataset.digits_of(domain, 0)[0])
+        expected = [each.rotate(int(domain), Image.Resampling[resampling]) for each in upright]
+        found = dataset.examples(domain, 0).x[:, 0]
+        np.testing.assert_array_equal(found, np.array(expected) / np.float32(255))
 
 
 @pytest.mark.parametrize(

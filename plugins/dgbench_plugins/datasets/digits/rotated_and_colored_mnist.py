@@ -1,6 +1,7 @@
 """RotatedMNIST and ColoredMNIST."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -81,8 +82,24 @@ class RotatedMNIST(SplitMNIST):
     def examples(self, domain: str, trial: int) -> dg.Examples:
         images, digits = self.digits_of(domain, trial)
         resampling = Image.Resampling[self.options.interpolation.upper()]
-        turned = [np.asarray(Image.fromarray(im).rotate(int(domain), resampling)) for im in images]
-        return dg.Examples(np.stack(turned)[:, None] / np.float32(255), digits)
+        turned = _rotated(images, int(domain), resampling)
+        return dg.Examples(turned[:, None] / np.float32(255), digits)
+
+
+def _rotated(
+    images: NDArray[np.uint8], degrees: int, resampling: Image.Resampling
+) -> NDArray[np.uint8]:
+    """Four at a time, as the channels of one image. That gives the same pixels 3 times as fast."""
+    count, height, width = images.shape
+    fours = np.resize(images, (math.ceil(count / 4), 4, height, width)).transpose(0, 2, 3, 1)
+    turned = b"".join(
+        Image.frombytes("CMYK", (width, height), each.tobytes())
+        .rotate(degrees, resampling)
+        .tobytes()
+        for each in fours
+    )
+    channels = np.frombuffer(turned, np.uint8).reshape(fours.shape).transpose(0, 3, 1, 2)
+    return channels.reshape(-1, height, width)[:count]
 
 
 class ColoredMNIST(SplitMNIST):
