@@ -19,6 +19,7 @@ import psutil
 PRELOADED = [
     "submitit",
     "dgbench.cli",
+    "dgbench.launch.local.slots",
     "dgbench.launch.local.supervisor",
     "dgbench.launch.shift",
     "dgbench.launch.worker",

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from dgbench.launch.local.executor import local_slots
+from dgbench.launch.local.slots import local_slots
 from dgbench.launch.worker_pool import Slot
 from dgbench.store import Store
 from tests.helpers import TOYS, assert_same_evaluations, plan_of, train_into, write_sweep
@@ -167,9 +167,7 @@ def test_by_default_the_workers_fill_the_cores(monkeypatch):
 
 @pytest.mark.unforked
 def test_a_worker_gets_its_gpu_despite_local_executor(dgbench, monkeypatch):
-    monkeypatch.setattr(
-        "dgbench.launch.local.executor.local_slots", lambda *_: [Slot("cpu", "GPU-7")]
-    )
+    monkeypatch.setattr("dgbench.launch.local.slots.local_slots", lambda *_: [Slot("cpu", "GPU-7")])
     spy = "\nPath(f'seen-{os.environ.get(\"CUDA_VISIBLE_DEVICES\")}').touch()\n"
     Path("mine.py").write_text(TOYS.read_text() + spy)
     dgbench("sweep", "launch", write_sweep(plugins=["mine.py"]))

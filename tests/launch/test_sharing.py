@@ -25,7 +25,7 @@ class Hungry(dg.Algorithm):
 
 def launch_hungry(dgbench, monkeypatch, exits):
     slots = gpu_slots("cpu", ["0"], 2)
-    monkeypatch.setattr("dgbench.launch.local.executor.local_slots", lambda *_: slots)
+    monkeypatch.setattr("dgbench.launch.local.slots.local_slots", lambda *_: slots)
     Path("hungry.py").write_text(HUNGRY)
     sweep = write_sweep(algorithms=["Hungry"], plugins=[str(TOYS), "hungry.py"], trials=2)
     return dgbench("sweep", "launch", sweep, exits=exits).stderr

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from dgbench.errors import InputError
-from dgbench.launch.local.executor import local_slots, why_it_is_slow
+from dgbench.launch.local.slots import local_slots, suggestion_of_tf32, why_it_is_slow
+from dgbench.launch.worker_pool import Slot
 from dgbench.training import devices
-from tests.helpers import ACCELERATORS, write_sweep
+from tests.helpers import ACCELERATORS, plan_of, write_sweep
 
 TOO_OLD = "The NVIDIA driver on your system is too old (found version {}). Please update your GPU"
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nCUDA kernel"
@@ -117,3 +118,29 @@ def test_a_driver_with_no_gpu_for_torch_gets_a_warning(machine, monkeypatch, bui
     assert not warnings("cpu")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert not warnings("auto")
+
+
+@pytest.mark.parametrize(
+    ("capability", "keys", "is_suggested"),
+    [
+        ((9, 0), {}, True),
+        ((7, 5), {}, False),
+        ((8, 0), {"precision": "fp32"}, False),
+        ((8, 0), {"tables": "[algorithm.ERM]\nprecision = 'bf16'"}, False),
+        ((8, 0), {"algorithms": ["Linear"]}, False),
+    ],
+)
+def test_tf32_is_suggested_until_a_precision_is_chosen(monkeypatch, capability, keys, is_suggested):
+    plan = plan_of(**keys)
+    monkeypatch.setattr("torch.version.cuda", "12.6")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda _: capability)
+    assert bool(suggestion_of_tf32(plan, [Slot("cuda", "0")])) == is_suggested
+    assert suggestion_of_tf32(plan, [Slot("cpu")]) is None
+
+
+def test_tf32_is_not_suggested_once_a_sweep_has_results(dgbench, monkeypatch):
+    monkeypatch.setattr("dgbench.launch.local.slots.suggestion_of_tf32", lambda *_: "Try TF32.")
+    for trials in (1, 2):
+        said = dgbench("sweep", "launch", write_sweep(trials=trials), "--workers", 1).stderr
+        assert ("Try TF32." in said) == (trials == 1)

@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import importlib
 import json
 import os
 import signal
@@ -32,6 +33,8 @@ STOP_GRACE_SECONDS = 30.0
 #: How often a worker on a cluster may poll the file server, which hundreds of workers share.
 CLUSTER_POLL_SECONDS = 10.0
 _REPORT_SECONDS, _WATCH_SECONDS = 1.0, 0.25
+#: With it, asking whether there is a GPU leaves the process fit to be forked.
+_FORKABLE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _TOO_SLOW_TO_STOP = b"Asked to stop, but a step or an evaluation outlasted the grace time.\n"
 
 
@@ -64,7 +67,6 @@ class Worker:
         if self.gpu is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = self.gpu
         launch = Launch(Path(self.launch_folder))
-
         with self.giving_up_on_errors(launch), ExitStack() as held:
             held.callback(launch.enrol(self.name, self.job).release)
             # Again, so that the cause is reported before the lease is released.
@@ -100,6 +102,8 @@ class Worker:
                 raise InputError(f"the job's GPU cannot be used: {devices.why_no_gpu()}")
             text = "jobs were given GPUs on a node with no NVIDIA driver, and train on its CPUs"
             launch.emit(self.name, Event("notice", text=text))
+        if not (device.type == "cuda" or devices.has_nvidia_driver()):
+            os.environ.pop(_FORKABLE_CHECK, None)  # each optimizer's step would look for a driver
         check = partial(devices.check_works, device)  # or one broken GPU would fail every run
         # A process that has used a GPU cannot be forked.
         if not (plan.has_outside_code and device.type == "cuda" and succeeds_in_a_fork(check)):
@@ -145,8 +149,7 @@ def worker_variables(threads: int) -> dict[str, str]:
         "PYTHONIOENCODING": "utf-8:backslashreplace",
         # So that iterating over a set of strings cannot make two attempts at a run differ.
         "PYTHONHASHSEED": "0",
-        # So that asking whether there is a GPU leaves the process fit to be forked.
-        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        _FORKABLE_CHECK: "1",
     }
 
 
@@ -155,14 +158,13 @@ def start_builder(
 ) -> "RunBuilder":
     """Does a worker's imports, and returns its builder.
 
-    Call it only in a process that a launch or an estimate has started. It hides the imported
-    objects from the garbage collector. Scanning torch's objects would take a fifth of the startup
-    time, and a tenth of a small run.
+    Call it only in a process that a launch or an estimate has started. It hides all objects from
+    the garbage collector.
     """
     if plan.origin.python:
         plan.origin.python.trust_pickle()  # the launcher has checked who made the pickle
-    gc.disable()
-    try:
+    import_libraries()
+    with _hidden_from_collector():
         import torch
 
         from dgbench.plugin_code.watch import announcing_writes
@@ -173,11 +175,27 @@ def start_builder(
         if plan.has_outside_code:
             torch.save = announcing_writes(torch.save)
         builder.plugins.import_built_ins()
+    return builder
+
+
+def import_libraries() -> None:
+    """Most of a worker's start. It needs no plan, and does not start a GPU."""
+    with _hidden_from_collector():
+        import torch
+
+        importlib.import_module("dgbench.launch.shift")
         torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
+
+
+@contextmanager
+def _hidden_from_collector() -> Iterator[None]:
+    """Scanning torch's objects would take a fifth of a start, and a tenth of a small run."""
+    gc.disable()
+    try:
+        yield
         gc.freeze()
     finally:
         gc.enable()
-    return builder
 
 
 if __name__ == "__main__":

@@ -116,6 +116,12 @@ def visible_gpus() -> list[str]:
     return [str(number) for number in range(count)]
 
 
+def has_tf32() -> bool:
+    """Whether every visible GPU is NVIDIA's Ampere or later."""
+    numbers = range(torch.cuda.device_count() if torch.version.cuda else 0)
+    return min((torch.cuda.get_device_capability(each)[0] for each in numbers), default=0) >= 8
+
+
 def least_gpu_memory() -> int:
     numbers = range(torch.cuda.device_count())
     return int(min(torch.cuda.get_device_properties(each).total_memory for each in numbers))

@@ -3,7 +3,11 @@
 import os
 import sys
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from dgbench import names
 from dgbench.caller import in_python, is_command_line
@@ -25,6 +29,9 @@ from dgbench.workflow import lookup
 from dgbench.workflow.commands import command, relaunch_command
 from dgbench.workflow.lookup import SweepRequest
 from dgbench.workflow.plan import Machine, given_the_store, planning
+
+if TYPE_CHECKING:
+    from dgbench.launch.local.standby import Standby
 
 
 @dataclass(frozen=True)
@@ -51,11 +58,11 @@ def launch_sweep(
     """Raises InputError before anything is launched, and LaunchError after."""
     if sys.platform.startswith("win"):
         raise InputError("launching needs WSL on Windows, because submitit relies on POSIX signals")
-    from dgbench.launch.preflight import fetch_weights
-
     # Planning imports every plugin. A variable that one of them sets must not reach other rows.
     users_variables = environment(dict(os.environ))
-    with planning(request, store, reporter) as plan:
+    with _standby_for(machine) as standby, planning(request, store, reporter) as plan:
+        from dgbench.launch.preflight import fetch_weights
+
         lookup.warn_if_name_is_taken(plan.origin, store, reporter)
         labels = algorithms_to_rerun(plan, rerun)
         plan = given_the_store(plan, store, reporter, labels)
@@ -72,7 +79,8 @@ def launch_sweep(
             plan = store.sweeps.plan(plan.origin.name) or plan  # the jobs follow the latest launch
         else:
             with users_variables:
-                where, (plan, outcome) = [], _train_here(plan, store, machine, labels, reporter)
+                plan, outcome = _train_here(plan, store, machine, labels, reporter, standby)
+            where = []
     if outcome is None:
         return Launched(plan, classes, has_ended=False)
     relaunch = relaunch_command(plan, store, where=where)
@@ -89,6 +97,14 @@ def launch_sweep(
         f"To retry them: {relaunch}"
     )
     return Launched(plan, classes, True, failures)
+
+
+def _standby_for(machine: Machine) -> AbstractContextManager["Standby | None"]:
+    """With torch imported, this process is too quick for a head start to be worth a process."""
+    from dgbench.launch.local.standby import standing_by
+
+    has_use = machine.on == "local" and "torch" not in sys.modules
+    return standing_by(machine.device) if has_use else nullcontext()
 
 
 def _pointer_to_report(plan: Plan, store: Store) -> str | None:
@@ -110,25 +126,35 @@ def _check_kept_files(plan: Plan, store: Store, rerun: Collection[str], reporter
 
 
 def _train_here(
-    plan: Plan, store: Store, machine: Machine, rerun: Collection[str], reporter: Reporter
+    plan: Plan,
+    store: Store,
+    machine: Machine,
+    rerun: Collection[str],
+    reporter: Reporter,
+    standby: "Standby | None",
 ) -> tuple[Plan, Outcome]:
-    from dgbench.launch.local.executor import check_store_path, local_slots, why_it_is_slow
+    from dgbench.launch.local.executor import check_store_path
+    from dgbench.launch.local.slots import local_slots, suggestion_of_tf32, why_it_is_slow
     from dgbench.launch.local.supervisor import Supervisor
+    from dgbench.training import devices
 
     check_store_path(store)
-    slots = local_slots(machine.device, machine.workers, plan.threads, plan)
+    devices.choose_device(machine.device)  # before the store is changed
     with writing_to(store):
         ready = prepare(plan, store, rerun, reporter.warn)
     if not ready.runs:
         reporter.tell(f"{ready}.")
         return ready.plan, Outcome()
+    slots = local_slots(machine.device, machine.workers, plan.threads, plan, len(ready.runs))
     for warning in why_it_is_slow(plan, machine.device, slots[: len(ready.runs)]):
         reporter.warn(warning)
+    if len(ready.runs) == ready.total and (suggestion := suggestion_of_tf32(plan, slots)):
+        reporter.tell(suggestion)
     workers = names.count(min(len(slots), len(ready.runs)), "worker")
     reporter.tell(f"{ready} with {workers} ({slots[0].device}).")
     try:
-        supervisor = Supervisor(ready.plan, ready.runs, store, slots, reporter)
-        outcome = supervisor.run()
+        supervisor = Supervisor(ready.plan, ready.runs, store, slots, reporter, standby)
+        outcome = supervisor.run(meanwhile=partial(import_module, "dgbench.workflow.table"))
     except (OSError, StoreWriteError) as error:
         return ready.plan, store_fault(store, error)
     refined = f", and refined {outcome.refined:,}" * bool(outcome.refined)

@@ -195,7 +195,7 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     from rich.filesize import decimal
 
     from dgbench.launch.estimate import estimate
-    from dgbench.launch.local.executor import local_slots
+    from dgbench.launch.local.slots import local_slots
     from dgbench.launch.preflight import fetch_weights
     from dgbench.launch.room import kept_bytes
 
@@ -204,13 +204,15 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     fetch_weights(plan)
     workers = 1 if machine.on == "slurm" else machine.workers  # a cluster's are not this machine's
     n_trainings = sum(1 for _ in trainings(runs))
-    slots = local_slots(machine.device, workers, plan.threads, plan)[:n_trainings]
+    slots = local_slots(machine.device, workers, plan.threads, plan, n_trainings)[:n_trainings]
     cost = estimate(plan, runs, slots)
     with_workers = f"with {names.count(len(slots), 'worker')} ({slots[0].device})"
     bound = "at most " * plan.has_patience
     yield f"Estimate: {bound}{names.duration(cost.seconds)} on this machine, {with_workers}."
     if plan.has_patience:
         yield "Times and sizes assume that patience ends no run early."
+    if slots[0].device == "cuda" and plan.replay and plan.runs_per_worker > 1:
+        yield "It times one run in each worker. Small runs share a worker, and so may end sooner."
     refined = sum(bool(run.parents) for run in runs)
     if n_trainings < len(runs):
         times, n = names.count(n_trainings - refined, "training"), len(runs) - refined

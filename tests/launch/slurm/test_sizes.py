@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from dgbench.launch import decoding
-from dgbench.launch.local import executor
+from dgbench.launch.local.slots import why_it_is_slow
 from dgbench.launch.slurm.request import make_request
 from dgbench.launch.slurm.submit import within_limits
 from dgbench.launch.worker_pool import gpu_slots
@@ -144,8 +144,8 @@ def test_an_augmentation_that_more_cpus_cannot_speed_up_asks_for_more_runs(asked
 
 def test_a_local_launch_warns_too(monkeypatch):
     plan, slots = photos(), gpu_slots("cuda", ["0", "1"], 2)
-    monkeypatch.setattr(executor, "_cores", lambda: 2)
-    [warning] = executor.why_it_is_slow(plan, "auto", slots)
+    monkeypatch.setattr("dgbench.launch.local.slots._cores", lambda: 2)
+    [warning] = why_it_is_slow(plan, "auto", slots)
     assert "use 12 cores" in warning
 
 

@@ -3,14 +3,15 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dgbench.launch.local.executor import LocalJob
+from dgbench.launch.local.executor import LocalJob, submit
+from dgbench.launch.local.standby import Standby
 from dgbench.launch.looks import Looks, why_it_stops
 from dgbench.launch.outcome import Outcome, out_of_room
 from dgbench.launch.waits import Waits
-from dgbench.launch.worker import STOP_GRACE_SECONDS
+from dgbench.launch.worker import STOP_GRACE_SECONDS, Worker
 from dgbench.launch.worker_pool import Slot, WorkerPool
 from dgbench.planning.plan import Plan, Run
 from dgbench.progress import Progress, Reporter
@@ -21,6 +22,8 @@ from dgbench.store.run_claims import Activity
 from dgbench.store.runs import FINISHED, State
 
 _TICK_SECONDS = 0.2
+#: While the workers exit.
+_LAST_TICK_SECONDS = 0.02
 _RESCAN_SECONDS = 10.0
 
 
@@ -32,6 +35,7 @@ class Supervisor:
         store: Store,
         slots: Sequence[Slot],
         reporter: Reporter,
+        standby: Standby | None = None,
     ) -> None:
         self._store, self._reporter, self._tell = as_seen_by(plan, store), reporter, reporter.tell
         self._runs = {run.id: run for run in runs}
@@ -41,7 +45,11 @@ class Supervisor:
         self._launch = launch = store.sweeps.new_launch(plan)
 
         def start(slot: Slot) -> LocalJob:
-            return LocalJob(launch.new_name("worker"), slot, store, launch, plan.threads)
+            name, places = launch.new_name("worker"), (str(store.root), str(launch.folder))
+            worker = Worker(name, *places, slot.device, slot.gpu, shares_gpu=slot.is_shared)
+            job = standby.take(worker, plan.threads) if standby else None
+            job = job or submit(worker, launch.job_folder(name), plan.threads)
+            return LocalJob(name, job, launch)
 
         self._pool = WorkerPool(store, launch, slots, start)
         self._outcome = Outcome()
@@ -53,12 +61,16 @@ class Supervisor:
         self._next_rescan = 0.0
         self._said_waiting = False
 
-    def run(self) -> Outcome:
+    def run(self, meanwhile: Callable[[], object] = lambda: None) -> Outcome:
+        """`meanwhile` is called once, when the workers have been started."""
         lease = self._launch.enrol("launcher")
         try:
             with self._counting_interrupts():
-                while self._tick():
-                    time.sleep(_TICK_SECONDS)
+                goes_on = self._tick()
+                meanwhile()
+                while goes_on:
+                    time.sleep(_TICK_SECONDS if self._open else _LAST_TICK_SECONDS)
+                    goes_on = self._tick()
         finally:
             self._request_stop()  # if this process crashes, its workers must stop too
             lease.release()
