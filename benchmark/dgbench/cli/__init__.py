@@ -12,6 +12,7 @@ import click
 from dgbench.caller import command_line
 from dgbench.cli import (
     data,
+    doctor,
     export,
     importing,
     listing,
@@ -87,5 +88,6 @@ for command in (
     data.data,
     plugin.plugin,
     store.store_,
+    doctor.doctor,
 ):
     main.add_command(command)

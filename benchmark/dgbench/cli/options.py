@@ -73,7 +73,7 @@ on = click.option(
 workers = click.option(
     "--workers",
     type=click.IntRange(1, MAX_WORKERS),
-    help="How many runs to train at once.  "
+    help="How many processes train at once.  "
     "[default: as cores and GPU memory allow; on SLURM, as max_jobs allows]",
 )
 text_or_json = click.option(

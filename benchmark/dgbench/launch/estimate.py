@@ -2,26 +2,20 @@
 
 import io
 import math
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from statistics import median
 
 import numpy as np
 import torch
 
 from dgbench.api.images import Images
-from dgbench.errors import InputError, blaming
+from dgbench.errors import blaming
+from dgbench.launch.rehearsal import Rehearsal, Stage
 from dgbench.launch.room import evaluated_rows
-from dgbench.launch.worker import start_builder, worker_variables
 from dgbench.launch.worker_pool import Slot
 from dgbench.planning.frozen import FrozenView
 from dgbench.planning.plan import DataKey, Plan, Run
@@ -163,51 +157,18 @@ def _seconds(run: Run, cost: _Cost, data: _DatasetCost) -> float:
 def _measure_in_processes(
     plan: Plan, extreme_runs: Sequence[Sequence[Run]], slots: Sequence[Slot]
 ) -> list[_Measured]:
-    """Measures in one process per slot.
-
-    It does not use multiprocessing, which would run the user's script again in each process.
-    """
-    command = [sys.executable, "-c", f"from {__name__} import measure_file; measure_file()"]
-    variables = os.environ | worker_variables(plan.threads)
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as started:
-        files, processes = [Path(folder, str(i)) for i in range(len(slots))], []
-        for file, slot in zip(files, slots, strict=True):
-            file.write_bytes(pickle.dumps((plan, extreme_runs, slot, time.time())))
-            processes.append(subprocess.Popen([*command, file], env=variables, stdout=2))
-            started.callback(processes[-1].wait)
-            started.callback(processes[-1].kill)
-        if any(process.wait() for process in processes):
-            raise InputError("a process that was timing the sweep died, perhaps for lack of memory")
-        measurements = [pickle.loads(file.read_bytes()) for file in files]
-    for problem in (each for each in measurements if isinstance(each, str)):
-        raise InputError(problem)
-    return measurements
+    with Rehearsal(plan, slots) as rehearsal:
+        return rehearsal.call(partial(_measure, extreme_runs))
 
 
-def measure_file() -> None:
-    """Reads arguments from the file in `sys.argv[1]`, and overwrites it with the measurements."""
-    file = Path(sys.argv[1])
-    try:
-        answer: _Measured | str = _measure(*pickle.loads(file.read_bytes()))
-    except InputError as error:
-        answer = str(error)
-    file.write_bytes(pickle.dumps(answer))
-
-
-def _measure(
-    plan: Plan, extreme_runs: Sequence[Sequence[Run]], slot: Slot, submitted: float
-) -> _Measured:
-    if slot.gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = slot.gpu
-    costs, data = [], dict[DataKey, _DatasetCost]()
-    builder = start_builder(plan, lambda: torch.device(slot.device), rehearsal=True)
-    startup = time.time() - submitted
+def _measure(extreme_runs: Sequence[Sequence[Run]], stage: Stage) -> _Measured:
+    builder, costs, data = stage.builder, [], dict[DataKey, _DatasetCost]()
     for small, large in extreme_runs:
         with blaming(f"{small.algorithm.label} on {small.dataset.label}"):
             if small.data_key not in data:
                 data[small.data_key] = _dataset_cost(builder, small)
             costs.append(_cost(builder, [small, large][: 1 + (small is not large)]))
-    return startup, costs, data
+    return stage.start_seconds, costs, data
 
 
 def _now(device: torch.device) -> float:

@@ -56,8 +56,7 @@ def launch_sweep(
     reporter: Reporter = SILENT,
 ) -> Launched:
     """Raises InputError before anything is launched, and LaunchError after."""
-    if sys.platform.startswith("win"):
-        raise InputError("launching needs WSL on Windows, because submitit relies on POSIX signals")
+    require_posix()
     # Planning imports every plugin. A variable that one of them sets must not reach other rows.
     users_variables = environment(dict(os.environ))
     with _standby_for(machine) as standby, planning(request, store, reporter) as plan:
@@ -97,6 +96,11 @@ def launch_sweep(
         f"To retry them: {relaunch}"
     )
     return Launched(plan, classes, True, failures)
+
+
+def require_posix() -> None:
+    if sys.platform.startswith("win"):
+        raise InputError("launching needs WSL on Windows, because submitit relies on POSIX signals")
 
 
 def _standby_for(machine: Machine) -> AbstractContextManager["Standby | None"]:

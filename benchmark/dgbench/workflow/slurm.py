@@ -40,7 +40,7 @@ def launch(
 ) -> Outcome | None:
     """None if it leaves the jobs to work on their own."""
     submitter = _submitter(plan, store, machine, reporter)
-    with _asking_slurm(), writing_to(store):
+    with asking_slurm(), writing_to(store):
         ready = _get_ready(submitter, rerun, reporter)
         if not ready.runs:
             reporter.tell(f"{ready}.")
@@ -60,7 +60,7 @@ def describe(plan: Plan, store: Store, machine: Machine, reporter: Reporter) -> 
     """What a launch would submit."""
     submitter = _submitter(plan, store, machine, reporter)
     request = submitter.request
-    with _asking_slurm():
+    with asking_slurm():
         submitter.look()
     lacking = max(0, request.jobs_for(len(runs_to_train(plan, store, ()))) - len(submitter.joined))
     if not submitter.joined:
@@ -77,7 +77,7 @@ def describe(plan: Plan, store: Store, machine: Machine, reporter: Reporter) -> 
 
 
 @contextmanager
-def _asking_slurm() -> Iterator[None]:
+def asking_slurm() -> Iterator[None]:
     try:
         yield
     except SlurmError as error:
@@ -86,7 +86,7 @@ def _asking_slurm() -> Iterator[None]:
 
 def _submitter(plan: Plan, store: Store, machine: Machine, reporter: Reporter) -> Submitter:
     request = make_request(plan, machine.device, machine.workers, reporter.warn)
-    submit.check_store_path(store, reporter.warn)
+    submit.check_path(store.root, "store", reporter.warn)
     found = submit.find_cluster()
     return Submitter(plan, store, submit.within_limits(request, reporter.warn), found)
 

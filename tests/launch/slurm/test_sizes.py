@@ -144,7 +144,7 @@ def test_an_augmentation_that_more_cpus_cannot_speed_up_asks_for_more_runs(asked
 
 def test_a_local_launch_warns_too(monkeypatch):
     plan, slots = photos(), gpu_slots("cuda", ["0", "1"], 2)
-    monkeypatch.setattr("dgbench.launch.local.slots._cores", lambda: 2)
+    monkeypatch.setattr("dgbench.launch.local.slots.cores", lambda: 2)
     [warning] = why_it_is_slow(plan, "auto", slots)
     assert "use 12 cores" in warning
 

@@ -25,21 +25,26 @@ def local_slots(
     if kind == "cuda":
         gpus, each = devices.visible_gpus(), 1
         if plan and not workers and runs > len(gpus):
-            each = runs_per_gpu(plan, devices.least_gpu_memory(), _cores() // len(gpus))
+            each = runs_per_gpu(plan, devices.least_gpu_memory(), cores() // len(gpus))
         return gpu_slots(kind, gpus, workers or each * len(gpus))
-    default = 1 if kind == "mps" else max(1, _cores() // threads)
+    default = 1 if kind == "mps" else max(1, cores() // threads)
     return [Slot(kind)] * (workers or default)
 
 
 def why_it_is_slow(plan: Plan, device: str, slots: Sequence[Slot]) -> Iterator[str]:
     """Warnings, if this machine's GPUs will be unused or starved. `device` is as requested."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if slots[0].device == "cuda":
         images, gpus = decoding.supplies(plan), len({slot.gpu for slot in slots})
         remedies = "use {} cores", flag("workers")
-        yield from decoding.shortages(images, gpus, len(slots), _cores(), *remedies)
-    elif device == "auto" and devices.has_nvidia_driver() and not is_hidden:
+        yield from decoding.shortages(images, gpus, len(slots), cores(), *remedies)
+    elif is_gpu_unused(device):
         yield f"training on the CPU, although there is an NVIDIA driver: {devices.why_no_gpu()}"
+
+
+def is_gpu_unused(device: str) -> bool:
+    """Given that torch has chosen no GPU: whether there seems to be one, and the user wants it."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return device == "auto" and devices.has_nvidia_driver() and not is_hidden
 
 
 def suggestion_of_tf32(plan: Plan, slots: Sequence[Slot]) -> str | None:
@@ -58,6 +63,6 @@ def suggestion_of_tf32(plan: Plan, slots: Sequence[Slot]) -> str | None:
     )
 
 
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return count or 1

@@ -42,7 +42,7 @@ class Request:
     minutes: int
     cpus: int
     gpus: int
-    #: How many runs a job trains at once.
+    #: How many workers a job has.
     workers: int
     device: str
     max_jobs: int
@@ -72,11 +72,14 @@ class Request:
         options = sorted(self.options.items())
         return [f"--{name}" if value is True else f"--{name}={value}" for name, value in options]
 
-    def __str__(self) -> str:
+    @property
+    def resources(self) -> str:
         devices = names.count(self.gpus, "GPU") if self.gpus else "no GPU"
         limit = timedelta(minutes=self.minutes)
-        at_once = f"{names.count(self.workers, 'run')} at a time"
-        return f"{devices}, {names.count(self.cpus, 'CPU')}, a time limit of {limit}, {at_once}"
+        return f"{devices}, {names.count(self.cpus, 'CPU')}, a time limit of {limit}"
+
+    def __str__(self) -> str:
+        return f"{self.resources}, {names.count(self.workers, 'worker')}"
 
 
 def config_file() -> Path:
@@ -88,7 +91,7 @@ def config_file() -> Path:
 def make_request(
     plan: Plan, device: str, workers: int | None, warn: Callable[[str], None]
 ) -> Request:
-    """`workers` is the number of runs to train at once over all jobs. It overrides `max_jobs`."""
+    """`workers` is their number over all jobs. It overrides `max_jobs`."""
     site = _site_settings()
     settings = Slurm.parse(sweep_file.parse(plan.origin).slurm).over(site)
     images = decoding.supplies(plan) if device != "cpu" else []

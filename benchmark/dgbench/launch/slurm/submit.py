@@ -28,15 +28,16 @@ ENDING_SECONDS = 90.0
 _NODE_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
-def check_store_path(store: Store, warn: Callable[[str], None]) -> None:
-    root = str(store.root)
+def check_path(path: Path, what: str, warn: Callable[[str], None]) -> None:
+    """For a folder that jobs write in."""
+    root = str(path)
     if "%" in root or "\\" in root or not root.isprintable():
         raise InputError(
             f"{root}: SLURM reads % and \\ in a path as part of a pattern, and needs the path on "
-            "one line; choose a store path without these or unprintable characters"
+            f"one line; choose a {what} whose path has none of these, or unprintable characters"
         )
-    if any(store.root.is_relative_to(folder) for folder in _NODE_LOCAL_FOLDERS):
-        warn(f"the store is {root}, which on most clusters the other nodes cannot see")
+    if any(path.is_relative_to(folder) for folder in _NODE_LOCAL_FOLDERS):
+        warn(f"the {what} is {root}, which on most clusters the other nodes cannot see")
 
 
 def find_cluster() -> Cluster:
@@ -180,7 +181,7 @@ class Submitter:
                 # Ctrl-C after sbatch, but before submitit writes its pickles, would leave jobs with
                 # nothing to run.
                 with environment(cluster.clean_variables()), sigint_blocked():
-                    executor = _executor(folder, request, job_name, size)
+                    executor = make_executor(folder, request, job_name, size)
                     accepted = executor.submit_array([allocation] * size)
                     self.submitted += [job.job_id for job in accepted]
             except (FailedJobError, FailedSubmissionError) as error:
@@ -199,7 +200,9 @@ class Submitter:
         return found
 
 
-def _executor(folder: Path, request: Request, job_name: str, size: int) -> submitit.SlurmExecutor:
+def make_executor(
+    folder: Path, request: Request, job_name: str, size: int
+) -> submitit.SlurmExecutor:
     # -P keeps the working directory from shadowing a module.
     executor = submitit.SlurmExecutor(folder, python=f"{shlex.quote(sys.executable)} -P")
     executor.update_parameters(

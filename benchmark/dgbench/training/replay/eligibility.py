@@ -19,11 +19,15 @@ MOST_WEIGHT_BYTES, MOST_STEP_BYTES = 2**26, 2**30
 TOO_LARGE = "its network or its batches are too large to gain from replay"
 
 
+def has_back_end(device: torch.device) -> bool:
+    return device.type in BACK_ENDS and not torch.version.hip
+
+
 def back_end_for(spec: RunSpec, device: torch.device, is_wanted: bool) -> type[Recorder] | str:
     """The back end, or the reason for eager steps."""
     if not is_wanted:
         return "replay is turned off"
-    if device.type not in BACK_ENDS or torch.version.hip:
+    if not has_back_end(device):
         return "replay needs an NVIDIA GPU"
     if spec.steps < FEWEST_STEPS:
         return f"it has fewer than {FEWEST_STEPS} steps"

@@ -56,7 +56,7 @@ class SideBySide:
 
     def make_room(self, run: Run) -> None:
         while self._seated and not self._has_room_for(run):
-            self._take_turns()
+            self.take_turns()
 
     def add(self, run: Run, steps: Iterator[Trainer]) -> None:
         if not self._lanes:
@@ -72,7 +72,7 @@ class SideBySide:
 
     def finish(self) -> None:
         while self._seated:
-            self._take_turns()
+            self.take_turns()
 
     @cached_property
     def _lanes(self) -> list[Lane]:
@@ -98,7 +98,7 @@ class SideBySide:
         trials.pop(run.spec.trial, None)
         return steps + sum(trials.values()) < MOST_BYTES
 
-    def _take_turns(self) -> None:
+    def take_turns(self) -> None:
         for each in list(self._seated):
             self._take_turn(each)
 

@@ -1,0 +1,1 @@
+"""`dgbench doctor`: whether this machine trains correctly, and which settings suit it."""
