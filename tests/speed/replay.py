@@ -13,42 +13,35 @@ from pathlib import Path
 
 import numpy as np
 
-import dgbench as dg
-
 SWEEP = """
 algorithms = {algorithms}
-datasets = ["Digits"]
+datasets = ["digits"]
 targets = ["0"]
 trials = {trials}
 candidates = 1
 steps = {steps}
-plugins = ["{plugin}"]
+backbone = "mnistr-cnn"
+eval_every = 100
+sampler = "{sampler}"
+optimizer = "{optimizer}"
+dataset.digits = {{ kind = "arrays", path = "digits.npz" }}
+
+[hparams]
+lr = 5e-4
+batch_size = {batch_size}
 """
+AFLACS_RECIPE = {"sampler": "pooled", "optimizer": "rmsprop", "batch_size": 128}
+BY_DOMAIN = {"sampler": "per-domain", "optimizer": "adam", "batch_size": 26}
 
 
-class Digits(dg.Dataset):
-    domains = tuple("012345")
-    classes = tuple("0123456789")
-    input_shape = (1, 16, 16)
-    backbone = "mnistr-cnn"
-    eval_every = 100
-    sampler = "pooled"
-    optimizer = "rmsprop"
-    space = {"lr": 5e-4, "batch_size": 128}
-
-    def examples(self, domain, trial):
-        patterns, y = np.random.default_rng(0).random((10, 1, 16, 16)), np.arange(1000) % 10
-        noise = np.random.default_rng(int(domain) + 1).normal(size=(1000, 1, 16, 16))
-        return dg.Examples((patterns[y] + noise).astype(np.float32), y)
-
-
-@dg.hookimpl
-def dgbench_datasets():
-    return {"Digits": Digits}
-
-
-def written(folder, algorithms, trials, steps, more=""):
-    text = SWEEP.format(algorithms=algorithms, trials=trials, steps=steps, plugin=__file__)
+def written(folder, algorithms, trials, steps, recipe=AFLACS_RECIPE, more=""):
+    """The data are of a built-in kind, since runs with a plugin's code share no worker."""
+    random, y = np.random.default_rng(0), np.arange(6000) % 10
+    x = random.random((10, 1, 16, 16))[y] + random.normal(size=(6000, 1, 16, 16))
+    np.savez(
+        Path(folder, "digits.npz"), x=x.astype(np.float32), y=y, domain=np.arange(6000) // 1000
+    )
+    text = SWEEP.format(algorithms=algorithms, trials=trials, steps=steps, **recipe)
     (path := Path(folder, "digits.toml")).write_text(text + more)
     return path
 
@@ -57,15 +50,15 @@ def time_sweep(folder, steps, flags):
     from dgbench.store import Store
 
     sweep, seconds = written(folder, ["AFLAC"], 32, steps), {}
-    for way, flag in [("replayed", ["--replay"]), ("eager", ["--no-replay"])]:
+    for way, flag in [("replayed", []), ("eager", ["--no-replay"])]:
         store, start = Store(Path(folder, way)), time.perf_counter()
         command = ["-m", "dgbench", "sweep", "launch", sweep, "--store", store.root, *flag, *flags]
         subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL)
         seconds[way] = time.perf_counter() - start
         made = [store.runs.result(run.id).provenance for run in store.sweeps.plan("digits").runs()]
         reasons = dict(Counter(each.get("why_eager", "replayed") for each in made))
-        each = np.median([each["seconds"] for each in made])
-        print(f"{way}: {seconds[way]:.1f} s, and {each:.2f} s in a run; {reasons}", flush=True)
+        most = max(each.get("runs_at_once", 1) for each in made)
+        print(f"{way}: {seconds[way]:.1f} s, up to {most} in a worker; {reasons}", flush=True)
     print(f"32 runs of {steps} steps: {seconds['eager'] / seconds['replayed']:.1f} times as fast")
 
 
@@ -90,10 +83,10 @@ def time_steps(folder, steps, names):
         cls = REGISTRY.load("algorithm", name)
         if cls.uses_hierarchy or cls.refine:
             continue
-        more = 'sampler = "per-domain"\noptimizer = "adam"\n[hparams]\nbatch_size = 26\n'
-        more = "" if name.startswith("AFLAC") else more
-        more += f'[hparams."{name}"]\n' + "".join(f"{each} = 1\n" for each in cls.warmup)
-        plan = make_plan(read_origin(written(folder, [name], 1, 10_000, more)), lambda _: None)
+        recipe = AFLACS_RECIPE if name.startswith("AFLAC") else BY_DOMAIN
+        more = f'[hparams."{name}"]\n' + "".join(f"{each} = 1\n" for each in cls.warmup)
+        sweep = written(folder, [name], 1, 10_000, recipe, more)
+        plan = make_plan(read_origin(sweep), lambda _: None)
         line = f"{name:14}"
         for replay, count in [(False, max(1, steps // 5)), (True, steps)]:
             builder = RunBuilder(plan.model_copy(update={"replay": replay}), find_device())

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 @click.option(
     "--replay/--no-replay",
     default=None,
-    help="Replay small networks' steps as CUDA graphs, or not, whatever the sweep's `replay` says. "
-    "Replay has not yet run on a GPU.",
+    help="Replay small networks' steps as CUDA graphs, or not.  "
+    "[default: as the sweep's `replay` says, which is on]",
 )
 @options.device
 @options.folders
