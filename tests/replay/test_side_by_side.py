@@ -244,7 +244,7 @@ def test_lanes_that_fail_their_check_are_not_used(store, device, trained, monkey
 def test_the_cost_table_compares_no_times_that_were_shared(dgbench, trained):
     trained(built_in_plan(algorithms=["ERM", "CORAL"], trials=1))
     cost = dgbench("table", "toy", "--show", "cost", "--baseline", "ERM").stdout
-    assert "To compare costs, train with runs_per_worker = 1" in cost
+    assert "To compare costs, train with replay = false" in cost
     assert "1 thread, replayed" in cost
     assert "1.00" not in cost
 

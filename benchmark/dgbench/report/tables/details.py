@@ -91,7 +91,7 @@ def cost_table(standings: Standings) -> Table:
     if had_neighbours:
         found.append(
             "Runs that were trained side by side divide their worker's time, and not by their "
-            "own costs. To compare costs, train with runs_per_worker = 1."
+            "own costs. To compare costs, train with replay = false."
         )
     if any(math.isnan(each.seconds) for each in runs):
         found.append("Some runs did not record their time.")
