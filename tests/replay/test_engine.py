@@ -2,6 +2,7 @@
 
 import copy
 import io
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from dgbench.planning.plan import Plan
 from dgbench.training.attempt import Attempt, Claimed
 from dgbench.training.replay import comparison, eligibility, replayer
 from dgbench.training.replay.record import NotReplayableError, Record
+from dgbench.training.replay.trace import Trace
 from dgbench.training.run_builder import RunBuilder
 from tests.helpers import TOYS, assert_same_evaluations, finish, plan_of, trainer_of
 from tests.replay import plugins
@@ -86,6 +88,31 @@ def test_all_but_the_first_two_steps_are_replayed(device, algorithm, keys, monke
 )
 def test_a_step_that_does_not_repeat_goes_on_eagerly(device, algorithm, reason):
     assert reason in both_ways(device, algorithm, steps=8)["why_eager"]
+
+
+@pytest.mark.parametrize(
+    ("step", "reason"),
+    [
+        (lambda x, rows: x.clone().__setitem__(rows, 0.0), "assigns a number through"),
+        (lambda x, rows: x.clone().__setitem__(rows, x.new_zeros(())), None),
+        (lambda x, rows: x.clone().__setitem__(0, 0.0), None),
+        (lambda x, _: x.new_tensor(1.0), "`new_full`"),
+        (lambda x, _: torch.tensor(1.0, device=x.device), "`new_full`"),
+        (lambda x, _: x.masked_fill(x > 0, x.mean()), "aten.masked_fill.Tensor"),
+        (lambda x, _: x.masked_fill(x > 0, 1.0), None),
+        (lambda x, _: torch.normal(x, x), "aten.normal"),
+        (lambda x, _: torch.linalg.solve(x, x), "aten._linalg_check_errors"),
+        (lambda x, _: x.prod(), "aten.prod"),
+        (lambda x, _: x.detach().prod(), None),
+    ],
+)
+def test_a_cpu_refuses_what_only_a_gpu_would_wait_for(step, reason):
+    x, rows = torch.eye(2, requires_grad=True), torch.tensor([1])
+    refusal = pytest.raises(NotReplayableError, match=reason) if reason else nullcontext()
+    with refusal, (trace := Trace(x.device)).recording():
+        trace.start()
+        step(x, rows)
+    assert reason or trace.operations
 
 
 def test_a_run_outlives_a_failed_capture_and_so_does_the_next(device):

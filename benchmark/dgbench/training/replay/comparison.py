@@ -1,7 +1,7 @@
 """Whether a replay has left a run as an eager step would have."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 
@@ -11,6 +11,7 @@ from dgbench.training import randomness
 from dgbench.training.replay.record import NotReplayableError, Record
 from dgbench.training.state import state_graph
 
+_Key = TypeVar("_Key")
 _LOGGED = "the logged "
 _ADVICE = "what varies belongs in `per_step` or `step_phase`"
 #: Where kernels add in no fixed order, a tensor may be off by the sum of these three: a share of
@@ -57,8 +58,9 @@ def require_same_operations(first: Sequence[Any], second: Sequence[Any]) -> None
 
 
 def require_same_inputs(traced: Record, filled: Record) -> None:
-    pairs = zip(traced.inputs, filled.inputs, strict=True)
-    if not all(all(map(_are_equal, first.as_made, second.tensors)) for first, second in pairs):
+    inputs = zip(traced.inputs, filled.inputs, strict=True)
+    pairs = (pair for a, b in inputs for pair in zip(a.as_made, b.tensors, strict=True))
+    if _unequal(dict(enumerate(pairs))):
         raise NotReplayableError(
             "a function that it gives to `per_step` holds a value of an earlier step"
         )
@@ -88,7 +90,7 @@ def require_same_values(
     """
     differing = sorted(eager.keys() ^ replayed.keys())
     if not differing:
-        differing = [name for name in eager if not _are_equal(eager[name], replayed[name])]
+        differing = _unequal({name: (eager[name], replayed[name]) for name in eager})
         for turn in range(1 + _MORE_EAGER_STEPS):
             other = eager_again() if turn and differing and eager_again else eager
             differing = [
@@ -103,10 +105,19 @@ def require_same_values(
         )
 
 
-def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.shape == second.shape and (
-        first.equal(second) or bool(torch.isclose(first, second, 0, 0, equal_nan=True).all())
-    )
+def _unequal(pairs: Mapping[_Key, tuple[torch.Tensor, torch.Tensor]]) -> list[_Key]:
+    """It waits for a GPU once, since each wait holds up the other runs. NaN equals NaN."""
+    flags = {
+        key: ((a == b) | (a.isnan() & b.isnan())).all()
+        if a.shape == b.shape
+        else torch.tensor(False)
+        for key, (a, b) in pairs.items()
+    }
+    is_equal: dict[_Key, bool] = {}
+    for device in {flag.device for flag in flags.values()}:
+        there = {key: flag for key, flag in flags.items() if flag.device == device}
+        is_equal.update(zip(there, torch.stack(list(there.values())).tolist(), strict=True))
+    return [key for key in pairs if not is_equal[key]]
 
 
 def _is_close(

@@ -22,6 +22,8 @@ class CudaGraphs(Recorder):
         super().__init__(device)
         self._pool = torch.cuda.graph_pool_handle()
         self._graph: torch.cuda.CUDAGraph | None = None
+        #: True once a capture has failed to end. Another try would leave CUDA's error pending.
+        self._is_broken = False
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -55,10 +57,11 @@ class CudaGraphs(Recorder):
     def stop(self) -> Part:
         graph = self._graph
         assert graph
+        self._graph, self._is_broken = None, True
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The CUDA Graph is empty")
             graph.capture_end()
-        self._graph = None
+        self._is_broken = False
         return graph.replay
 
     def _abandon(self) -> None:
@@ -66,13 +69,14 @@ class CudaGraphs(Recorder):
         with suppress(RuntimeError):
             if self._graph:
                 self.stop()
-        if not self._graph:
+        if not self._is_broken:
             return
         # torch leaves its allocator and its generator in capture mode. A whole capture resets the
         # generator, without which the next random draw would raise.
         end = next(getattr(torch._C, name) for name in _ENDS_POOL if hasattr(torch._C, name))
-        with suppress(RuntimeError):
+        with suppress(RuntimeError, AttributeError):  # not every version needs both, or has both
             end(torch.cuda.current_device(), self._pool)
+            torch._C._cuda_releasePool(torch.cuda.current_device(), self._pool)
         self._pool = torch.cuda.graph_pool_handle()
         self.start()
         self.stop()

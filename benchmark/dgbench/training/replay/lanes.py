@@ -11,6 +11,8 @@ from dgbench.training import devices, randomness
 from dgbench.training.replay.record import Recorder
 
 _CHECKED_STEPS = 20
+#: About a millisecond. A graph is then still running when the next lanes begin theirs.
+_CYCLES_TO_OVERLAP = 2_000_000
 
 
 class Lane:
@@ -88,6 +90,8 @@ def _walk(
         step()  # libraries set themselves up for a new stream, which a capture would not allow
         with (recorder := back_end(device)).recording():
             recorder.start()
+            if device.type == "cuda":
+                torch.cuda._sleep(_CYCLES_TO_OVERLAP)
             step()
             step = recorder.stop()
         randomness.seed_all(seed, device)

@@ -1,6 +1,7 @@
 """Lists a step's operations and constants. On a CPU, replaying that list stands in for a graph."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dgbench.training.replay.record import NotReplayableError, Part, Recorder
 
 _INDEXING = ("aten::index", "aten::index_put", "aten::index_put_", "aten::_index_put_impl_")
+#: On a GPU each waits for the host inside its kernel, where no trace sees that.
+_WAITING = re.compile(
+    r"aten\.(masked_fill_?\.Tensor|index_fill_?\.int_Tensor|normal\.(Tensor|float)_Tensor"
+    r"|_linalg_(check_errors|eigh|svd)\.\w+)"
+)
+#: Their gradients look for zeros.
+_PRODUCTS = ("aten::prod", "aten::cumprod")
+_FROM_THE_HOST = (
+    "its step makes a tensor of a list, an array or a number, or indexes with a list; use a "
+    "buffer, `per_step` or `new_full`"
+)
 _PLAIN = (int, float, complex, str, type(None), torch.dtype, torch.device, torch.memory_format)
 
 
@@ -30,6 +42,8 @@ class Trace(Recorder):
         self._is_on = False
         #: By address: a number for each storage that is new in this step.
         self._numbers: dict[int, int] = {}
+        #: Numbers that became tensors on the host.
+        self._constants: list[torch.Tensor] = []
         self._counter = itertools.count()
 
     @contextmanager
@@ -59,6 +73,7 @@ class Trace(Recorder):
         self._check(operation, args, given)
         if operation is torch.ops.aten.lift_fresh.default:  # a number that became a tensor
             self.add_new(given)
+            self._constants.append(args[0])
             self.note("constant", given[0].item())
             return args[0]
         before, described = set(map(_address, given)), self._described((args, *kwargs.items()))
@@ -79,6 +94,10 @@ class Trace(Recorder):
         if self._is_on:
             raise NotReplayableError(f"its step reads a tensor's value on the host, by {how}")
 
+    def refuse_copying(self) -> None:
+        if self._is_on:
+            raise NotReplayableError(_FROM_THE_HOST)
+
     def _keep(
         self, operation: Any, args: Any, kwargs: Mapping[str, Any], new: dict[int, torch.Tensor]
     ) -> None:
@@ -89,15 +108,17 @@ class Trace(Recorder):
             raise NotReplayableError("its step uses a sparse tensor")
         if operation is torch.ops.aten._local_scalar_dense.default:
             self.refuse_reading("`.item()`, `float` or a condition")
-        if operation._schema.name in _INDEXING:
+        if (name := operation._schema.name) in _INDEXING:
             if any(each.dtype == torch.bool for each in _tensors_in(args[1])):
                 self.refuse_reading("indexing with a mask")
+            if any(args[2] is each for each in self._constants if "put" in name):
+                raise NotReplayableError("its step assigns a number through a tensor of indices")
         elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}:
             self.refuse_reading(str(operation))
+        if _WAITING.fullmatch(str(operation)) or (name in _PRODUCTS and args[0].requires_grad):
+            self.refuse_reading(str(operation))
         if operation is torch.ops.aten.lift_fresh.default and (args[0].ndim or not args[0].is_cpu):
-            raise NotReplayableError(
-                "its step makes a tensor of a list or an array, or indexes with one"
-            )
+            raise NotReplayableError(_FROM_THE_HOST)
 
     def _described(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -170,6 +191,11 @@ class _Functions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__):
             self._trace.refuse_reading(f"`.{func.__name__}()`")
+        is_placed = func is torch.tensor and (kwargs or {}).get("device") is not None
+        if (is_placed or func is torch.Tensor.new_tensor) and not any(
+            map(torch.is_tensor, args[-1:])
+        ):
+            self._trace.refuse_copying()
         if func is F.one_hot and self._trace.device.type == "cpu":
             func = _one_hot
         return func(*args, **(kwargs or {}))
