@@ -41,13 +41,14 @@ def test_it_becomes_the_first_worker(dgbench, store, scratch):
 
 
 @pytest.mark.unforked
-def test_it_takes_no_work_that_needs_other_settings_and_ends_unused(scratch, monkeypatch):
+@pytest.mark.parametrize(("gpu", "threads"), [(None, 2), ("5", 1)])
+def test_it_ends_if_the_first_worker_needs_other_settings(scratch, monkeypatch, gpu, threads):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, 5")
     with standing_by("auto") as standby:
         assert standbys(scratch)
-        assert standby.take(Worker("w", "store", "launch", "cpu"), threads=2) is None
-        assert standby.take(Worker("w", "store", "launch", "cuda", "5"), threads=1) is None
-    assert not [*standbys(scratch), *scratch.glob("dgbench-*")]
+        assert standby.take(Worker("w", "store", "launch", "cuda", gpu), threads) is None
+        assert not standbys(scratch)
+    assert not list(scratch.glob("dgbench-*"))
 
 
 def test_it_ends_when_the_launcher_is_killed(store, scratch):

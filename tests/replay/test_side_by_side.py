@@ -22,7 +22,7 @@ from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
 from tests.helpers import TOYS, assert_same_evaluations, finish, plan_of, wait_for
 from tests.launch.slurm.conftest import cluster, slurm  # noqa: F401
-from tests.launch.test_worker import launch_of, work
+from tests.launch.test_worker import die_holding, launch_of, work
 from tests.replay.test_built_ins import REGISTRY, REPLAYABLE
 
 TABLES = """
@@ -37,10 +37,14 @@ batch_size = 6
 """
 
 
+MORE = "[dataset.more]\nkind = 'arrays'\npath = 'more.npz'"
+
+
 def built_in_plan(tables="", shape=(4,), **keys):
     y, domain = np.arange(160) % 2, np.repeat(list("abcd"), 40)
     x = (np.random.default_rng(0).normal(size=(*shape, 160)) + y).T.astype(np.float32)
     np.savez("sites.npz", x=x, y=y, domain=domain)
+    np.savez("more.npz", x=-x, y=y, domain=domain)
     usual = {"datasets": ["sites"], "targets": ["a"], "plugins": None, "backbone": "mlp"}
     return plan_of(TABLES + tables, **usual | {"steps": 16, "eval_every": 8, "trials": 3} | keys)
 
@@ -127,6 +131,9 @@ def test_one_worker_also_refines_the_runs_that_it_had_under_way(store, device, s
         ({"runs_per_worker": 1}, 10**9, 1),
         ({"replay": False}, 10**9, 1),
         ({"algorithms": ["Mixup"]}, 10**9, 1),
+        ({"algorithms": ["Constant", "ERM"]}, 10**9, 3),
+        # The first run ends before the second dataset, whose size is unknown, is loaded.
+        ({"datasets": ["sites", "more"], "tables": MORE, "steps": 24}, 10**9, 5),
         ({}, 100, 1),
         # The data are 160 × 1,000 × 4 bytes, a step makes about 150 kB, and each trial has a copy.
         ({"shape": (1000,)}, 10**6, 2),
@@ -137,6 +144,13 @@ def test_as_many_join_as_help_and_fit(store, trained, monkeypatch, keys, most_by
     monkeypatch.setattr(side_by_side, "MOST_BYTES", most_bytes)
     trained(plan := built_in_plan(**keys))
     assert max(at_once(store, plan)) == expected
+
+
+def test_runs_that_were_put_off_catch_up_between_trials(trained):
+    plan = built_in_plan(algorithms=["ERM", "Constant"], trials=4, runs_per_worker=2)
+    names = {run.id: f"{run.algorithm.label[0]}{run.spec.trial}" for run in plan.runs()}
+    order = [names[event.run_id] for event in trained(plan) if event.kind == "claimed"]
+    assert order == ["E0", "E1", "C0", "C1", "E2", "E3", "C2", "C3"]
 
 
 def test_a_failure_harms_no_neighbour(store, device, trained, monkeypatch):
@@ -181,7 +195,7 @@ def test_after_a_gpu_error_only_its_cause_fails(store, device, trained, monkeypa
     assert store.runs.states() == {first: "done", broken: "failed", last: "done"}
     provenance = store.runs.result(first).provenance
     assert provenance["resumed_at"]
-    assert provenance["why_eager"].startswith("an earlier attempt was cut short: RuntimeError")
+    assert "why_eager" not in provenance
     spoilt.clear()
     assert_as_if_eager_and_alone(store, plan, device, but=[broken])
 
@@ -192,7 +206,24 @@ def test_a_late_error_of_replay_itself_fails_no_run(store, device, trained, monk
     events = trained(plan := built_in_plan(trials=1, runs_per_worker=1))
     [left] = [event.text for event in events if event.kind == "left"]
     assert left.startswith("it will be trained alone, since replaying it met ZeroDivisionError")
+    [run] = plan.runs()
+    assert (
+        "in an earlier attempt, replaying it" in store.runs.result(run.id).provenance["why_eager"]
+    )
     assert_as_if_eager_and_alone(store, plan, device)
+
+
+@pytest.mark.parametrize(("deaths", "is_replayed"), [(1, True), (2, False)])
+def test_a_run_whose_worker_died_goes_on_alone_and_at_last_eagerly(
+    store, device, stop, deaths, is_replayed
+):
+    launch = launch_of(store, plan := built_in_plan())
+    suspect = list(plan.runs())[1]
+    for _ in range(deaths):
+        die_holding(store, launch, suspect)
+    work(store, launch, device)
+    assert at_once(store, plan) == [2, 1, 2]
+    assert bool(store.runs.result(suspect.id).provenance["replayed_steps"]) == is_replayed
 
 
 def test_when_the_machine_fails_one_run_the_others_still_save(

@@ -48,7 +48,9 @@ def examine(plan: Plan, requested_device: str, in_a_job: bool = False) -> Iterat
     except InputError as error:
         yield Finding("Machine", str(error), is_fault=True)
         return
-    yield from _about_device(device, requested_device, in_a_job)
+    yield from (about := list(_about_device(device, requested_device, in_a_job)))
+    if any(each.is_fault for each in about):
+        return
     most = {"cuda": MOST_PER_GPU, "cpu": _MOST_CPU_WORKERS}.get(device.type, 1)
     gpu = devices.visible_gpus()[0] if device.type == "cuda" else None
     with Rehearsal(plan, [Slot(device.type, gpu)] * min(most, cores())) as rehearsal:
@@ -160,10 +162,12 @@ class Examination:
         remark = "  # for large networks; it changes run ids, and scores a little"
         yield f'precision = "{self._precision}"{remark * (self._precision != "fp32")}'
         is_cuda = self._device.type == "cuda"
+        is_most = self._workers == len(self._rehearsal.slots)
         if self._in_a_job:
+            remark = "for small networks" + "; more were not tried" * is_most
             yield "[slurm]"
-            yield f"{'runs_per_gpu' if is_cuda else 'cpus'} = {self._workers}  # for small networks"
-        elif self._workers == len(self._rehearsal.slots):
+            yield f"{'runs_per_gpu' if is_cuda else 'cpus'} = {self._workers}  # {remark}"
+        elif is_most:
             yield "# --workers can be left to its default"
         else:
             total = self._workers * (torch.cuda.device_count() if is_cuda else 1)
@@ -180,7 +184,8 @@ class Examination:
         try:
             rate = sum(self._rehearsal.call(function, workers))
         except InputError as error:
-            yield Finding("Speed", f"  {label} does not work: {error}")
+            is_fault = way.precision != "bf16"  # which old hardware lacks
+            yield Finding("Speed", f"  {label} does not work: {error}", is_fault)
             return 0
         yield Finding("Speed", f"  {label}: {rate:,.{1 if rate < 100 else 0}f}")
         return rate

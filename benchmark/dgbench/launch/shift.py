@@ -26,11 +26,16 @@ from dgbench.training.trainer import Trainer
 if TYPE_CHECKING:
     from dgbench.launch.worker import Worker
 
-#: In a sweep with outside code, so many trainings of built-in rows are gathered for one fork.
-_MOST_GATHERED = 64
+_MOST_PUT_OFF = 64
 
 
 class Shift:
+    """Small runs and the others cannot be trained at the same time, and a plan mixes them.
+
+    So one kind is put off for a while, to let small runs meet. In a sweep with outside code, these
+    are the small runs, which then go to one fork. Otherwise they are the others.
+    """
+
     def __init__(
         self, worker: "Worker", launch: Launch, builder: RunBuilder, stop: SharedFlag
     ) -> None:
@@ -40,7 +45,10 @@ class Shift:
         self._holder = Holder.this_process(launch.key, worker.name, worker.job)
         self._side_by_side = SideBySide(builder, self._warn)
         self._isolation: Isolation | None = None
-        self._gathered: list[Runs] = []
+        #: By the id of each one's first run.
+        self._put_off: dict[str, Runs] = {}
+        #: How many small runs it has come to, since it last caught up with those.
+        self._small_since = 0
         #: What this process can do once its runs have ended.
         self._next = Next.GO_ON
 
@@ -52,24 +60,46 @@ class Shift:
             for group in unfinished(self._plan, self._store, self._finish_begun):
                 if self._is_over:
                     break
-                if self._is_past_a_look(group):
-                    self._finish_begun()
-                if not self._may_have_neighbours(group):
-                    self._train_alone(group)
-                elif self._isolation:
-                    self._gather(group)
-                else:
-                    self._begin(group)
+                if self._is_time_to_catch_up(group[0].spec.trial):
+                    self._catch_up()
+                self._take(group)
             self._finish_begun()
+
+    def _take(self, group: Runs) -> None:
+        is_small = self._may_have_neighbours(group)
+        self._small_since += is_small
+        if is_small and not self._isolation:
+            self._begin(group)
+        elif is_small or self._side_by_side:
+            self._put_off[group[0].id] = group
+        else:
+            self._train_alone(group)
+
+    def _is_time_to_catch_up(self, trial: int) -> bool:
+        """Between trials, so that an unfinished sweep soon has whole ones, as a look needs."""
+        first = min((group[0].spec.trial for group in self._put_off.values()), default=trial)
+        return (
+            len(self._put_off) >= _MOST_PUT_OFF
+            or any(first < look <= trial for look in self._plan.looks)
+            or (first < trial and self._small_since >= self._plan.runs_per_worker)
+        )
+
+    def _catch_up(self) -> None:
+        groups = list(filter(self._has_free_runs, self._put_off.values()))
+        self._put_off, self._small_since = {}, 0
+        if not self._isolation:
+            for group in groups:
+                self._train_alone(group)
+        elif groups and not self._is_over:
+            self._next = self._isolation.train_built_ins(partial(self._train_together, groups))
+
+    def _finish_begun(self) -> None:
+        self._catch_up()
+        self._side_by_side.finish()
 
     @property
     def _is_over(self) -> bool:
         return self._stop.is_set() or self._next != Next.GO_ON
-
-    def _is_past_a_look(self, group: Runs) -> bool:
-        """A look waits for all the runs of its trials, and may make later ones needless."""
-        first = self._gathered[0][0].spec.trial if self._gathered else self._plan.trials
-        return any(first < look <= group[0].spec.trial for look in self._plan.looks)
 
     def _may_have_neighbours(self, group: Runs) -> bool:
         """A run that has had a setback has none, so that only the one that causes it fails."""
@@ -84,8 +114,6 @@ class Shift:
         return any(is_free(run, self._store) for run in group)
 
     def _train_alone(self, group: Runs) -> None:
-        if self._side_by_side and not self._has_free_runs(group):
-            return
         self._side_by_side.finish()
         train = self._isolation.train if self._isolation else self._train_here
         for runs in together_then_alone(group, self._store, self._launch):
@@ -109,26 +137,18 @@ class Shift:
                 return
             self._next = Next.END_WORKER
 
-        if self._has_free_runs(group):
+        def is_wanted() -> bool:
+            is_open = not self._is_over and self._has_free_runs(group)
+            return is_open and self._may_have_neighbours(group)
+
+        if is_wanted():
             self._side_by_side.make_room(group[0])
-        if not self._is_over and self._has_free_runs(group):
+        if is_wanted():  # again, since another worker may have had it meanwhile
             self._side_by_side.add(group[0], steps())
-
-    def _gather(self, group: Runs) -> None:
-        self._gathered.append(group)
-        if len(self._gathered) >= _MOST_GATHERED:
-            self._finish_begun()
-
-    def _finish_begun(self) -> None:
-        self._side_by_side.finish()
-        gathered, self._gathered = list(filter(self._has_free_runs, self._gathered)), []
-        if gathered and self._isolation and not self._is_over:
-            self._next = self._isolation.train_built_ins(partial(self._train_together, gathered))
 
     def _train_together(self, groups: Sequence[Runs]) -> Next:
         for group in groups:
-            if not self._is_over and self._may_have_neighbours(group):
-                self._begin(group)
+            self._begin(group)
         self._side_by_side.finish()
         return self._next
 

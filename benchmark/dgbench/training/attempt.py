@@ -27,6 +27,7 @@ from dgbench.training.trainer import Trainer
 
 _LOST_MOUNT = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ESHUTDOWN)
 _NOT_TOGETHER = "it will be trained separately"
+_REPLAYING = "replaying it"
 
 
 class Claimed(NamedTuple):
@@ -107,9 +108,10 @@ class Attempt:
         elif how := self._other_suspect(error):
             # Each goes on alone from its last checkpoint, so that only a faulty one fails.
             traceback.print_exception(error)
+            cause = f"{how} met {_summary(error)}"
             for each in self._open.values():
-                each.claim.add_setback(_summary(error))
-            self._end_all("left", f"it will be trained alone, since {how} met {_summary(error)}")
+                each.claim.add_setback(cause)
+            self._end_all("left", f"it will be trained alone, since {cause}")
         else:
             self._end(self._fail(error))
             self._end_all("left", _NOT_TOGETHER)
@@ -118,7 +120,7 @@ class Attempt:
         """What else may have caused the error. A GPU reports one to whichever run comes next."""
         if self._is_shared or (self._has_neighbours and _is_memory_or_gpu_error(error)):
             return "training it together with others"
-        return "replaying it" if self._replayer and self._replayer.has_recorded else None
+        return _REPLAYING if self._replayer and self._replayer.has_recorded else None
 
     def _train(self) -> Iterator[Trainer]:
         trainer = self._resume() or self._new_trainer()
@@ -162,10 +164,12 @@ class Attempt:
     def _new_trainer(self) -> Trainer:
         trainer = self._builder.trainer(self._run, self._wishes[self._run.id])
         self._replayer = replayer = trainer.replayer
+        setbacks = [] if replayer.why_eager else self._claim.setbacks()
         if self._replay_fault:
             replayer.stay_eager(self._replay_fault)
-        elif not replayer.why_eager and (setbacks := self._claim.setbacks()):
-            replayer.stay_eager(f"an earlier attempt was cut short: {setbacks[-1]}")
+        # One setback is more often due to a neighbour, or to the machine.
+        elif len(setbacks) > 1 or any(each.startswith(_REPLAYING) for each in setbacks):
+            replayer.stay_eager(f"in an earlier attempt, {setbacks[-1]}")
         return trainer
 
     def _drop_replayed_steps(self, error: StaleReplayError) -> None:

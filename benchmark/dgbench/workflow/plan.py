@@ -195,7 +195,7 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     from rich.filesize import decimal
 
     from dgbench.launch.estimate import estimate
-    from dgbench.launch.local.slots import local_slots
+    from dgbench.launch.local.slots import local_slots, suggestion_of_tf32
     from dgbench.launch.preflight import fetch_weights
     from dgbench.launch.room import kept_bytes
 
@@ -238,5 +238,7 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
             f"Kept files: {decimal(kept.predictions)} of predictions and {weights} of weights. "
             f"The store's disk has {decimal(free_bytes(store.root))} free."
         )
+    if len(runs) == sum(1 for _ in plan.runs()) and (hint := suggestion_of_tf32(plan, slots)):
+        yield hint
     if machine.on == "slurm":
         yield "For a node's own speed, run this on a node, for example under srun."

@@ -88,6 +88,7 @@ def test_a_node_that_fails_every_kind_of_run_is_left(keeper_of, failing, gives_u
     keeper._follow_plan()
     for run in plan.runs():
         if run.algorithm.label in failing:
+            keeper._handle(Event("left", run.id, 0, "it will be trained alone"))
             keeper._handle(Event("failed", run.id, 0, "CUDA out of memory"))
     keeper._leave()
     assert asked() == ["scontrol requeue 7_1"] * gives_up

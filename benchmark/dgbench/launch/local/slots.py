@@ -58,7 +58,7 @@ def suggestion_of_tf32(plan: Plan, slots: Sequence[Slot]) -> str | None:
         return None
     return (
         'On this GPU, precision = "tf32" trains a large network up to twice as fast. It is part of '
-        "each run's id, so choose it before you train. To hide this, set "
+        "each run's id, so runs that are trained without it cannot be reused. To hide this, set "
         'precision = "fp32".'
     )
 

@@ -30,9 +30,10 @@ class Standby:
 
     def take(self, worker: Worker, threads: int) -> "submitit.Job[Any] | None":
         """Makes it that worker. None if it is taken or gone, or was started with other settings."""
-        if self._is_taken or self._job.done():
+        if self._is_taken or self._orders.closed or self._job.done():
             return None
         if threads != _THREADS or worker.gpu not in (None, self._gpu):
+            self.dismiss()
             return None
         self._is_taken = True
         self._orders.write(json.dumps(dataclasses.asdict(worker)).encode() + b"\n")

@@ -235,6 +235,8 @@ class _JobSupervisor:
                 self._failed_at_once.append(event.run_id)
                 if self._fails_everything():
                     self._give_up(f"every run fails before its first step: {event.text}")
+            case "left" if not event.step and event.run_id not in self._waits.parents:
+                pass  # it may have met an error, and will be tried alone
             case "left" | "done" | "diverged" | "failed":
                 self._made_progress = True
 

@@ -28,7 +28,8 @@ def run_in_a_job(
 ) -> _Answer:
     """Nodes must see `place`. An interruption cancels the job. Raises SlurmError."""
     name = f"dgbench-{secrets.token_hex(5)}"
-    with tempfile.TemporaryDirectory(prefix=".", dir=place, ignore_cleanup_errors=True) as folder:
+    scratch = tempfile.TemporaryDirectory(prefix=f".{name}-", dir=place, ignore_cleanup_errors=True)
+    with scratch as folder:
         try:
             with environment(cluster.clean_variables()), sigint_blocked():
                 job = make_executor(Path(folder), request, name, 1).submit(function)

@@ -104,10 +104,10 @@ class Replayer:
         return bool(self.why_eager) or max(replays, default=0) >= _COMPARED_STEPS
 
     @property
-    def step_bytes(self) -> int | None:
-        """The size of the tensors that a step makes. None unless it has settled into replay."""
+    def step_bytes(self) -> int:
+        """The size of the tensors that a step makes. It is 0 unless it has settled into replay."""
         if self.why_eager or not self.is_settled:
-            return None
+            return 0
         return sum(phase.bytes_made for phase in self._phases.values())
 
     def state(self) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 import gc
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 
-from dgbench.planning.plan import Run
+from dgbench.planning.plan import DataKey, Run
 from dgbench.training.replay import eligibility
 from dgbench.training.replay.lanes import Lane, checked_lanes
 from dgbench.training.run_builder import RunBuilder
@@ -44,6 +45,8 @@ class SideBySide:
     def __init__(self, builder: RunBuilder, warn: Callable[[str], None]) -> None:
         self._builder, self._warn = builder, warn
         self._seated: list[_Seated] = []
+        #: The size of one trial of each dataset that it has seen, except image files.
+        self._data_bytes: dict[DataKey, int] = {}
 
     def __len__(self) -> int:
         return len(self._seated)
@@ -69,6 +72,8 @@ class SideBySide:
         lane.wait_for_all()
         self._seated.append(seated := _Seated(run, lane, steps))
         self._take_turn(seated)
+        if seated.trainer and isinstance(inputs := seated.trainer.data.x, torch.Tensor):
+            self._data_bytes[run.data_key] = inputs.nbytes
 
     def finish(self) -> None:
         while self._seated:
@@ -85,18 +90,18 @@ class SideBySide:
         return lanes
 
     def _has_room_for(self, run: Run) -> bool:
-        """A run that is not being replayed keeps the host busy, so nothing would be gained."""
-        if len(self._seated) == len(self._lanes) or run.data_key != self._seated[0].run.data_key:
+        """A run that is not being replayed keeps the host busy, so nothing would be gained.
+
+        Data that this process has not seen may be large, and take minutes to load.
+        """
+        steps = [each.trainer.replayer.step_bytes if each.trainer else 0 for each in self._seated]
+        runs = [run, *(each.run for each in self._seated)]
+        trials = Counter(key for key, _ in {(each.data_key, each.spec.trial) for each in runs})
+        if len(steps) == len(self._lanes) or not all(steps) or trials.keys() - self._data_bytes:
             return False
-        steps, trials = 0, {}
-        for each in self._seated:
-            trainer = each.trainer
-            if not (trainer and trainer.replayer.step_bytes and torch.is_tensor(trainer.data.x)):
-                return False
-            steps += trainer.replayer.step_bytes
-            trials[each.run.spec.trial] = trainer.data.x.nbytes
-        trials.pop(run.spec.trial, None)
-        return steps + sum(trials.values()) < MOST_BYTES
+        # A worker holds one trial of each dataset anyway.
+        copies = sum(self._data_bytes[key] * (count - 1) for key, count in trials.items())
+        return sum(steps) + copies < MOST_BYTES
 
     def take_turns(self) -> None:
         for each in list(self._seated):
