@@ -62,7 +62,7 @@ def launch_here(monkeypatch):
     from dgbench.launch.outcome import Outcome
     from tests.helpers import train_into
 
-    def run(self):
+    def run(self, meanwhile):
         train_into(self._store, self._launch.plan())
         return Outcome()
 

@@ -193,7 +193,7 @@ def test_a_file_is_decoded_once_for_all_its_views(monkeypatch):
 def test_working_ahead_leaves_the_global_generators_to_the_algorithm(image_cache, device):
     keys = photos("Viewing", augmentation="strong", image_cache=image_cache)
     plain, ahead = trainer_of(**keys).run_data, trainer_of(**keys, device=device).run_data
-    loader, threads = ahead.data.loader, set()
+    loader, threads = ahead._data.loader, set()
     loader.works_ahead, read = True, loader._read
     loader._read = lambda *given: threads.add(threading.get_ident()) or read(*given)
     for seed in range(3):
