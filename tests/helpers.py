@@ -125,6 +125,11 @@ def ledger():
     return [tuple(map(int, line.split())) for line in lines]
 
 
+def events(store):
+    texts = (file.read_text() for file in store.root.rglob("*.events"))
+    return [json.loads(line) for text in texts for line in text.splitlines()]
+
+
 def assert_same_as_undisturbed(dgbench, store, plan):
     alone = Store("alone")
     Path("hurry").touch()

@@ -69,6 +69,11 @@ def dotted(*key: str) -> str:
     )
 
 
+def summary(error: BaseException, most: int = 300) -> str:
+    """Its type and the first line of its text, in at most so many characters."""
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0][:most]
+
+
 def one_line(error: BaseException) -> str:
     """Describes a plugin's exception, with its failing line instead of a traceback."""
     text = f"{type(error).__name__}: {error}"

@@ -1,6 +1,5 @@
 """Several runs in one worker: on the CPU's stand-in, and in CUDA streams if there is a GPU."""
 
-import json
 import os
 import random
 import signal
@@ -20,6 +19,7 @@ from dgbench.training.replay import eligibility, lanes, replayer, side_by_side
 from dgbench.training.replay.record import Record
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
+from tests import helpers
 from tests.helpers import TOYS, assert_same_evaluations, finish, plan_of, wait_for
 from tests.launch.slurm.conftest import cluster, slurm  # noqa: F401
 from tests.launch.test_worker import die_holding, launch_of, work
@@ -293,8 +293,7 @@ def steps_under_way(store, count):
 
 
 def events_in(store, kind):
-    lines = (line for file in store.root.rglob("*.events") for line in file.read_text().split("\n"))
-    return [event for event in map(json.loads, filter(None, lines)) if event["kind"] == kind]
+    return [event for event in helpers.events(store) if event["kind"] == kind]
 
 
 @pytest.mark.usefixtures("real_workers")

@@ -3,7 +3,7 @@
 import io
 import json
 from contextlib import nullcontext
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +11,6 @@ from torch.nn.parameter import is_lazy
 
 from dgbench import names
 from dgbench.api.algorithm import Setup
-from dgbench.api.batch import CoarseBatch, TargetBatch
 from dgbench.api.space import Choice, Value
 from dgbench.checks import devices, state
 from dgbench.checks.check import CheckSkipped, Suite, case, require
@@ -33,6 +32,7 @@ from dgbench.registry import Registry
 from dgbench.training import randomness
 from dgbench.training.data.run_data import RunData
 from dgbench.training.replay.eligibility import is_replayable
+from dgbench.training.replay.record import with_each_tensor
 from dgbench.training.replay.trace import StandIn
 from dgbench.training.state.undo import Undo
 from dgbench.training.trainer import Trainer
@@ -277,11 +277,7 @@ def _trainable(trainer: Trainer) -> dict[str, torch.Tensor]:
 
 
 def _on_meta(batch: Any) -> Any:
-    moved: dict[str, Any] = {"views": tuple(view.to(devices.META) for view in batch.views)}
-    for name, value in ((each.name, getattr(batch, each.name)) for each in fields(batch)):
-        if isinstance(value, torch.Tensor | CoarseBatch | TargetBatch):
-            moved[name] = value.to(devices.META) if torch.is_tensor(value) else _on_meta(value)
-    return replace(batch, **moved)
+    return with_each_tensor(batch, lambda tensor: tensor.to(devices.META))
 
 
 def _each_option(harness: Harness) -> list[dict[str, Value]]:

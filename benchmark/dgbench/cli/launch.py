@@ -52,9 +52,8 @@ def launch(
     from dgbench.workflow.lookup import SweepRequest
     from dgbench.workflow.plan import Machine
 
-    if replay is not None:
-        overrides += (f"replay={str(replay).lower()}",)
-    request, machine = SweepRequest(name, overrides, data_dir), Machine(on, device, workers)
+    request = SweepRequest(name, overrides, data_dir).with_replay(replay)
+    machine = Machine(on, device, workers)
     with options.reporting() as reporter:
         launched = launch_sweep(request, store, machine, rerun, wait, reporter)
     if launched.has_ended:

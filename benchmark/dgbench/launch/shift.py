@@ -137,13 +137,11 @@ class Shift:
                 return
             self._next = Next.END_WORKER
 
-        def is_wanted() -> bool:
-            is_open = not self._is_over and self._has_free_runs(group)
-            return is_open and self._may_have_neighbours(group)
-
-        if is_wanted():
-            self._side_by_side.make_room(group[0])
-        if is_wanted():  # again, since another worker may have had it meanwhile
+        if self._is_over or not self._has_free_runs(group):
+            return
+        self._side_by_side.make_room(group[0])
+        # Another worker may have had it meanwhile, and died.
+        if not self._is_over and self._has_free_runs(group) and self._may_have_neighbours(group):
             self._side_by_side.add(group[0], steps())
 
     def _train_together(self, groups: Sequence[Runs]) -> Next:

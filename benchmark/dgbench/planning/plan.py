@@ -524,6 +524,11 @@ class Plan(Record):
         return any(each.code != () for dataset in self.datasets for each in dataset.algorithms)
 
     @property
+    def may_share_workers(self) -> bool:
+        """Whether small runs are trained side by side, on a device that replays them."""
+        return self.replay and self.runs_per_worker > 1
+
+    @property
     def has_patience(self) -> bool:
         return any(each.patience for dataset in self.datasets for each in dataset.algorithms)
 

@@ -38,11 +38,15 @@ def task_of(datasets: Mapping[str, Dataset]) -> TaskKind:
 def supported_tasks(cls: type) -> tuple[TaskKind, ...]:
     """Those of an algorithm or refinement. Regression is not inherited along with new methods."""
     declared = next(filter(None, map(_declared_by, cls.__mro__)), ("classification",))
-    # A declaration speaks for the code of its class's bases, and not for that of other mixins.
-    ported = {b for each in cls.__mro__ if "regression" in _declared_by(each) for b in each.__mro__}
-    if any(has_code(base) for base in cls.__mro__ if base not in ported):
+    if not is_covered(cls, (each for each in cls.__mro__ if "regression" in _declared_by(each))):
         return tuple(task for task in declared if task != "regression")
     return declared
+
+
+def is_covered(cls: type, declaring: Iterable[type]) -> bool:
+    """A declaration speaks for the code of its class and its bases, and for no other in `cls`."""
+    covered = {base for each in declaring for base in each.__mro__}
+    return not any(_has_code(base) for base in cls.__mro__ if base not in covered)
 
 
 def check_precision(dataset: Dataset) -> None:
@@ -78,7 +82,7 @@ def _declared_by(cls: type) -> tuple[TaskKind, ...]:
     return tuple(kind for kind in DEFAULT_METRICS if kind in listed)
 
 
-def has_code(cls: type) -> bool:
+def _has_code(cls: type) -> bool:
     """Whether the class itself defines anything that may change what is optimised."""
     own = (v for k, v in vars(cls).items() if k not in _NO_PART_IN_THE_OBJECTIVE)
     return any(callable(value) or isinstance(value, property | classmethod) for value in own)

@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeAlias
 
 import pandas as pd
 import pydantic
 
 from dgbench.errors import InputError, LaunchStoppedError
-from dgbench.planning.sweep_dict import as_overrides
 from dgbench.progress import Callback
 from dgbench.python_api import calls
 from dgbench.python_api.calls import Device, Names, PathLike
@@ -53,11 +51,7 @@ def launch_sweep(
     warning, and holes in the table.
     """
     opened, machine = open_store(store), plan.Machine(on, device, workers)
-    request = _request(sweep, name, set, data_dir)
-    if replay is not None:
-        given = request.overrides
-        typed = as_overrides(given) if isinstance(given, Mapping) else given
-        request = replace(request, overrides=[*typed, *as_overrides({"replay": replay})])
+    request = _request(sweep, name, set, data_dir).with_replay(replay)
     with calls.reporting(progress) as reporter:
         try:
             done = launch.launch_sweep(

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from dgbench.errors import MachineError
+from dgbench.errors import MachineError, summary
 from dgbench.planning.algorithms import updating_class
 from dgbench.planning.plan import Run
 from dgbench.store.launches import Event, taken_over
@@ -100,7 +100,7 @@ class Attempt:
         self.met_an_error = True
         if is_out_of_room(error) or getattr(error, "errno", None) in _LOST_MOUNT:
             traceback.print_exception(error)
-            raise MachineError(_summary(error)) from error
+            raise MachineError(summary(error)) from error
         if self._shares_gpu and _is_out_of_gpu_memory(error):
             self.was_crowded = True
             text = "out of GPU memory; it will be tried again with fewer runs on that GPU"
@@ -108,7 +108,7 @@ class Attempt:
         elif how := self._other_suspect(error):
             # Each goes on alone from its last checkpoint, so that only a faulty one fails.
             traceback.print_exception(error)
-            cause = f"{how} met {_summary(error)}"
+            cause = f"{how} met {summary(error)}"
             for each in self._open.values():
                 each.claim.add_setback(cause)
             self._end_all("left", f"it will be trained alone, since {cause}")
@@ -228,7 +228,7 @@ class Attempt:
             if _is_memory_or_gpu_error(error):
                 raise
             traceback.print_exc()
-            cause = f"its checkpoint cannot be used: {_summary(error)}"
+            cause = f"its checkpoint cannot be used: {summary(error)}"
             text = f"starts again from step 0, as {cause} ({self._claim.checkpoint})"
             self._emit(Event("notice", self._run.id, text=text))
             self._claim.add_setback(cause)
@@ -245,7 +245,7 @@ class Attempt:
         if self._checkpoint_is_suspect and not has_other_cause:
             self._claim.drop_checkpoint()
         failure = Failure(
-            error=_summary(error),
+            error=summary(error),
             traceback="".join(traceback.format_exception(error)),
             provenance=self._builder.provenance(self._run),
         )
@@ -263,7 +263,3 @@ def _is_out_of_gpu_memory(error: BaseException) -> bool:
     """True if the GPU ran out of memory. cuDNN and cuBLAS report that with their own messages."""
     matches = re.search("out of memory|_ALLOC_FAILED|ALLOCATION_FAILED", str(error))
     return isinstance(error, torch.cuda.OutOfMemoryError) or bool(matches)
-
-
-def _summary(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]

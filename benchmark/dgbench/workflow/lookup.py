@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,19 @@ class SweepRequest:
     #: In place of the name that it would have.
     name: str | None = None
 
+    @property
+    def typed_overrides(self) -> Sequence[str]:
+        from dgbench.planning.sweep_dict import as_overrides
+
+        given = self.overrides
+        return as_overrides(given) if isinstance(given, Mapping) else given
+
+    def with_replay(self, replay: bool | None) -> "SweepRequest":
+        """None leaves it to the sweep."""
+        if replay is None:
+            return self
+        return replace(self, overrides=[*self.typed_overrides, f"replay={str(replay).lower()}"])
+
 
 def open_store(root: str | os.PathLike[str] | None = None) -> Store:
     return Store(Path(root or os.environ.get("DGBENCH_STORE") or DEFAULT_ROOT))
@@ -44,8 +57,7 @@ def origin_to_launch(request: SweepRequest, store: Store, reporter: Reporter) ->
     """A dict's data and classes are in a temporary folder, which lasts as long as this block."""
     from dgbench.planning import sweep_dict
 
-    given = request.overrides
-    overrides = sweep_dict.as_overrides(given) if isinstance(given, Mapping) else given
+    overrides = request.typed_overrides
     with tempfile.TemporaryDirectory(prefix="dgbench-") as folder:
         if isinstance(request.sweep, str):
             origin = _named_origin(request.sweep, overrides, store, reporter)

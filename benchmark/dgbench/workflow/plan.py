@@ -211,7 +211,7 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
     yield f"Estimate: {bound}{names.duration(cost.seconds)} on this machine, {with_workers}."
     if plan.has_patience:
         yield "Times and sizes assume that patience ends no run early."
-    if slots[0].device == "cuda" and plan.replay and plan.runs_per_worker > 1:
+    if slots[0].device == "cuda" and plan.may_share_workers:
         yield "It times one run in each worker. Small runs share a worker, and so may end sooner."
     refined = sum(bool(run.parents) for run in runs)
     if n_trainings < len(runs):
@@ -238,7 +238,7 @@ def _estimate(plan: Plan, store: Store, machine: Machine) -> Iterator[str]:
             f"Kept files: {decimal(kept.predictions)} of predictions and {weights} of weights. "
             f"The store's disk has {decimal(free_bytes(store.root))} free."
         )
-    if len(runs) == sum(1 for _ in plan.runs()) and (hint := suggestion_of_tf32(plan, slots)):
+    if (hint := suggestion_of_tf32(plan, slots)) and len(runs) == sum(1 for _ in plan.runs()):
         yield hint
     if machine.on == "slurm":
         yield "For a node's own speed, run this on a node, for example under srun."

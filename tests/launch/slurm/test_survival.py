@@ -1,6 +1,5 @@
 """Sweeps on a real cluster that is doing its worst. It has 4 CPUs, and arrays of at most 10."""
 
-import json
 import os
 import signal
 from collections import Counter
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import assert_same_as_undisturbed, ledger, plan_of, wait_for
+from tests.helpers import assert_same_as_undisturbed, events, ledger, plan_of, wait_for
 from tests.launch.slurm.conftest import slurm
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("keeping_ledger")]
@@ -41,11 +40,6 @@ def new_workers(number, known=()):
 
 def everyone():
     return {worker for worker, _ in ledger()}
-
-
-def events(store):
-    texts = (file.read_text() for file in store.root.rglob("*.events"))
-    return [json.loads(line) for text in texts for line in text.splitlines()]
 
 
 def assert_complete(dgbench, store, plan, lost_steps=0):

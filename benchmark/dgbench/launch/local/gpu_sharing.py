@@ -45,7 +45,7 @@ def run_bytes(plan: Plan, dataset: DatasetPlan) -> int:
         builder = RunBuilder(alone, torch.device("cpu"), rehearsal=True)
         inputs = {run.data_key: builder.trial_data(run).x for run in runs}.values()
         largest = max((_network_bytes(builder, each) for each in by_recipe.values()), default=0)
-    if plan.replay and plan.runs_per_worker > 1 and any(is_small(builder, run) for run in runs):
+    if plan.may_share_workers and any(is_small(builder, run) for run in runs):
         largest = max(largest, _SIDE_BY_SIDE_BYTES)
     tensors = sum(4 * math.prod(x.shape) for x in inputs if isinstance(x, torch.Tensor))
     return _CONTEXT_BYTES + tensors + largest

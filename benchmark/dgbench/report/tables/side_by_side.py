@@ -50,7 +50,8 @@ def across_rules(score_sets: Sequence[ScoreSet], layout: Layout | None = None) -
 def _names(score_sets: Sequence[ScoreSet], layout: Layout | None) -> dict[str, str]:
     """Each algorithm's displayed name, by label. A dataset may lack some of the algorithms."""
     ordered = (layout or Layout()).ordered(list(marked_on_any(score_sets)), {})
-    return {k: marks_of(score_sets).marked(k) for k in [*ordered, *apart.labels(score_sets)]}
+    marks = marks_of(score_sets)
+    return {k: marks.marked(k) for k in [*ordered, *apart.labels(score_sets)]}
 
 
 def _subject(score_sets: Sequence[ScoreSet]) -> str:

@@ -6,7 +6,7 @@ from torch.nn.parameter import is_lazy
 from dgbench.api.algorithm import Algorithm
 from dgbench.api.backbone import Backbone
 from dgbench.planning.spec import RunSpec
-from dgbench.planning.tasks import has_code
+from dgbench.planning.tasks import is_covered
 from dgbench.training.replay.cuda_graphs import CudaGraphs
 from dgbench.training.replay.record import Recorder
 
@@ -39,8 +39,7 @@ def is_replayable(cls: type) -> bool:
     declared = [(c, vars(c)["replayable"]) for c in cls.__mro__ if "replayable" in vars(c)]
     if not declared or declared[0][1] is not True:
         return False
-    covered = {base for each, value in declared if value is True for base in each.__mro__}
-    return not any(has_code(base) for base in cls.__mro__ if base not in covered)
+    return is_covered(cls, (each for each, value in declared if value is True))
 
 
 def why_not_replayable(algorithm: Algorithm, spec: RunSpec) -> str | None:

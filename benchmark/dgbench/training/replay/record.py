@@ -114,18 +114,25 @@ def tensors_of(value: Any) -> list[torch.Tensor]:
     return [*found, *value.views]
 
 
-def copy_of(value: Any, hides_sizes: bool = False) -> Any:
-    """A batch or a tensor, in memory of its own."""
+def with_each_tensor(
+    value: Any, change: Callable[[torch.Tensor], torch.Tensor], **more: Any
+) -> Any:
+    """Takes a batch or a tensor. `more` replaces fields of the batch, and of those inside it."""
     if isinstance(value, torch.Tensor):
-        return value.detach().clone()
+        return change(value)
     parts = {each.name: getattr(value, each.name) for each in fields(value)}
     changed = {
-        name: copy_of(part, hides_sizes)
+        name: with_each_tensor(part, change, **more)
         for name, part in parts.items()
         if isinstance(part, torch.Tensor) or is_dataclass(part)
     }
-    changed["views"] = tuple(map(copy_of, value.views))
-    return replace(value, **changed, **({"sizes": _VaryingSizes()} if hides_sizes else {}))
+    return replace(value, **changed, views=tuple(map(change, value.views)), **more)
+
+
+def copy_of(value: Any, hides_sizes: bool = False) -> Any:
+    """A batch or a tensor, in memory of its own."""
+    more = {"sizes": _VaryingSizes()} if hides_sizes else {}
+    return with_each_tensor(value, lambda tensor: tensor.detach().clone(), **more)
 
 
 class _VaryingSizes(Sequence[int]):

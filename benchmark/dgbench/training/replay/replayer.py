@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from dgbench.api.algorithm import Algorithm
+from dgbench.errors import summary
 from dgbench.planning.spec import RunSpec
 from dgbench.training import randomness
 from dgbench.training.data.run_data import RunData
@@ -185,8 +186,7 @@ class Replayer:
             # A new error, since the traceback holds the step's memory.
             if isinstance(error, NotReplayableError):
                 return type(error)(str(error))
-            cause = f"{type(error).__name__}: {error}".strip().splitlines()[0][:200]
-            return RuntimeError(f"recording its step met {cause}")
+            return RuntimeError(f"recording its step met {summary(error, 200)}")
         return None
 
     def _traced(self, phase: _Phase, step: int, undo: Callable[[], None]) -> Record:

@@ -55,7 +55,7 @@ class SideBySide:
         """It does not use the device, so the process can still be forked."""
         builder, plan = self._builder, self._builder.plan
         back_end = eligibility.back_end_for(run.spec, builder.device, plan.replay)
-        return plan.runs_per_worker > 1 and not isinstance(back_end, str) and is_small(builder, run)
+        return plan.may_share_workers and not isinstance(back_end, str) and is_small(builder, run)
 
     def make_room(self, run: Run) -> None:
         while self._seated and not self._has_room_for(run):

@@ -111,7 +111,7 @@ class Trace(Recorder):
         if (name := operation._schema.name) in _INDEXING:
             if any(each.dtype == torch.bool for each in _tensors_in(args[1])):
                 self.refuse_reading("indexing with a mask")
-            if any(args[2] is each for each in self._constants if "put" in name):
+            if "put" in name and any(args[2] is each for each in self._constants):
                 raise NotReplayableError("its step assigns a number through a tensor of indices")
         elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}:
             self.refuse_reading(str(operation))
