@@ -1,10 +1,12 @@
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +17,7 @@ import torch
 from click.testing import CliRunner
 
 from dgbench.cli import main
+from dgbench.launch.worker import Worker
 from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
 from dgbench.store import Store
@@ -123,6 +126,17 @@ def ledger():
     """(worker, step) for every step that any worker has made."""
     lines = Path("ledger").read_text().split("\n")[:-1] if Path("ledger").exists() else []
     return [tuple(map(int, line.split())) for line in lines]
+
+
+def code_blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def let_workers_run_here(monkeypatch, stop_flag=threading.Event):
+    """Keeps a worker from taking over this process's handling of signals and crashes."""
+    monkeypatch.setattr(Worker, "_watch_for_stop", lambda *_: stop_flag())
+    monkeypatch.setattr("faulthandler.enable", lambda: None)
 
 
 def events(store):

@@ -14,7 +14,7 @@ from dgbench.planning.slurm_settings import Slurm
 from dgbench.planning.sweep_file import SweepFile, read_origin
 from dgbench.registry import Registry
 from tests import catalogue
-from tests.helpers import ROOT, train_into
+from tests.helpers import ROOT, code_blocks, train_into
 
 PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("results/**/README.md"), *ROOT.glob("docs/*.md")])]
 
@@ -24,7 +24,7 @@ def text_of(page):
 
 
 def blocks(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", text_of(page), re.DOTALL))
+    return "\n".join(code_blocks(page, language))
 
 
 def test_the_plugin_page_is_a_plugin_that_learns(dgbench, store):
@@ -91,7 +91,7 @@ def test_the_hierarchy_pages_example_plans(dgbench):
 
 
 def test_the_slurm_pages_files_make_a_request_and_it_names_every_key():
-    site, sweep = re.findall(r"```toml\n(.*?)```", text_of("docs/slurm.md"), re.DOTALL)
+    site, sweep = code_blocks("docs/slurm.md", "toml")
     config_file().parent.mkdir(parents=True)
     config_file().write_text(site)
     Path("mine.toml").write_text(sweep)

@@ -15,7 +15,7 @@ from dgbench.sharing.comparison import is_same_sweep
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
 from tests import helpers
-from tests.helpers import TOYS, assert_same_evaluations, finish, ledger
+from tests.helpers import TOYS, assert_same_evaluations, finish, ledger, let_workers_run_here
 from tests.launch.test_worker import launch_of, work
 
 SMALL = "backbone_options.hidden_layers=1"
@@ -82,8 +82,7 @@ def updates(monkeypatch):
     """Lets workers run in this process. The result lists the step of each update."""
     made, advance = [], Trainer.advance
     monkeypatch.setattr(Trainer, "advance", lambda t: (advance(t), made.append(t.step)))
-    monkeypatch.setattr(Worker, "_watch_for_stop", lambda *_: threading.Event())
-    monkeypatch.setattr("faulthandler.enable", lambda: None)
+    let_workers_run_here(monkeypatch)
     monkeypatch.setattr("gc.collect", lambda: None)
     monkeypatch.setattr(Plan, "has_outside_code", False)
     return made

@@ -14,13 +14,12 @@ from dgbench.launch.worker import Worker
 from dgbench.planning.plan import Plan
 from dgbench.store.lease import Holder
 from dgbench.training import devices
-from tests.helpers import assert_same_as_undisturbed, plan_of
+from tests.helpers import assert_same_as_undisturbed, let_workers_run_here, plan_of
 
 
 @pytest.fixture(autouse=True)
 def _harmless(monkeypatch):
-    monkeypatch.setattr(Worker, "_watch_for_stop", lambda *_: threading.Event())
-    monkeypatch.setattr("faulthandler.enable", lambda: None)
+    let_workers_run_here(monkeypatch)
     monkeypatch.setattr(Plan, "has_outside_code", False)  # or the toys would be trained in forks
 
 

@@ -17,7 +17,7 @@ from dgbench.planning.shared_updates import trainings
 from dgbench.planning.spec import Schedule, Tuning
 from dgbench.planning.sweep_file import read_origin
 from tests import helpers
-from tests.helpers import ROOT, TOYS
+from tests.helpers import ROOT, TOYS, code_blocks
 from tests.own_files import image_tree
 from tests.plugins.test_standard_datasets import written
 
@@ -385,7 +385,7 @@ def test_the_recipes_page_plans_and_names_every_key():
         helpers.skip_outside_ci("needs timm and peft")
     page = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
     image_tree()
-    Path("page.toml").write_text("\n".join(re.findall(r"```toml\n(.*?)```", page, re.DOTALL)))
+    Path("page.toml").write_text("\n".join(code_blocks("docs/recipes.md", "toml")))
     small = {"kind": '"image-folder"', "path": '"photos"', "size": 28}
     overrides = ('datasets=["mine"]', *(f"dataset.mine.{k}={v}" for k, v in small.items()))
     plan = make_plan(read_origin(Path("page.toml")).model_copy(update={"overrides": overrides}))

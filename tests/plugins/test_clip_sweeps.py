@@ -1,6 +1,5 @@
 """Sweeps with a tiny CLIP: ZeroShot, WiSE-FT, and the other refinements of tuned runs."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ import dgbench as dg
 from dgbench.training.refining.parents import Parent
 from dgbench.training.run_builder import RunBuilder
 from tests import helpers
-from tests.helpers import ACCELERATORS, ROOT, assert_same_evaluations, finish, train_into
+from tests.helpers import ACCELERATORS, assert_same_evaluations, code_blocks, finish, train_into
 from tests.own_files import image_tree, sweep_keys
 from tests.plugins import tiny_clip
 from tests.refining.sweeps import logits_of, row, run_of
@@ -185,8 +184,7 @@ def test_planning_refuses_codes_as_names_unless_they_are_not_read():
 
 
 def test_the_pages_sweep_plans_and_its_backbone_is_right_without_training(dgbench, store):
-    page = (ROOT / "docs/clip.md").read_text(encoding="utf-8")
-    sweep, plugin = (re.search(rf"```{k}\n(.*?)```", page, re.S)[1] for k in ("toml", "python"))
+    sweep, plugin = (code_blocks("docs/clip.md", k)[0] for k in ("toml", "python"))
     sweep = sweep.replace('"PACS"', '"mine"').replace("ViT-B-32.openai", "tiny")
     sweep += "[backbone_options]\nweights = 'tiny'\n" + sweep_keys(PHOTOS)["tables"]
     Path("page.toml").write_text(sweep)

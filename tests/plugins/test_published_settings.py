@@ -1,6 +1,5 @@
 """The sweeps and the examples that run methods as they were published."""
 
-import re
 import tomllib
 from pathlib import Path
 
@@ -11,13 +10,11 @@ from dgbench.planning.sweep_file import bundled_sweeps, read_origin
 from dgbench_plugins.algorithms.miro import MIRO
 from dgbench_plugins.backbones.timm_models import Timm
 from dgbench_plugins.backbones.torchvision_models import Torchvision
-from tests.helpers import ROOT
+from tests.helpers import code_blocks
 from tests.plugins.objectives.test_domainbed_2020 import HPARAMS
 from tests.stand_ins import write_photos
 
-EXAMPLES = re.findall(
-    r"```toml\n(.*?)```", (ROOT / "docs/reproducing.md").read_text("utf-8"), re.DOTALL
-)
+EXAMPLES = code_blocks("docs/reproducing.md", "toml")
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -14,7 +13,7 @@ from dgbench.planning.search import merge_spaces
 from dgbench.registry import Registry
 from dgbench_plugins.datasets.digits import mnist_files
 from tests import stand_ins
-from tests.helpers import ROOT, plan_of, train_into
+from tests.helpers import code_blocks, plan_of, train_into
 from tests.stand_ins import files_of, picture, write_files, write_mnist
 
 REGISTRY = Registry()
@@ -305,8 +304,7 @@ def test_waterbirds_keeps_its_official_splits(domains, sources):
 def test_the_pages_waterbirds_sweep_plans_and_claims_no_protocol(dgbench, monkeypatch):
     written("Waterbirds")
     stand_ins.shrink_photo_network(monkeypatch)
-    page = (ROOT / "docs/datasets.md").read_text(encoding="utf-8")
-    Path("w.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    Path("w.toml").write_text(code_blocks("docs/datasets.md", "toml")[0])
     assert len(dgbench.json("sweep", "plan", "w.toml", "--data-dir", "data")) == 3 * 3 * 20
     assert not opened("Waterbirds").protocols
 

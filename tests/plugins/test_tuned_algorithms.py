@@ -2,7 +2,6 @@
 
 import copy
 import math
-from functools import cache
 
 import numpy as np
 import pytest
@@ -14,10 +13,10 @@ from dgbench.checks.harness import Harness
 from dgbench.planning.algorithms import algorithm_entry
 from dgbench.planning.backbones import BackboneEntry
 from dgbench.planning.spec import Tuning
-from dgbench.registry import Registry
 from dgbench_plugins.toolkit.domainbed_networks import URFeaturizer
 from tests import catalogue
 from tests.helpers import assert_same_evaluations, finish, plan_of, trainer_of
+from tests.plugins.objectives.helpers import registry
 from tests.tiny_transformers import WIDTH, TinyViT
 from tests.training.test_tuning import keys
 
@@ -28,7 +27,6 @@ NETWORKS = [
     for entry in catalogue.built_ins()
     if not (entry.cls.is_fitted_at_once or entry.cls.makes_no_updates)
 ]
-registry = cache(Registry)
 
 
 def harness_of(name, part):

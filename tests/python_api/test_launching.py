@@ -15,7 +15,7 @@ from nbclient import NotebookClient
 
 import dgbench as dg
 from dgbench.store import Store
-from tests.helpers import ROOT, assert_same_evaluations, plan_of, train_into, wait_for
+from tests.helpers import ROOT, assert_same_evaluations, code_blocks, plan_of, train_into, wait_for
 from tests.launch.slurm.conftest import cluster  # noqa: F401
 from tests.own_files import sweep_keys, visits
 from tests.python_api.conftest import METHOD, cell, clinics
@@ -34,8 +34,7 @@ def trained_from_files(method, **keys):
 def test_the_readmes_notebook_trains_its_own_class_and_shows_the_table(
     dgbench, shared_data, monkeypatch
 ):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    method, launch = blocks
+    method, launch = code_blocks("README.md", "python")
     heart = pd.read_csv(shared_data / "tables/heart.csv").drop(columns="id")
     heart["diagnosis"] = heart.pop("HeartDisease") > 0
     heart.rename(columns={"dataset": "site"}).to_csv("visits.csv", index=False)

@@ -9,7 +9,7 @@ import pytest
 import dgbench as dg
 from dgbench.cli import main
 from dgbench.python_api.sweep import Breakdown, Scope
-from tests.helpers import ROOT, plan_of, train_into, write_sweep
+from tests.helpers import ROOT, code_blocks, plan_of, train_into, write_sweep
 from tests.own_files import visits
 from tests.python_api.conftest import cell
 
@@ -125,7 +125,7 @@ def test_the_workflow_prints_nothing():
 def test_the_python_pages_first_example_runs_and_it_names_every_keyword(capsys):
     page = (ROOT / "docs/python.md").read_text(encoding="utf-8")
     visits().replace("NA", "Lima").to_csv("visits.csv", index=False)
-    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    code = code_blocks("docs/python.md", "python")[0]
     notebook = cell(code.replace('"steps": 100', '"steps": 2, "trials": 1'))
     assert "| Smoothed" in capsys.readouterr().out
     assert notebook["model"].classes == ("healthy", "ill")

@@ -1,7 +1,6 @@
 """Every replayable built-in, on a network with batch norm and dropout."""
 
 import io
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from dgbench.registry import Registry
 from dgbench.training.data.trial_data import TrialData
 from dgbench.training.replay import replayer
 from dgbench.training.replay.eligibility import is_replayable
-from tests.helpers import ACCELERATORS, ROOT, assert_same_evaluations, finish
+from tests.helpers import ACCELERATORS, ROOT, assert_same_evaluations, code_blocks, finish
 
 REGISTRY = Registry()
 NETWORKS = [
@@ -84,7 +83,7 @@ def test_an_eager_step_does_not_wait_for_the_gpu(name, sampler, device):
 
 
 def test_the_manuals_example_is_replayed():
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/replay.md").read_text(), re.DOTALL)
+    [code] = code_blocks("docs/replay.md", "python")
     Path("noisy.py").write_text(code)
     [check] = [each for each in checks_for("noisy.py") if each.name == "replays"]
     assert check() == "6 steps replayed"

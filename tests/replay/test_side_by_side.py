@@ -20,7 +20,14 @@ from dgbench.training.replay.record import Record
 from dgbench.training.run_builder import RunBuilder
 from dgbench.training.trainer import Trainer
 from tests import helpers
-from tests.helpers import TOYS, assert_same_evaluations, finish, plan_of, wait_for
+from tests.helpers import (
+    TOYS,
+    assert_same_evaluations,
+    finish,
+    let_workers_run_here,
+    plan_of,
+    wait_for,
+)
 from tests.launch.slurm.conftest import cluster, slurm  # noqa: F401
 from tests.launch.test_worker import die_holding, launch_of, work
 from tests.replay.test_built_ins import REGISTRY, REPLAYABLE
@@ -53,8 +60,7 @@ def built_in_plan(tables="", shape=(4,), **keys):
 def stop(monkeypatch):
     """Lets a worker run in this process, where a turn is one step."""
     flag = threading.Event()
-    monkeypatch.setattr(Worker, "_watch_for_stop", lambda *_: flag)
-    monkeypatch.setattr("faulthandler.enable", lambda: None)
+    let_workers_run_here(monkeypatch, lambda: flag)
     monkeypatch.setattr(side_by_side, "_TURN_SECONDS", 0)
     monkeypatch.setattr(replayer, "_COMPARED_STEPS", 1)  # for speed
     return flag

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import dgbench as dg
-from tests.helpers import ROOT, made_up_result, plan_of
+from tests.helpers import ROOT, code_blocks, made_up_result, plan_of
 
 KEPT = ROOT / "tests/store/format-1"
 
@@ -76,7 +76,7 @@ def test_unknown_names_get_the_nearest_spelling():
 def test_the_page_runs_and_names_every_column(toy):
     page = Path(ROOT, "docs/python.md").read_text(encoding="utf-8")
     names = {}
-    block = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1]
+    block = code_blocks("docs/python.md", "python")[-1]
     exec(block.replace("clinics", "toy"), names)
     for frame in ("scores", "selections", "evaluations", "runs"):
         for column in getattr(names["sweep"], frame):

@@ -25,6 +25,7 @@ from tests.helpers import (
     ROOT,
     TOYS,
     assert_same_evaluations,
+    code_blocks,
     finish,
     interrupted_at,
     plan_of,
@@ -336,7 +337,7 @@ def test_the_page_launches_and_an_edited_policy_outdates_its_runs(dgbench):
     Path("viewer.py").write_text(
         EXAMPLES["mean_teacher.py"].replace("MeanTeacher", "Viewer").replace('strong"', 'blurred"')
     )
-    [sweep] = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
+    [sweep] = code_blocks("docs/augmentation.md", "toml")
     sweep = sweep.replace('"MeanTeacher"', '"MeanTeacher", "Viewer"')
     small = "backbone = 'mlp'\nsteps = 2\ntrials = 1\ncandidates = 1\ntargets = ['day']\n"
     data = "[dataset.mine]\nkind = 'image-folder'\npath = 'photos'\nsize = 16\n"

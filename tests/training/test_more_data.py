@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dgbench as dg
-from tests.helpers import ROOT, TOYS, finish, plan_of, trainer_of
+from tests.helpers import TOYS, code_blocks, finish, plan_of, trainer_of
 from tests.training import slopes
 
 SAMPLERS = ["per-domain", "class-balanced", "pooled", "full"]
@@ -77,8 +77,7 @@ def test_a_domainbed_class_gets_the_unlabelled_inputs_if_its_adapter_asks():
 
 
 def test_the_pages_method_is_short_and_runs_and_is_marked(dgbench, store):
-    page = (ROOT / "docs/adaptation.md").read_text()
-    [sweep], [code] = (re.findall(f"```{x}\n(.*?)```", page, re.DOTALL) for x in ("toml", "python"))
+    [sweep], [code] = (code_blocks("docs/adaptation.md", x) for x in ("toml", "python"))
     assert len(code.splitlines()) < 30
     Path("target_entropy.py").write_text(code)
     Path("page.toml").write_text(sweep)

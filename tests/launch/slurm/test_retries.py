@@ -1,7 +1,6 @@
 """What `--wait` does about failed runs. Each job is one worker, in this process."""
 
 import re
-import threading
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ from dgbench.launch.slurm import wait
 from dgbench.launch.slurm.submit import Submitter
 from dgbench.launch.worker import Worker
 from dgbench.planning.plan import Plan
-from tests.helpers import TOYS, plan_of
+from tests.helpers import TOYS, let_workers_run_here, plan_of
 
 LAUNCH = ("sweep", "launch", "toy.toml", "--on", "slurm", "--wait")
 ONCE = """
@@ -34,8 +33,7 @@ def _jobs_run_here(stand_in, monkeypatch):
         stand_in(command, "")
     monkeypatch.setattr(Submitter, "submit", submit)
     monkeypatch.setattr(wait, "_FIRST_POLL_SECONDS", 0)
-    monkeypatch.setattr(Worker, "_watch_for_stop", lambda *_: threading.Event())
-    monkeypatch.setattr("faulthandler.enable", lambda: None)
+    let_workers_run_here(monkeypatch)
     monkeypatch.setattr(Plan, "has_outside_code", False)  # or the toys would be trained in forks
 
 

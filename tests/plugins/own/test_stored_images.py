@@ -3,7 +3,6 @@
 import base64
 import gc
 import io
-import re
 import shutil
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from dgbench.planning.datasets import class_counts, open_dataset
 from dgbench.planning.planner import make_plan
 from dgbench.planning.sweep_file import read_origin
 from dgbench_plugins.datasets.own.table import Table
-from tests.helpers import ROOT, train_into
+from tests.helpers import code_blocks, train_into
 from tests.mock_hub import COMMIT, rows_of, write_parquet
 from tests.plugins.own.reading import in_memory, kinds
 from tests.stand_ins import picture, write_files
@@ -180,8 +179,7 @@ def test_a_gated_dataset_needs_the_users_token(mock_hub, monkeypatch):
 
 def test_the_pages_example_trains_exports_and_predicts(mock_hub, dgbench, store):
     write_shards("remote/flwrlabs/pacs/data")
-    page = (ROOT / "docs/table-files.md").read_text(encoding="utf-8")
-    [table] = [each for each in re.findall(r"```toml\n(.*?)```", page, re.S) if "hub = " in each]
+    [table] = [each for each in code_blocks("docs/table-files.md", "toml") if "hub = " in each]
     top = "algorithms = ['ERM']\ndatasets = ['styles']\ntargets = ['oslo']\nbackbone = 'mlp'\n"
     top += "trials = 1\ncandidates = 1\nsteps = 20\nkeep = ['weights']\nhparams.lr = 1e-3\n"
     Path("hub.toml").write_text(f"{top}{table}size = 8\naugment = false\n")
